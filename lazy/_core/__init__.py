@@ -1,0 +1,1 @@
+"""Tensors, storages, views, the tape and the rules for when to evaluate."""

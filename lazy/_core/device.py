@@ -1,0 +1,88 @@
+"""The device type, and which device new tensors go to."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+from lazy._core.recorder import local
+from lowering import devices
+
+
+class device:
+    """Where a tensor lives: "cpu", "cuda" or "tpu", with an optional index. As a context it is the default device."""
+
+    __slots__ = ("type", "index")
+
+    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+        if isinstance(type, int) and not isinstance(type, bool):
+            type, index = accelerator() or "cuda", type
+        if not isinstance(type, str | device):
+            raise TypeError(f"device: expected a string such as 'cuda:0', got {type!r}")
+        platform, colon, number = str(type).partition(":")
+        if platform not in devices.PLATFORMS or (colon and not number.isdecimal()):
+            raise RuntimeError(f"device: expected one of {', '.join(devices.PLATFORMS)}, got {str(type)!r}")
+        if index is not None and (colon or index < 0):
+            raise RuntimeError(f"device: cannot give {str(type)!r} the index {index}")
+        self.type: str = platform
+        self.index: int | None = int(number) if colon else index
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device(type={self.type!r}{'' if self.index is None else f', index={self.index}'})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
+
+    def __hash__(self) -> int:
+        return hash((self.type, self.index))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (str(self),)
+
+    def __enter__(self) -> device:
+        local.recorder.devices.append(name_of(self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        local.recorder.devices.pop()
+
+
+DeviceLike = device | str | int
+_default = "cpu"
+
+
+def accelerator() -> str | None:
+    """The platform of this machine's accelerator, if it has one."""
+    return next((platform for platform in ("cuda", "tpu") if devices.count(platform)), None)
+
+
+def name_of(wanted: DeviceLike | None) -> str:
+    """The name that graph types use for a device, or for the default one. Raises if the device is absent."""
+    if wanted is None:
+        stack = local.recorder.devices
+        return stack[-1] if stack else _default
+    return _present(wanted)
+
+
+@lru_cache(maxsize=64, typed=True)
+def _present(wanted: DeviceLike) -> str:
+    parsed = device(wanted)
+    if parsed.type == "cpu":
+        return "cpu"
+    name = f"{parsed.type}:{parsed.index or 0}"
+    devices.resolve(name)
+    return name
+
+
+def set_default_device(device: DeviceLike | None) -> None:
+    """Sets the device on which factories make tensors."""
+    global _default
+    _default = "cpu" if device is None else name_of(device)
+
+
+def get_default_device() -> device:
+    """The device on which factories make tensors."""
+    return device(name_of(None))

@@ -1,0 +1,128 @@
+"""How operators add primitives to the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from lazy._core.meta import MEMO_SIZE, Meta, meta_of
+from lazy._core.promotion import Number
+from lazy._core.recorder import local
+from lazy._core.sites import user_line
+from lazy._core.tape import Gradients, Rule, edge_of, record
+from lazy._core.tensor import node_of, wrap
+from lowering import dtypes
+from lowering.dtypes import DType, Kind
+from lowering.graph import INPUT, SCALAR, Node
+from lowering.primitive import Op, Params, Primitive
+from lowering.primitives import checks
+from lowering.types import Shape, tensor_type
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+
+def different_devices(name: str, first: str, second: str) -> RuntimeError:
+    return RuntimeError(f"{name}: expected all tensors to be on the same device, but found {first} and {second}")
+
+
+@lru_cache(MEMO_SIZE)
+def _bind(primitive: Primitive, params: Params, *metas: Meta) -> Op:
+    for meta in metas:
+        if meta.place != metas[0].place:
+            raise different_devices(primitive.name, metas[0].place, meta.place)
+    return primitive.bind(tuple(meta.type for meta in metas), params)
+
+
+def apply_many(primitive: Primitive, /, *operands: Tensor, **params: Any) -> list[Tensor]:
+    """The results of a primitive. `params` are compiled in, and 1, 1.0 and True count as the same one."""
+    op = _bind(primitive, tuple(params.items()), *[operand._meta for operand in operands])
+    edges = [x._edge if x._base is None else edge_of(x) for x in operands] if local.recorder.grad else None
+    inputs = tuple([x._storage.node if x._view is None else node_of(x) for x in operands])
+    return record(op, inputs, edges, user_line() if primitive.check else None)
+
+
+def apply(primitive: Primitive, /, *operands: Tensor, **params: Any) -> Tensor:
+    """The result of a primitive that has one."""
+    return apply_many(primitive, *operands, **params)[0]
+
+
+@lru_cache(MEMO_SIZE)
+def _bind_source(primitive: Primitive, params: Params, place: str) -> Op:
+    return primitive.bind((), params, place)
+
+
+def source(primitive: Primitive, place: str, /, **params: Any) -> Tensor:
+    """The result of a primitive with no operands, on the device named `place`."""
+    return record(_bind_source(primitive, tuple(params.items()), place), (), None)[0]
+
+
+@lru_cache(MEMO_SIZE)
+def scalar_signature(dtype: DType, place: str) -> tuple[Op, Meta]:
+    """The leaf that carries a number into arithmetic in `dtype`: an int64, or a float of at least 32 bits."""
+    type = tensor_type((), dtypes.int64 if dtype.kind <= Kind.INTEGER else dtypes.working(dtype), place)
+    return SCALAR.of(type), meta_of(type)
+
+
+def check_range(value: Number) -> None:
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise OverflowError(f"the integer {value} does not fit in 64 bits")
+
+
+def scalar(value: Number, dtype: DType, place: str) -> Tensor:
+    """A number as an operand for arithmetic in `dtype`. It is passed at run time, so changing it compiles nothing."""
+    op, meta = scalar_signature(dtype, place)
+    kind = meta.dtype.kind
+    carried = int(value.real) if kind is Kind.INTEGER else float(value.real) if kind is Kind.FLOATING else value
+    check_range(carried)
+    return wrap(Node(op, (), carried), meta)
+
+
+def live_scalar(provider: Callable[[], Number], dtype: DType, place: str) -> Tensor:
+    """Like `scalar(provider(), ...)`, but a captured program asks `provider` again each time that it is replayed."""
+    tensor = scalar(provider(), dtype, place)
+    capture = local.recorder.capture
+    if capture is not None:
+        capture.providers[tensor._storage.node] = provider
+    return tensor
+
+
+@lru_cache(MEMO_SIZE)
+def _input_signature(shape: Shape, dtype: DType, place: str) -> tuple[Op, Meta]:
+    type = tensor_type(shape, dtype, place)
+    return INPUT.of(type), meta_of(type)
+
+
+def from_host(array: NDArray[Any], place: str) -> Tensor:
+    """A tensor of a contiguous array to which nothing else can write."""
+    op, meta = _input_signature(array.shape, dtypes.from_numpy(array.dtype), place)
+    return wrap(Node(op, (), array), meta)
+
+
+def operand(node: Node) -> Tensor:
+    """A saved value as a tensor with no history."""
+    return wrap(node, meta_of(node.op.types[0]))
+
+
+def with_gradient(
+    result: Tensor,
+    label: str,
+    operands: Sequence[Tensor],
+    saved: Sequence[Tensor],
+    rule: Callable[..., Gradients],
+) -> Tensor:
+    """Gives a new tensor the gradient `rule(cotangent, *saved)`, one for each operand. `saved` get no gradient."""
+    if local.recorder.grad and dtypes.is_inexact(result._meta.dtype):
+        edges = [edge_of(x) for x in operands]
+        if any(edges):
+            nodes = [node_of(x) for x in saved]
+            result._edge = Rule(label, edges, nodes, lambda g, values: rule(g, *map(operand, values))), 0
+    return result
+
+
+def require(value: Tensor, valid: Tensor, message: str, error: type[Exception] = RuntimeError) -> Tensor:
+    """A copy of `value`. Unless all of `valid` is true, the next read raises, and so does reading what depends on it."""
+    return apply(checks.require, value, valid, message=message, error=error)

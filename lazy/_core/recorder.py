@@ -1,0 +1,79 @@
+"""What each thread knows while it records: its modes, and its work that has not been evaluated."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+from lowering.dtypes import DType
+from lowering.graph import Node
+
+if TYPE_CHECKING:
+    from lazy._core.capture import Capture
+    from lazy._core.tape import GradFn
+
+#: How many pending ops end a step when no module or gradient is involved, and when one is.
+PLAIN_BUDGET = 4096
+MODEL_BUDGET = 65536
+
+
+class Storage:
+    """What a tensor and its views share. A write gives it a new node."""
+
+    __slots__ = ("node", "__dict__", "__weakref__")
+
+    #: The value that this step's writes replaced. Its buffer is donated to the new value.
+    previous: ref[Node] | None = None
+    #: Whether this is a parameter, a buffer or optimizer state, which a failed check must not spoil.
+    persistent = False
+    #: Whether this is a `.grad`. Like an in-place update, it is computed along with any read.
+    gradient = False
+    version = 0
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+
+class Recorder:
+    """One thread's state."""
+
+    __slots__ = (
+        *("grad", "inference", "autocast", "autocast_dtypes", "devices", "guarding", "capture"),
+        *("pending", "tape", "setup", "limit", "step", "cut_site", "taped", "entered", "depth"),
+    )
+
+    def __init__(self) -> None:
+        self.grad = True
+        self.inference = False
+        #: The lower precision of each platform on which autocast is on, and the last one chosen for each.
+        self.autocast: dict[str, DType] = {}
+        self.autocast_dtypes: dict[str, DType] = {}
+        self.devices: list[str] = []
+        #: Whether every write is to be skipped after a failed check, as inside an optimizer's step.
+        self.guarding = False
+        self.capture: Capture | None = None
+
+        #: Storages given a pending value, and tape entries that hold values, in order.
+        self.pending: list[ref[Storage]] = []
+        self.tape: list[ref[GradFn]] = []
+        #: Values from before the step's first module call: each storage, its node then, and what that node replaced.
+        self.setup: list[tuple[ref[Storage], ref[Node], ref[Node] | None]] = []
+        #: The length of `pending` at which the budget is next looked at.
+        self.limit = PLAIN_BUDGET
+        #: A token for the current step.
+        self.step = object()
+        self.cut_site: Any = None
+        #: Whether a gradient has been taped since the last evaluation.
+        self.taped = False
+        #: The outermost modules called since the last evaluation, and how many calls are under way.
+        self.entered: set[int] = set()
+        self.depth = 0
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.recorder = Recorder()
+
+
+local = _Local()

@@ -1,0 +1,149 @@
+"""When pending work is evaluated, and what each program returns. None of this can change a value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from weakref import ref
+
+from lazy._core.recorder import MODEL_BUDGET, PLAIN_BUDGET, Recorder, Storage, local
+from lazy._core.sites import user_line
+from lowering import runtime
+from lowering.graph import Node, walk
+
+
+def _pending_storages(recorder: Recorder) -> list[Storage]:
+    """The live storages that have no value yet, in order. Forgets the others."""
+    live = (reference() for reference in recorder.pending)
+    storages = list(dict.fromkeys(s for s in live if s is not None and not s.node.op.is_leaf))
+    recorder.pending = [ref(storage) for storage in storages]
+    return storages
+
+
+def _held(recorder: Recorder, storages: list[Storage]) -> dict[Node, ref[Node] | None]:
+    """The pending nodes that a live tensor or tape holds, each with the value that it overwrote."""
+    held: dict[Node, ref[Node] | None] = {}
+    tape = []
+    for reference in recorder.tape:
+        entry = reference()
+        if entry is not None and (saved := [node for node in entry.saved or () if not node.op.is_leaf]):
+            held.update(dict.fromkeys(saved))
+            tape.append(reference)
+    recorder.tape = tape
+    for storage in storages:
+        held[storage.node] = storage.previous or held.get(storage.node)
+    return held
+
+
+def _is_update(previous: ref[Node] | None) -> bool:
+    """Whether a pending value overwrites one that has been evaluated."""
+    old = previous() if previous else None
+    return old is not None and old.op.is_leaf
+
+
+def _evaluate_setup(recorder: Recorder) -> None:
+    """Evaluates what was pending before the step began: updates together, and each new value alone.
+
+    The small programs are shared by all values of one shape, and the first step's program is then also the second's.
+    """
+    entries, recorder.setup = recorder.setup, []
+    held = {node: old for storage, value, old in entries if storage() is not None and (node := value()) is not None}
+    updates = {node: previous for node, previous in held.items() if _is_update(previous)}
+    for node in held:
+        if node not in updates:
+            runtime.evaluate([node], held)
+    runtime.evaluate(list(updates), held)
+
+
+def _evaluate(recorder: Recorder, target: Node | None) -> list[Node]:
+    if recorder.setup:
+        _evaluate_setup(recorder)
+    storages = _pending_storages(recorder)
+    if target is None:
+        roots = [storage.node for storage in storages]
+    elif target.op.is_leaf:
+        roots = []
+    else:
+        roots = [target, *(s.node for s in storages if s.gradient or _is_update(s.previous))]
+    runtime.evaluate(roots, _held(recorder, storages))
+    recorder.limit = len(_pending_storages(recorder)) + PLAIN_BUDGET
+    if not recorder.depth:
+        recorder.entered.clear()
+        recorder.taped = False
+    return roots
+
+
+def end_step() -> list[Node]:
+    """Starts computing every live pending storage of this thread, and returns their nodes."""
+    recorder = local.recorder
+    if recorder.capture is not None:
+        return []
+    recorder.step = object()
+    return _evaluate(recorder, None)
+
+
+def evaluate(node: Node) -> None:
+    """Starts computing one node, with its held ancestors and the pending updates, so that nothing is computed twice."""
+    recorder = local.recorder
+    if recorder.capture is not None:
+        recorder.capture.refuse_read(node)
+    if not node.op.is_leaf:
+        _evaluate(recorder, node)
+
+
+def evaluate_apart(storages: Iterable[Storage]) -> None:
+    """Gives new state its first values now, each by a small program, so that they are not part of the step."""
+    recorder = local.recorder
+    for storage in storages:
+        runtime.evaluate([storage.node], {})
+        if recorder.capture is not None:
+            recorder.capture.created_state = True
+    _pending_storages(recorder)
+
+
+def set_aside() -> None:
+    """Marks what is pending now as set-up, unless a step is under way."""
+    recorder = local.recorder
+    if recorder.taped or recorder.entered or recorder.capture is not None:
+        return
+    if len(recorder.setup) > PLAIN_BUDGET:
+        _evaluate_setup(recorder)
+    for storage in _pending_storages(recorder):
+        recorder.setup.append((ref(storage), ref(storage.node), storage.previous))
+        storage.previous = None
+    recorder.pending = []
+
+
+def enter_outermost_module(module: object) -> None:
+    """Without gradients, calling a module again ends the step. A loop with no read would otherwise be one program."""
+    recorder = local.recorder
+    if not recorder.grad and not recorder.taped and id(module) in recorder.entered:
+        end_step()
+    set_aside()
+    recorder.entered.add(id(module))
+
+
+def check_budget(recorder: Recorder) -> None:
+    """Ends the step if the pending graph has grown too large, at the line of the last such cut if that comes up soon.
+
+    Cutting a loop at the same line each time gives the same program each time.
+    """
+    if recorder.capture is not None:
+        recorder.limit += MODEL_BUDGET
+        return
+    site, patience = recorder.cut_site or (None, 0)
+    if patience:
+        if patience > 1 and user_line() != site:
+            recorder.cut_site = site, patience - 1
+            return
+        recorder.cut_site = user_line(), 0
+        end_step()
+        return
+    budget = MODEL_BUDGET if recorder.taped or recorder.entered or recorder.guarding else PLAIN_BUDGET
+    storages = _pending_storages(recorder)
+    recorder.tape = [reference for reference in recorder.tape if reference() is not None]
+    size = sum(not node.op.is_leaf for node in walk(storage.node for storage in storages)[0])
+    if size >= budget * 3 // 4:
+        recorder.cut_site = site, PLAIN_BUDGET // 4 if site else 1
+        recorder.limit = 0
+    else:
+        recorder.limit = len(storages) + budget - size

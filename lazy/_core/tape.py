@@ -1,0 +1,221 @@
+"""The tape: one entry for each differentiable op, linked by edges to the entries of its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+from lazy._core.meta import MEMO_SIZE, Meta, meta_of
+from lazy._core.recorder import local
+from lazy._core.tensor import TensorState, node_of, pending
+from lowering.dtypes import is_inexact
+from lowering.graph import POSITION, Node
+from lowering.primitive import Op, Saves
+from lowering.primitives.gradient import Mask, vjp
+from lowering.primitives.structure import getters
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+#: An entry and which of its results.
+Edge = tuple["GradFn", int]
+Gradients = Sequence["Tensor | None"]
+
+#: Orders entries, and in-place writes among them.
+clock = count(1)
+
+
+class GradFn:
+    """An entry of the tape. `saved` are the values that its gradient needs, or None once they have been released."""
+
+    __slots__ = ("edges", "saved", "results", "time", "__dict__", "__weakref__")
+
+    #: For each result that has any, the functions that see and may replace its gradient.
+    hooks: dict[int, dict[int, Callable[[Tensor], Tensor | None]]] | None = None
+    #: For each result that retains its gradient, the tensor that does.
+    retained: dict[int, ref[Tensor]] | None = None
+
+    def __init__(self, edges: Sequence[Edge | None], saved: Sequence[Node], results: int = 1) -> None:
+        self.edges = edges
+        self.saved: Sequence[Node] | None = saved
+        self.results = results
+        self.time = next(clock)
+        if edges:
+            recorder = local.recorder
+            recorder.taped = True
+            if saved:
+                recorder.tape.append(ref(self))
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    def backward(self, cotangents: Gradients) -> Gradients:
+        """The gradient for each edge, from that of each result."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Lets go of the saved values after a backward pass that does not retain the graph."""
+        if self.saved and any(node.op.primitive is not POSITION for node in self.saved):
+            self.saved = None
+
+    def saved_values(self) -> Sequence[Node]:
+        if self.saved is None:
+            raise RuntimeError(
+                f"Trying to backward through the graph a second time: {self.name()} freed its saved values in the "
+                "first. Pass retain_graph=True to the first call."
+            )
+        return self.saved
+
+    @property
+    def next_functions(self) -> tuple[tuple[GradFn | None, int], ...]:
+        """The entries of the operands."""
+        return tuple(edge or (None, 0) for edge in self.edges)
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+class AccumulateGrad(GradFn):
+    """Where the gradient of a leaf ends. `step` is the step in which it last received one."""
+
+    __slots__ = ("leaf", "step")
+
+    def __init__(self, leaf: Tensor) -> None:
+        super().__init__((), ())
+        self.leaf = ref(leaf)
+        self.step: object = None
+
+
+def modified_in_place(entry: GradFn, node: Node) -> RuntimeError:
+    return RuntimeError(
+        "one of the variables needed for gradient computation has been modified by an inplace operation: "
+        f"{entry.name()} needs the {node.op.types[0]} tensor as it was. Clone it before the write."
+    )
+
+
+@lru_cache(MEMO_SIZE)
+def _kept(op: Op, needs: Mask) -> Mask:
+    """The operands that the gradient reads."""
+    saves = op.primitive.saves
+    if saves is Saves.NOTHING:
+        return tuple(not is_inexact(operand.dtype) for operand in op.operands)
+    if saves is Saves.OTHERS and sum(needs) == 1:
+        return tuple(not need for need in needs)
+    return (True,) * len(needs)
+
+
+@lru_cache(MEMO_SIZE)
+def _backward_op(op: Op, needs: Mask, present: Mask) -> Op:
+    kept = _kept(op, needs)
+    operands = [type for type, keep in zip(op.operands + op.types, kept + present) if keep]
+    params = ("forward", op), ("needs", needs), ("kept", kept), ("present", present)
+    return vjp.bind(tuple(operands), params, op.device)
+
+
+class Pullback(GradFn):
+    """The entry of a primitive. Its gradient is one `vjp` node."""
+
+    __slots__ = ("op", "needs", "result")
+
+    def __init__(self, op: Op, inputs: Sequence[Node], edges: Sequence[Edge | None], result: Node | None) -> None:
+        self.op = op
+        self.needs = needs = tuple([edge is not None for edge in edges])
+        self.result = result if op.primitive.saves is Saves.OUTPUT else None
+        kept = _kept(op, needs)
+        saved = [node for node, keep in zip(inputs, kept) if keep] if False in kept else inputs
+        GradFn.__init__(self, edges, saved, len(op.types))
+
+    def name(self) -> str:
+        return self.op.primitive.name.title().replace("_", "") + "Backward0"
+
+    def backward(self, cotangents: Gradients) -> Gradients:
+        saved = self.saved_values()
+        saves = self.op.primitive.saves
+        for node in (self.result,) if self.result else saved if saves in (Saves.INPUTS, Saves.OTHERS) else ():
+            if node.overwritten > self.time:
+                raise modified_in_place(self, node)
+        given = [cotangent for cotangent in cotangents if cotangent is not None]
+        op = _backward_op(self.op, self.needs, tuple([cotangent is not None for cotangent in cotangents]))
+        edges = None
+        if local.recorder.grad:
+            edges = [edge for edge, keep in zip(self.edges, op.params["kept"]) if keep] + [edge_of(x) for x in given]
+        gradients = iter(record(op, (*saved, *map(node_of, given)), edges))
+        return [next(gradients) if need else None for need in self.needs]
+
+    def release(self) -> None:
+        super().release()
+        self.result = None
+
+
+class Rule(GradFn):
+    """An entry whose gradient is written with tensor ops, as `rule(cotangent, saved values)`."""
+
+    __slots__ = ("label", "rule")
+
+    def __init__(
+        self,
+        label: str,
+        edges: Sequence[Edge | None],
+        saved: Sequence[Node],
+        rule: Callable[[Tensor, Sequence[Node]], Gradients],
+    ) -> None:
+        super().__init__(edges, saved)
+        self.label = label
+        self.rule = rule
+
+    def name(self) -> str:
+        return f"{self.label}Backward0"
+
+    def backward(self, cotangents: Gradients) -> Gradients:
+        assert cotangents[0] is not None
+        return self.rule(cotangents[0], self.saved_values())
+
+
+def edge_of(tensor: TensorState) -> Edge | None:
+    """A tensor's place in the tape. A view whose base has been written since is derived from the base again."""
+    base = tensor._base
+    if base is not None and base._edge is not tensor._base_edge and shares_history(tensor, base):
+        edge = tensor._base_edge = base._edge
+        for view in tensor._view.chain(tensor._base_view) if tensor._view else ():
+            edge = view.taped(edge)
+        set_edge(tensor, edge)
+    return tensor._edge
+
+
+def shares_history(view: TensorState, base: TensorState) -> bool:
+    """False once the base has been pointed elsewhere, as by assigning to `.data`."""
+    return base._storage is view._storage and base._view is view._base_view
+
+
+def set_edge(tensor: TensorState, edge: Edge | None) -> None:
+    """Gives a tensor a new history. If it retains its gradient, it goes on doing so."""
+    old, tensor._edge = tensor._edge, edge
+    if old is not None and old[0].retained and edge is not None:
+        holder = old[0].retained.get(old[1])
+        if holder is not None and holder() is tensor:
+            edge[0].retained = {**(edge[0].retained or {}), edge[1]: old[0].retained.pop(old[1])}
+
+
+@lru_cache(MEMO_SIZE)
+def _results_of(op: Op) -> tuple[list[tuple[Any, Meta, bool]], bool]:
+    """For each result its getter, its `Meta` and whether it can have a gradient; and whether any can."""
+    picks: Sequence[Op | None] = getters(op) if op.multiple else [None]
+    results = [(pick, meta_of(type), is_inexact(type.dtype)) for pick, type in zip(picks, op.types)]
+    return results, op.primitive.saves is not Saves.NO_GRADIENT and any(inexact for _, _, inexact in results)
+
+
+def record(op: Op, inputs: tuple[Node, ...], edges: Sequence[Edge | None] | None, site: str | None = None) -> list[Tensor]:
+    """Adds an op to the graph and, if any edge is given, to the tape. Returns a tensor for each result."""
+    node = Node(op, inputs, site)
+    results, differentiable = _results_of(op)
+    entry = Pullback(op, inputs, edges, node) if edges and differentiable and any(edges) else None
+    if not op.multiple:
+        return [pending(node, results[0][1], None if entry is None else (entry, 0))]
+    packed = (node,)
+    return [
+        pending(Node(pick, packed), meta, (entry, index) if inexact and entry is not None else None)
+        for index, (pick, meta, inexact) in enumerate(results)
+    ]

@@ -1,0 +1,116 @@
+"""The state of a tensor. `lazy.Tensor` adds the methods."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, cast
+from weakref import ref
+
+import lazy
+from lazy._core import schedule
+from lazy._core.meta import Meta, Size
+from lazy._core.recorder import Storage, local
+from lowering.dtypes import DType
+from lowering.graph import Node
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
+    from lazy._core.device import device
+    from lazy._core.tape import Edge
+    from lazy._core.views import View
+    from lazy._tensor import Tensor
+
+
+class TensorState:
+    """A storage, the views through which it is seen, and a place in the tape."""
+
+    __slots__ = ("_meta", "_storage", "_view", "_edge", "__dict__", "__weakref__")
+
+    _meta: Meta
+    _storage: Storage
+    #: None if the tensor is its whole storage.
+    _view: View | None
+    #: Where its gradient goes, or None if it needs none. A view's may be stale: read it with `edge_of`.
+    _edge: Edge | None
+
+    #: The tensor whose history a view shares, that tensor's own view, and its edge when ours was derived from it.
+    _base: Tensor | None = None
+    _base_view: View | None = None
+    _base_edge: Edge | None = None
+    #: Why a differentiable write through this view is refused.
+    _write_refusal: str | None = None
+    #: Whether this came from `.data`, whose writes autograd does not object to.
+    _untracked = False
+    _grad: Tensor | None = None
+
+    @property
+    def shape(self) -> Size:
+        """The size of each dimension."""
+        return self._meta.size
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return self._meta.type.rank
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        return self._meta.dtype
+
+    @property
+    def device(self) -> device:
+        """Where the tensor lives."""
+        return self._meta.device
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+def is_tensor(obj: Any) -> TypeIs[Tensor]:
+    """Whether `obj` is a lazy tensor."""
+    return isinstance(obj, TensorState)
+
+
+def node_of(tensor: TensorState) -> Node:
+    """A tensor's present value. A view's is derived afresh each time, so that no view keeps an old buffer alive."""
+    view = tensor._view
+    return tensor._storage.node if view is None else view.read(tensor._storage.node)
+
+
+_new = object.__new__
+
+
+def wrap(node: Node, meta: Meta, edge: Edge | None = None) -> Tensor:
+    """A tensor with a new storage that no step will evaluate: for leaves, and for operands that live for one op."""
+    tensor = _new(lazy.Tensor)
+    tensor._meta = meta
+    tensor._storage = Storage(node)
+    tensor._view = None
+    tensor._edge = edge
+    return tensor
+
+
+def pending(node: Node, meta: Meta, edge: Edge | None = None) -> Tensor:
+    """A tensor with a new storage, which the end of the step evaluates if it is still alive."""
+    tensor = _new(lazy.Tensor)
+    tensor._meta = meta
+    tensor._storage = storage = Storage(node)
+    tensor._view = None
+    tensor._edge = edge
+    recorder = local.recorder
+    queue = recorder.pending
+    queue.append(ref(storage))
+    if len(queue) > recorder.limit:
+        schedule.check_budget(recorder)
+    return tensor
+
+
+def alias(source: TensorState, cls: type[Any] | None = None) -> Tensor:
+    """A tensor on the same storage and through the same views, with no history."""
+    tensor = _new(cls or lazy.Tensor)
+    tensor._meta = source._meta
+    tensor._storage = source._storage
+    tensor._view = source._view
+    tensor._edge = None
+    return cast("Tensor", tensor)

@@ -1,0 +1,78 @@
+"""Moves values between devices and to the host. No graph spans two devices."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lazy._core import schedule
+from lazy._core.meta import meta_like
+from lazy._core.record import from_host, with_gradient
+from lazy._core.recorder import local
+from lazy._core.tensor import TensorState, node_of, pending
+from lowering import runtime
+from lowering.graph import Node
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+# Up to this size, reading a view fetches its whole storage from an accelerator, which needs no compilation.
+_SMALL_STORAGE_BYTES = 1 << 18
+
+
+def _as_viewed(array: NDArray[Any], tensor: TensorState) -> NDArray[Any]:
+    """What a tensor shows of its storage's array."""
+    view, meta = tensor._view, tensor._meta
+    if view is None:
+        return array
+    memory = array.transpose(view.root.order).reshape(-1).view(f"V{array.itemsize}")
+    strides = [stride * array.itemsize for stride in meta.strides]
+    return np.lib.stride_tricks.as_strided(memory[view.offset :], meta.shape, strides, writeable=False).view(array.dtype)
+
+
+def peek(tensor: TensorState) -> NDArray[Any] | None:
+    """A tensor's values, if they came from the host and are still there."""
+    array = tensor._storage.node.value
+    if type(array) is not np.ndarray or (tensor._view is not None and not tensor._view.plain):
+        return None
+    return _as_viewed(array, tensor)
+
+
+def read(tensor: TensorState) -> NDArray[Any]:
+    """A tensor's values as a read-only array. Evaluates what it needs, waits, and raises for any failed check."""
+    view = tensor._view
+    if view is not None and view.plain:
+        root = view.root
+        is_small = root.type.size * root.dtype.itemsize <= _SMALL_STORAGE_BYTES
+        if is_small or (root.place == "cpu" and root.contiguous):
+            return _as_viewed(_read_node(tensor._storage.node), tensor)
+    return _read_node(node_of(tensor))
+
+
+def _read_node(node: Node) -> NDArray[Any]:
+    schedule.evaluate(node)
+    return runtime.read(node)
+
+
+def move(tensor: Tensor, place: str) -> Tensor:
+    """The tensor on the device named `place`; itself if it is there."""
+    origin = tensor._meta.place
+    if origin == place:
+        return tensor
+    moved = pending(_node_on(tensor, place), meta_like(tensor._meta, None, place))
+    return with_gradient(moved, "ToCopy", [tensor], [], lambda gradient: [move(gradient, origin)])
+
+
+def _node_on(tensor: Tensor, place: str) -> Node:
+    array = peek(tensor)
+    if array is not None:
+        return node_of(from_host(np.array(array, order="C", copy=None), place))
+    node = node_of(tensor)
+    capture = local.recorder.capture
+    relocated = runtime.relocate(node, place, capture.providers if capture else {})
+    if relocated is not None:
+        return relocated
+    schedule.evaluate(node)
+    return runtime.transfer(node, place)

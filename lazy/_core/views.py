@@ -1,0 +1,105 @@
+"""A view is a storage and a chain of steps that read from it. Writes go back along the same chain."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lazy._core.meta import MEMO_SIZE, Meta, meta_of
+from lazy._core.recorder import local
+from lazy._core.tape import Edge, Pullback, edge_of
+from lazy._core.tensor import alias
+from lowering import dtypes
+from lowering.graph import POSITION, Node
+from lowering.primitive import Op, Saves
+from lowering.primitives import views as primitives
+from lowering.types import Shape, tensor_type
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+
+class Step(NamedTuple):
+    """One view op for one signature. `plain` is false if strides and an offset cannot describe it."""
+
+    op: Op
+    meta: Meta
+    plain: bool
+
+
+@lru_cache(MEMO_SIZE)
+def _position(place: str) -> Op:
+    return POSITION.of(tensor_type((), dtypes.int64, place))
+
+
+def step(primitive: primitives.View, source: Meta, strides: Shape, /, **params: Any) -> Step:
+    """The step that applies a view primitive to `source` and gives a result with these strides."""
+    operands = (source.type, *_position(source.place).types) if primitive.update else (source.type,)
+    op = primitive.bind(operands, tuple(params.items()))
+    plain = op.types[0].dtype is source.dtype and primitive is not primitives.conjugate
+    return Step(op, meta_of(op.types[0], strides), plain)
+
+
+class View:
+    """The last step of a chain. `root` describes the storage, and `offset` is the first element's place in it."""
+
+    __slots__ = ("parent", "op", "positions", "root", "offset", "plain")
+
+    def __init__(self, parent: View | None, root: Meta, step: Step, positions: tuple[Node, ...], shift: int) -> None:
+        self.parent = parent
+        self.op = step.op
+        self.positions = positions
+        self.root: Meta = root if parent is None else parent.root
+        self.offset: int = shift if parent is None else parent.offset + shift
+        self.plain: bool = step.plain and (parent is None or parent.plain)
+
+    def chain(self, after: View | None = None) -> list[View]:
+        """The steps in order, from the storage on or from the one after `after`."""
+        steps = []
+        view: View | None = self
+        while view is not None and view is not after:
+            steps.append(view)
+            view = view.parent
+        return steps[::-1]
+
+    def read(self, node: Node) -> Node:
+        """What this view shows of a value of its storage."""
+        for view in (self,) if self.parent is None else self.chain():
+            node = Node(view.op, (node, *view.positions))
+        return node
+
+    def taped(self, edge: Edge | None) -> Edge | None:
+        """The history of this step's result, given that of its source."""
+        op = self.op
+        if edge is None or op.primitive.saves is Saves.NO_GRADIENT:
+            return None
+        # A view is linear, so the tape keeps only its positions and any node can stand for the source.
+        inputs: tuple[Any, ...] = (None, *self.positions)
+        return Pullback(op, inputs, (edge, None) if self.positions else (edge,), None), 0
+
+
+def take_view(source: Tensor, step: Step, position: int | None = None, shift: int = 0) -> Tensor:
+    """A tensor that shows `source` through one more step, `shift` elements further into memory."""
+    positions = () if position is None else (Node(_position(step.op.device), (), position),)
+    result = alias(source)
+    result._meta = step.meta
+    result._view = view = View(source._view, source._meta, step, positions, shift)
+    if source._untracked:
+        result._untracked = True
+    base = source._base
+    edge = source._edge if base is None else edge_of(source)
+    if step.op.primitive.saves is Saves.NO_GRADIENT:
+        return result
+    if not local.recorder.grad:
+        if edge is not None:
+            result._write_refusal = "a view that was created in no_grad mode"
+            return result
+    elif edge is not None:
+        result._edge = view.taped(edge)
+    if base is None:
+        result._base, result._base_view, result._base_edge = source, source._view, edge
+    else:
+        result._base, result._base_view, result._base_edge = base, source._base_view, source._base_edge
+    if source._write_refusal:
+        result._write_refusal = source._write_refusal
+    return result

@@ -1,0 +1,142 @@
+"""In-place writes: a new value for the storage, and a new history for the tensors that share it."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+from weakref import ref
+
+from lazy._core import schedule
+from lazy._core.meta import MEMO_SIZE
+from lazy._core.recorder import Storage, local
+from lazy._core.tape import AccumulateGrad, Edge, Pullback, Rule, clock, edge_of, set_edge, shares_history
+from lazy._core.tensor import node_of
+from lazy._core.views import View
+from lowering.graph import Node
+from lowering.primitive import Op
+from lowering.primitives import structure, views
+from lowering.types import TensorType
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+
+def _is_leaf(edge: Edge | None) -> bool:
+    return edge is not None and type(edge[0]) is AccumulateGrad
+
+
+def check_writable(name: str, target: Tensor, value_edge: Edge | None) -> None:
+    """Raises if autograd could not follow a write to `target`."""
+    if not local.recorder.grad:
+        return
+    edge, base = edge_of(target), target._base
+    if _is_leaf(edge):
+        raise RuntimeError(f"{name}: a leaf Variable that requires grad is being used in an in-place operation")
+    if base is not None and _is_leaf(base._edge):
+        raise RuntimeError(f"{name}: a view of a leaf Variable that requires grad is being used in an in-place operation")
+    refusal = target._write_refusal
+    if refusal and (edge or value_edge or base is None):
+        raise RuntimeError(f"{name}: {refusal} is being modified inplace with grad mode enabled. Clone it first.")
+    if base is not None and (edge or value_edge) and not shares_history(target, base):
+        raise RuntimeError(f"{name}: cannot differentiate a write to a view whose base has been rebound. Clone it first.")
+
+
+def check_no_overlap(name: str, target: Tensor, *sources: object) -> None:
+    """Raises where PyTorch does: if `target` shows an element twice, or shares only part of a dense source."""
+    meta = target._meta
+    if meta.overlapping:
+        raise RuntimeError(
+            f"{name}: more than one element of the written-to tensor refers to a single memory location. Clone it first."
+        )
+    for source in sources:
+        if getattr(source, "_storage", None) is target._storage and _partly_shared(target, source):  # type: ignore[arg-type]
+            raise RuntimeError(
+                f"{name}: some elements of the input tensor and the written-to tensor refer to a single memory "
+                "location. Clone the input first."
+            )
+
+
+def _partly_shared(a: Tensor, b: Tensor) -> bool:
+    if not (a._meta.dense and b._meta.dense and a._meta.type.size and b._meta.type.size) or a.dtype is not b.dtype:
+        return False
+    start, other = (0 if x._view is None else x._view.offset for x in (a, b))
+    end, other_end = start + a._meta.type.size, other + b._meta.type.size
+    if (start, end) == (other, other_end):
+        return a._meta.strides != b._meta.strides
+    return start < other_end and other < end
+
+
+@lru_cache(MEMO_SIZE)
+def _write_op(chain: tuple[Op, ...]) -> Op:
+    positions = [type for op in chain for type in op.operands[1:]]
+    rest = () if views.covers_source(chain) else (chain[0].operands[0], *positions)
+    return views.write_view.bind((chain[-1].types[0], *rest), (("chain", chain),))
+
+
+def _write_through(chain: list[View], source: Node, value: Node) -> Node:
+    op = _write_op(tuple(view.op for view in chain))
+    if len(op.operands) == 1:
+        return Node(op, (value,))
+    return Node(op, (value, source, *(position for view in chain for position in view.positions)))
+
+
+@lru_cache(MEMO_SIZE)
+def _guard_op(type: TensorType) -> Op:
+    return structure.guard.bind((type, type))
+
+
+def store(storage: Storage, node: Node) -> None:
+    """Gives a storage its next value. The old one's buffer is donated to it."""
+    recorder = local.recorder
+    old = storage.node
+    if recorder.capture is not None:
+        recorder.capture.note_write(storage)
+    if old.op.is_leaf or storage.previous is None:
+        storage.previous = ref(old)
+    storage.node = node
+    storage.version += 1
+    recorder.pending.append(ref(storage))
+    if len(recorder.pending) > recorder.limit:
+        schedule.check_budget(recorder)
+
+
+def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -> Tensor:
+    """Makes `value`, a new tensor of the same type, the contents of `target`, and returns `target`.
+
+    `since` is the tape's clock from before `value` was computed. Earlier entries that saved the old value become invalid.
+    """
+    recorder = local.recorder
+    value_edge = edge_of(value) if recorder.grad else None
+    check_writable(name, target, value_edge)
+    storage, view, base = target._storage, target._view, target._base
+    old, node = storage.node, node_of(value)
+    chain = [] if view is None else view.chain()
+
+    if recorder.grad and (value_edge or edge_of(target)):
+        shared = view.chain(target._base_view) if base is not None and view is not None else []
+        if base is None:
+            set_edge(target, value_edge or _no_gradient(target))
+        else:
+            write = _write_through(shared, old, node)
+            edges = [value_edge, base._edge, *[None] * len(write.inputs)][: len(write.inputs)]
+            set_edge(base, (Pullback(write.op, write.inputs, edges, None), 0) if any(edges) else _no_gradient(base))
+
+    if chain:
+        node = _write_through(chain, old, node)
+    if (storage.persistent or recorder.guarding) and not node.op.is_leaf and _has_been_set(storage):
+        node = Node(_guard_op(old.op.types[0]), (old, node))
+    if not target._untracked:
+        old.overwritten = since or next(clock)
+    store(storage, node)
+    return target
+
+
+def _has_been_set(storage: Storage) -> bool:
+    """False while a new parameter is being initialized, when there is nothing yet for a guard to preserve."""
+    recorder = local.recorder
+    return storage.node.op.is_leaf or recorder.taped or recorder.guarding or bool(recorder.entered)
+
+
+def _no_gradient(target: Tensor) -> Edge:
+    """The history of a tensor that has been overwritten with constants: zero flows to what it was."""
+    return Rule("Fill", [target._edge], [], lambda gradient, saved: [gradient.new_zeros(gradient.shape)]), 0

@@ -1,0 +1,47 @@
+"""The bounded cache of executables, keyed on a graph's structure."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from lowering.executable import Executable
+from lowering.graph import POSITION, Node, Structure
+from lowering.metrics import counters
+from lowering.program import Program
+
+# An executable holds up to about 230 memory mappings, and Linux allows a process 65,530.
+CAPACITY = 256
+
+_executables: OrderedDict[tuple[Structure, tuple[int, ...], tuple[int, ...]], Executable] = OrderedDict()
+
+
+def executable_for(
+    structure: Structure, outputs: tuple[int, ...], donors: tuple[int, ...], nodes: Sequence[Node]
+) -> Executable:
+    """The executable of a walked graph. A position that differs from the compiled one becomes an input for good."""
+    key = structure, outputs, donors
+    found = _executables.get(key)
+    if found is None:
+        constants = {number: node.value for number, node in enumerate(nodes) if node.op.primitive is POSITION}
+    else:
+        constants = {number: value for number, value in found.constants.items() if nodes[number].value == value}
+        if len(constants) == len(found.constants):
+            _executables.move_to_end(key)
+            counters.cache_hits += 1
+            return found
+    executable = Executable(Program.of(structure, outputs), donors, constants)
+    executable.compile()
+    _executables[key] = executable
+    _executables.move_to_end(key)
+    while len(_executables) > CAPACITY:
+        _executables.popitem(last=False)
+    return executable
+
+
+def clear() -> None:
+    _executables.clear()
+
+
+def size() -> int:
+    return len(_executables)

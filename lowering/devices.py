@@ -1,0 +1,64 @@
+"""Finds JAX's device for a device name, and moves arrays to and from it."""
+
+from __future__ import annotations
+
+import time
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from lowering.metrics import counters
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+
+
+@cache
+def _find(platform: str) -> tuple[tuple[Any, ...], str]:
+    try:
+        return tuple(jax.local_devices(backend=platform)), ""
+    except RuntimeError as error:
+        return (), str(error)
+
+
+def count(platform: str) -> int:
+    """How many devices of a platform this process can use."""
+    return len(_find(platform)[0])
+
+
+def platform_of(name: str) -> str:
+    return name.partition(":")[0]
+
+
+@cache
+def resolve(name: str) -> Any:
+    """JAX's device for "cpu", "cuda:0" and the like."""
+    platform, _, index = name.partition(":")
+    found, cause = _find(platform)
+    if not found:
+        raise RuntimeError(
+            f"no {platform} device is available. If this machine has one, install lazy with its '{platform}' extra: "
+            f'run pip install ".[{platform}]" in the checkout. JAX reported: {cause}'
+        )
+    if int(index or 0) >= len(found):
+        raise RuntimeError(f"there is no device {name}: this process has {len(found)} {platform} device(s)")
+    return found[int(index or 0)]
+
+
+def put(array: Any, name: str) -> jax.Array:
+    """A buffer on the named device. It may share a NumPy array's memory, so that array must never change."""
+    start = time.perf_counter()
+    with jax.enable_x64(True):
+        buffer: jax.Array = jax.device_put(array, resolve(name))
+    counters.transfers += 1
+    counters.transfer_seconds += time.perf_counter() - start
+    return buffer
+
+
+def fetch(value: Any) -> NDArray[Any]:
+    """A read-only array of a leaf's value. Waits for the device."""
+    array = np.asarray(value).view()
+    array.flags.writeable = False
+    return array

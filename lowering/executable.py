@@ -1,0 +1,108 @@
+"""Compiles a program for a device, and knows how to call the result."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from lowering import devices, dtypes, passes, taint, target
+from lowering.emit import emit
+from lowering.graph import INPUT, POSITION, SCALAR, Node
+from lowering.metrics import counters
+from lowering.primitive import specs
+from lowering.program import Program
+from lowering.types import tensor_type
+
+# Left on, XLA drops the rounding of a float32 -> bfloat16 -> float32 round trip.
+_COMPILER_OPTIONS = {"xla_allow_excess_precision": False}
+
+
+class Executable:
+    """A program as a JAX function of its inputs and of one vector of numbers for each dtype.
+
+    Nodes are named by their numbers in the walk. Input `donors[i]` is donated to output i: JAX pairs them by order.
+    `constants` holds the positions that are compiled in. If there are checks, their codes are one more output.
+    """
+
+    def __init__(self, program: Program, donors: Sequence[int], constants: Mapping[int, int]) -> None:
+        self.program = program = passes.run(program)
+        self.device = program.instructions[0].op.device
+        self.constants = constants
+        self.donated = len(donors)
+        self.taints = taint.analyse(program)
+        self.checks = [program.instructions[place] for place in self.taints.checks]
+        #: What each output becomes once it is evaluated.
+        self.result_ops = [INPUT.of(program.instructions[place].op.types[0]) for place in program.outputs]
+
+        types = {leaf.origin: leaf.op.types[0] for leaf in program.leaves(INPUT)}
+        bits = {origin: 1 << bit for bit, origin in enumerate(types, len(self.checks))}
+        self.inputs = list(dict.fromkeys([*donors, *types]))
+        self.input_bits = [bits[origin] for origin in self.inputs]
+
+        self._packs: dict[dtypes.DType, list[int]] = {}
+        for leaf in program.leaves(SCALAR) + program.leaves(POSITION):
+            if leaf.origin not in constants:
+                self._packs.setdefault(leaf.op.types[0].dtype, []).append(leaf.origin)
+        if self.taints.guards and not self._packs:
+            self._packs[dtypes.int64] = []
+        # The guards' vetoes ride at the end of the first vector, which saves a transfer.
+        lengths = [len(pack) + (0 if i else len(self.taints.guards)) for i, pack in enumerate(self._packs.values())]
+        self._arguments = (
+            *(types[origin] for origin in self.inputs),
+            *(tensor_type((length,), dtype, self.device) for dtype, length in zip(self._packs, lengths)),
+        )
+        self._compiled: Any = None
+
+    def _main(self, *arguments: jax.Array) -> list[jax.Array]:
+        leaves: dict[int, Any] = {**self.constants, **dict(zip(self.inputs, arguments))}
+        vectors = arguments[len(self.inputs) :]
+        for pack, vector in zip(self._packs.values(), vectors):
+            leaves.update((origin, jax.lax.index_in_dim(vector, i, keepdims=False)) for i, origin in enumerate(pack))
+        guards = self.taints.guards
+        vetoes = {place: vectors[0][slot] != 0 for slot, place in enumerate(guards, -len(guards))}
+        outputs, codes = emit(self.program, leaves, self.taints, vetoes)
+        return [*outputs, jnp.stack(codes)] if codes else outputs
+
+    def lower(self) -> Any:
+        """The program as StableHLO, in JAX's wrapper."""
+        sharding = jax.sharding.SingleDeviceSharding(devices.resolve(self.device))
+
+        # A fresh function, so that JAX's tracing caches, which hold it weakly, let go at once.
+        def program(*arguments: jax.Array) -> list[jax.Array]:
+            return self._main(*arguments)
+
+        jitted = jax.jit(program, donate_argnums=range(self.donated), keep_unused=True, out_shardings=sharding)
+        with target.tracing(devices.platform_of(self.device)):
+            return jitted.lower(*specs(self._arguments, sharding))
+
+    def compile(self) -> None:
+        start = time.perf_counter()
+        lowered = self.lower()
+        with jax.enable_x64(True):
+            self._compiled = lowered.compile(_COMPILER_OPTIONS)
+        counters.compilations += 1
+        counters.compilation_seconds += time.perf_counter() - start
+
+    def vectors(self, nodes: Sequence[Node] | Mapping[int, Node], vetoes: list[bool]) -> list[NDArray[Any]]:
+        """The numbers of one call, packed."""
+        packed = []
+        # A number beyond float32's range becomes infinite, as in PyTorch.
+        with np.errstate(over="ignore"):
+            for dtype, pack in self._packs.items():
+                packed.append(np.array([nodes[origin].value for origin in pack] + vetoes, dtype.numpy))
+                vetoes = []
+        return packed
+
+    def __call__(self, arguments: Sequence[Any]) -> list[jax.Array]:
+        start = time.perf_counter()
+        with jax.enable_x64(True):
+            results: list[jax.Array] = self._compiled(*arguments)
+        counters.executions += 1
+        counters.execution_seconds += time.perf_counter() - start
+        return results

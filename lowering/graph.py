@@ -1,0 +1,62 @@
+"""The nodes of the pending graph, and the walk that gives a graph its key."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from lowering.primitive import Leaf, Op
+
+if TYPE_CHECKING:
+    from lowering.faults import Run
+
+#: A tensor. Its value is a NumPy array that nobody else can write to, or a buffer on the device.
+INPUT = Leaf("input")
+#: A Python number. It is passed at run time, so that its value never causes a compilation.
+SCALAR = Leaf("scalar")
+#: Where a slice starts. It is compiled in until the same graph comes with another value.
+POSITION = Leaf("position")
+
+Structure = tuple[Op | int, ...]
+
+
+class Node:
+    """A value: an op applied to other nodes. Evaluating a node turns it into an `INPUT` leaf, in place.
+
+    `value` is a leaf's data, or the source line of a check.
+    """
+
+    __slots__ = ("op", "inputs", "value", "__dict__", "__weakref__")
+
+    #: The run and output that produced this value, while a check that it depends on has failed or is undecided.
+    fault: tuple[Run, int] | None = None
+    #: Whether a host array has been passed to a program before.
+    reused = False
+    #: The tape's clock when an in-place op replaced this value, or 0.
+    overwritten = 0
+
+    def __init__(self, op: Op, inputs: tuple[Node, ...] = (), value: Any = None) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.value = value
+
+
+def walk(roots: Iterable[Node]) -> tuple[list[Node], dict[Node, int], Structure]:
+    """Numbers the nodes that `roots` need, roots first, and describes their structure: each op, then its operands.
+
+    Two graphs have equal structures if they differ only in the values of their leaves.
+    """
+    nodes = list(dict.fromkeys(roots))
+    numbers = {node: number for number, node in enumerate(nodes)}
+    structure: list[Op | int] = []
+    describe, discover, number_of = structure.append, nodes.append, numbers.setdefault
+    count = len(nodes)
+    for node in nodes:
+        describe(node.op)
+        for operand in node.inputs:
+            number = number_of(operand, count)
+            if number == count:
+                discover(operand)
+                count += 1
+            describe(number)
+    return nodes, numbers, tuple(structure)

@@ -1,0 +1,74 @@
+"""Rewrites `index` and `index_put` to transposes around one canonical `gather` or `scatter`.
+
+The canonical forms index a run of adjacent axes with tensors of one shape, and that shape takes the run's place. So
+nulls before the run stay where they are, and only indices with a null between them need a transpose.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from lowering.primitive import Primitive
+from lowering.primitives import indexing, views
+from lowering.program import Instruction, Program
+from lowering.types import Shape, TensorType
+
+
+class _Builder:
+    """The instructions of the rewritten program."""
+
+    def __init__(self) -> None:
+        self.instructions: list[Instruction] = []
+        self.origin = 0
+
+    def type(self, place: int) -> TensorType:
+        return self.instructions[place].op.types[0]
+
+    def add(self, primitive: Primitive, *operands: int, **params: Any) -> int:
+        op = primitive.bind(tuple(map(self.type, operands)), tuple(params.items()))
+        self.instructions.append(Instruction(op, operands, self.origin))
+        return len(self.instructions) - 1
+
+    def permute(self, place: int, order: tuple[int, ...]) -> int:
+        return place if order == tuple(range(len(order))) else self.add(views.permute, place, order=order)
+
+    def expand(self, place: int, shape: Shape) -> int:
+        return place if self.type(place).shape == shape else self.add(views.expand, place, shape=shape)
+
+
+def normalize_indices(program: Program) -> Program:
+    """The same program with no `index` or `index_put` left in it."""
+    builder = _Builder()
+    places: list[int] = []
+    for instruction in program.instructions:
+        builder.origin = instruction.origin
+        operands = tuple(places[operand] for operand in instruction.operands)
+        if instruction.op.primitive is indexing.index:
+            places.append(_read(builder, *operands, **instruction.op.params))
+        elif instruction.op.primitive is indexing.index_put:
+            places.append(_write(builder, *operands, **instruction.op.params))
+        else:
+            places.append(len(builder.instructions))
+            builder.instructions.append(replace(instruction, operands=operands))
+    return Program(tuple(builder.instructions), tuple(places[output] for output in program.outputs))
+
+
+def _arrange(
+    builder: _Builder, source: int, indices: tuple[int, ...], indexed: tuple[bool, ...]
+) -> tuple[indexing.Placement, int, list[int]]:
+    """Brings the indexed axes together, and the index tensors to one shape."""
+    plan = indexing.place(builder.type(source).shape, indexed, [builder.type(index).shape for index in indices])
+    return plan, builder.permute(source, plan.order), [builder.expand(index, plan.index_shape) for index in indices]
+
+
+def _read(builder: _Builder, source: int, *indices: int, indexed: tuple[bool, ...]) -> int:
+    plan, source, columns = _arrange(builder, source, indices, indexed)
+    return builder.add(indexing.gather, source, *columns, axis=plan.axis)
+
+
+def _write(builder: _Builder, source: int, values: int, *indices: int, indexed: tuple[bool, ...], accumulate: bool) -> int:
+    plan, source, columns = _arrange(builder, source, indices, indexed)
+    values = builder.expand(values, plan.shape)
+    written = builder.add(indexing.scatter, source, values, *columns, axis=plan.axis, accumulate=accumulate)
+    return builder.permute(written, views.inverse_order(plan.order))

@@ -1,0 +1,38 @@
+"""Primitives that make a value from numbers, or change its element type."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from lowering.dtypes import DType
+from lowering.primitive import Saves, as_given, primitive
+from lowering.primitives.elementwise import cast
+from lowering.types import Shape
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def constant(*, value: int, shape: Shape, dtype: DType) -> Array:
+    """Zeros or ones, compiled in so that XLA can simplify around them."""
+    return jnp.full(shape, value, dtype.numpy)
+
+
+@primitive(shape=as_given, saves=Saves.NOTHING)
+def full(value: Array, *, shape: Shape, dtype: DType) -> Array:
+    return jnp.broadcast_to(cast(value, dtype), shape)
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def iota(*, shape: Shape, dtype: DType, axis: int = 0) -> Array:
+    """0, 1, 2 and so on along an axis."""
+    return cast(lax.broadcasted_iota(jnp.int64, shape, axis), dtype)
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def arange(start: Array, step: Array, *, shape: Shape, dtype: DType) -> Array:
+    return cast(start + step * lax.iota(start.dtype, shape[0]), dtype)
+
+
+@primitive(shape=lambda x, dtype: (x.shape, dtype), saves=Saves.NOTHING)
+def convert(x: Array, *, dtype: DType) -> Array:
+    return cast(x, dtype)

@@ -1,0 +1,121 @@
+"""How elementwise primitives are defined: they broadcast, promote and compute half precision in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from lowering import dtypes
+from lowering.dtypes import DType, Kind
+from lowering.primitive import Primitive, Result, Saves
+from lowering.types import TensorType, broadcast_shapes
+
+ANY = frozenset(Kind)
+NUMBERS = ANY - {Kind.BOOL}
+ORDERED = ANY - {Kind.COMPLEX}
+REALS = NUMBERS & ORDERED
+BITS = frozenset({Kind.BOOL, Kind.INTEGER})
+INTEGERS = frozenset({Kind.INTEGER})
+FLOATS = frozenset({Kind.FLOATING})
+INEXACT = frozenset({Kind.FLOATING, Kind.COMPLEX})
+
+
+def cast(x: Array, dtype: DType) -> Array:
+    """`x` in another element type, by PyTorch's rules."""
+    if x.dtype == dtype.numpy:
+        return x
+    if dtype is dtypes.bool_:
+        return x != 0
+    if jnp.iscomplexobj(x) and not dtype.is_complex:
+        x = x.real
+    if jnp.issubdtype(x.dtype, jnp.floating) and dtype.kind is Kind.INTEGER and dtype.itemsize < 4:
+        # XLA saturates where PyTorch wraps around.
+        x = x.astype(jnp.int64)
+    return x.astype(dtype.numpy)
+
+
+def widen(x: Array) -> Array:
+    """Half precision as float32; anything else as it is."""
+    return x.astype(jnp.float32) if x.dtype in (jnp.float16, jnp.bfloat16) else x
+
+
+class Elementwise(Primitive):
+    """A function of elements. `function` gets arrays of one shape and of the working type of the `dtype` parameter.
+
+    `kinds` are the element kinds on which it is defined. With `to_float`, integers and bools become floats first.
+    `result` maps `dtype` to the result's. The first `conditions` operands are bools and are not promoted. Numbers keep
+    float32 precision beside half-precision tensors unless `rounds_numbers`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Array],
+        *,
+        kinds: Collection[Kind] = ANY,
+        to_float: bool = False,
+        result: Callable[[DType], DType] = lambda dtype: dtype,
+        conditions: int = 0,
+        rounds_numbers: bool = False,
+        saves: Saves = Saves.UNCHECKED,
+    ) -> None:
+        super().__init__(name, self._lower, shape=self._shape, saves=saves)
+        self.function = function
+        self.kinds = kinds
+        self.to_float = to_float
+        self.result = result
+        self.conditions = conditions
+        self.rounds_numbers = rounds_numbers
+
+    def _shape(self, *operands: TensorType, dtype: DType, **params: Any) -> Result:
+        shape = broadcast_shapes(*(operand.shape for operand in operands))
+        assert shape is not None
+        return shape, self.result(dtype)
+
+    def _lower(self, *operands: Array, dtype: DType, **params: Any) -> Array:
+        working = dtypes.working(dtype)
+
+        def promoted(x: Array) -> Array:
+            is_number = x.ndim == 0 and x.dtype == working.numpy
+            return x if is_number and not self.rounds_numbers else cast(cast(x, dtype), working)
+
+        arrays = [*operands[: self.conditions], *map(promoted, operands[self.conditions :])]
+        if len(arrays) > 1:
+            shape = jnp.broadcast_shapes(*(x.shape for x in arrays))
+            arrays = [x if x.shape == shape else jnp.broadcast_to(x, shape) for x in arrays]
+        return cast(self.function(*arrays, **params), self.result(dtype))
+
+
+def predicate(name: str, function: Callable[..., Array], kinds: Collection[Kind] = ANY) -> Elementwise:
+    """An elementwise test, with a bool result."""
+    return Elementwise(name, function, kinds=kinds, result=lambda dtype: dtypes.bool_, rounds_numbers=True)
+
+
+def with_derivatives(function: Callable[..., Array], *derivatives: Callable[..., Array]) -> Callable[..., Array]:
+    """`function` with its partial derivatives replaced. Each is called as `derivative(result, *operands, **params)`."""
+
+    def differentiable(*operands: Array, **params: Any) -> Array:
+        @jax.custom_jvp
+        def call(*operands: Array) -> Array:
+            return function(*operands, **params)
+
+        def rule(derivative: Callable[..., Array]) -> Callable[..., Array]:
+            return lambda tangent, result, *operands: tangent * derivative(result, *operands, **params)
+
+        call.defjvps(*map(rule, derivatives))
+        return call(*operands)
+
+    return differentiable if derivatives else function
+
+
+def divide(a: Array, b: Array) -> Array:
+    """The correctly rounded quotient.
+
+    XLA turns division by a broadcast value into multiplication by its reciprocal, so that 41 / 41 is less than 1. A
+    divisor that seems to depend on the dividend is left alone, and unlike a barrier it still fuses.
+    """
+    return a / jnp.where(a == a, b, jax.lax.stop_gradient(a))

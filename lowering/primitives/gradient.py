@@ -1,0 +1,64 @@
+"""The one primitive of the backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from lowering.dtypes import is_inexact
+from lowering.primitive import Op, Result, primitive
+from lowering.types import TensorType
+
+Mask = tuple[bool, ...]
+#: From the cotangents of the results marked present to the gradients of the needed operands.
+Pullback = Callable[[Sequence[Array], Mask], tuple[Array, ...]]
+
+
+def differentiate(op: Op, operands: Sequence[Any], needs: Mask) -> tuple[tuple[Array, ...], Pullback]:
+    """The results of `op`, and its pullback to the operands marked in `needs`."""
+    inexact = [is_inexact(type.dtype) for type in op.types]
+
+    def forward(*needed: Array) -> tuple[list[Array], tuple[Array, ...]]:
+        supply = iter(needed)
+        results = op.lower(*(next(supply) if need else operand for operand, need in zip(operands, needs)))
+        return [result for result, keep in zip(results, inexact) if keep], results
+
+    _, transpose, results = jax.vjp(forward, *(x for x, need in zip(operands, needs) if need), has_aux=True)
+
+    def pullback(cotangents: Sequence[Array], present: Mask) -> tuple[Array, ...]:
+        filled = _fill(cotangents, present, op.types)
+        # For complex values PyTorch's gradient is the conjugate of JAX's.
+        gradients = transpose([_conjugate(cotangent) for cotangent, keep in zip(filled, inexact) if keep])
+        return tuple(_conjugate(gradient) for gradient in gradients)
+
+    return results, pullback
+
+
+def _conjugate(x: Array) -> Array:
+    return jnp.conj(x) if jnp.iscomplexobj(x) else jnp.asarray(x)
+
+
+def _fill(values: Sequence[Any], given: Mask, types: Sequence[TensorType]) -> list[Any]:
+    supply = iter(values)
+    return [next(supply) if here else jnp.zeros(type.shape, type.dtype.numpy) for here, type in zip(given, types)]
+
+
+def _gradient_types(*operands: TensorType, forward: Op, needs: Mask, **params: Any) -> Result | list[Result]:
+    results = [(type.shape, type.dtype) for type, need in zip(forward.operands, needs) if need]
+    return results if len(results) > 1 else results[0]
+
+
+@primitive(shape=_gradient_types)
+def vjp(*operands: Any, forward: Op, needs: Mask, kept: Mask, present: Mask) -> Array | tuple[Array, ...]:
+    """The gradients of `forward`. The operands are its `kept` operands, then the cotangents that are `present`.
+
+    This lowering recomputes the forward op. The emitter reuses that op's pullback instead if it is in the same program.
+    """
+    count = sum(kept)
+    _, pullback = differentiate(forward, _fill(operands[:count], kept, forward.operands), needs)
+    gradients = pullback(operands[count:], present)
+    return gradients if len(gradients) > 1 else gradients[0]

@@ -1,0 +1,107 @@
+"""Advanced indexing: the forms that are recorded, and the canonical forms that the normalization pass makes of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from lowering import dtypes
+from lowering.dtypes import DType
+from lowering.primitive import Primitive, Result, Saves, like_first, primitive
+from lowering.primitives.elementwise import widen
+from lowering.types import Shape, TensorType, broadcast_shapes
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """With the source's axes in `order`, the indexed ones start at `axis` and give way to `index_shape`."""
+
+    order: tuple[int, ...]
+    axis: int
+    index_shape: Shape
+    shape: Shape
+
+
+def place(source: Shape, indexed: Sequence[bool], index_shapes: Sequence[Shape]) -> Placement:
+    """Where the result of indexing puts the broadcast shape of its indices. `indexed` is false for each null index.
+
+    Adjacent indexed axes are replaced where they stand, however many nulls come first. Otherwise they move to the front.
+    """
+    index_shape = broadcast_shapes(*index_shapes)
+    assert index_shape is not None
+    chosen = [axis for axis, here in enumerate(indexed) if here]
+    others = [axis for axis in range(len(source)) if axis not in chosen]
+    axis = chosen[0] if chosen[-1] - chosen[0] == len(chosen) - 1 else 0
+    sizes = [source[other] for other in others]
+    order = (*others[:axis], *chosen, *others[axis:])
+    return Placement(order, axis, index_shape, (*sizes[:axis], *index_shape, *sizes[axis:]))
+
+
+def _not_normalized(*operands: Any, **params: Any) -> NoReturn:
+    raise AssertionError("index and index_put have no lowering: the index-normalization pass rewrites them")
+
+
+def _indexed_type(source: TensorType, *indices: TensorType, indexed: tuple[bool, ...]) -> Result:
+    return place(source.shape, indexed, [index.shape for index in indices]).shape, source.dtype
+
+
+# The front end records the gradient of each of these as the other, so that the pass sees the backward pass too.
+index = Primitive("index", _not_normalized, shape=_indexed_type, saves=Saves.NO_GRADIENT)
+index_put = Primitive("index_put", _not_normalized, shape=like_first, saves=Saves.NO_GRADIENT)
+
+
+def _layout(source: Shape, indices: Sequence[Array], axis: int) -> tuple[Array, tuple[int, ...], tuple[int, ...]]:
+    """The indices as one array, the source axes that they address, and the result axes that are carried along."""
+    count, rank = len(indices), indices[0].ndim
+    narrow = max(source) < 2**31
+    stacked = jnp.stack([index.astype(jnp.int32 if narrow else jnp.int64) for index in indices], -1)
+    carried = (*range(axis), *range(axis + rank, len(source) - count + rank))
+    return stacked, tuple(range(axis, axis + count)), carried
+
+
+def _gathered_type(source: TensorType, *indices: TensorType, axis: int) -> Result:
+    return (*source.shape[:axis], *indices[0].shape, *source.shape[axis + len(indices) :]), source.dtype
+
+
+@primitive(shape=_gathered_type, saves=Saves.NOTHING)
+def gather(source: Array, *indices: Array, axis: int) -> Array:
+    """Indexes adjacent axes from `axis` on with non-negative indices of one shape. One out of range reads NaN."""
+    stacked, addressed, carried = _layout(source.shape, indices, axis)
+    if source.size == 0:
+        return jnp.zeros((*source.shape[:axis], *indices[0].shape, *source.shape[addressed[-1] + 1 :]), source.dtype)
+    sizes = [1 if dim in addressed else size for dim, size in enumerate(source.shape)]
+    return lax.gather(source, stacked, lax.GatherDimensionNumbers(carried, addressed, addressed), sizes, mode="fill")
+
+
+@primitive(shape=like_first, saves=Saves.NO_GRADIENT)
+def scatter(source: Array, values: Array, *indices: Array, axis: int, accumulate: bool) -> Array:
+    """Writes or adds `values` where `gather` would read them. A write out of range is dropped."""
+    if values.size == 0 or source.size == 0:
+        return source
+    stacked, addressed, carried = _layout(source.shape, indices, axis)
+    numbers = lax.ScatterDimensionNumbers(carried, addressed, addressed)
+    if not accumulate:
+        return lax.scatter(source, stacked, values, numbers, mode="drop")
+    combine = lax.scatter_max if source.dtype == jnp.bool_ else lax.scatter_add
+    # In bfloat16 a thousand additions of 1 would stop at 256.
+    return combine(widen(source), stacked, widen(values), numbers, mode="drop").astype(source.dtype)
+
+
+@primitive(shape=lambda mask, count: ((count, mask.rank), dtypes.int64))
+def nonzero(mask: Array, *, count: int) -> Array:
+    """The coordinates of the first `count` true elements, one in each row."""
+    if count == 0 or mask.ndim == 0 or mask.size == 0:
+        return jnp.zeros((count, mask.ndim), jnp.int64)
+    flat = mask.ravel()
+    rows = jnp.where(flat, jnp.cumsum(flat, dtype=jnp.int64) - 1, count)
+    addresses = jnp.zeros(count, jnp.int64).at[rows].set(jnp.arange(flat.size), mode="drop")
+    return jnp.stack(jnp.unravel_index(addresses, mask.shape), -1)
+
+
+@primitive(shape=lambda mask, dtype: ((), dtype))
+def count_true(mask: Array, *, dtype: DType) -> Array:
+    return jnp.sum(mask, dtype=dtype.numpy)

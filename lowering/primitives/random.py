@@ -1,0 +1,120 @@
+"""Random draws. Each element is a hash of the draw's key and of its own index, so no state lives on the device."""
+
+from __future__ import annotations
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from lowering import dtypes
+from lowering.dtypes import DType
+from lowering.primitive import Saves, as_given, like_first, primitive
+from lowering.primitives.elementwise import cast, widen
+from lowering.types import Shape
+
+# The constants of SplitMix64 (Steele, Lea and Flood, 2014). It fuses into its consumer in ten operations, where JAX's
+# Threefry takes over a hundred and depends on a global setting.
+_INCREMENT = 0x9E3779B97F4A7C15
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+_WORD = 2**64
+
+
+def _scramble(state: int) -> int:
+    for shift, factor in _ROUNDS:
+        state = (state ^ state >> shift) * factor % _WORD
+    return state ^ state >> 31
+
+
+def key_of(seed: int, counter: int) -> int:
+    """The key of a generator's draw number `counter`, as an int64."""
+    return _scramble((_scramble((seed + _INCREMENT) % _WORD) + counter * _INCREMENT) % _WORD) - _WORD // 2
+
+
+def bits(key: Array, shape: Shape) -> Array:
+    """64 random bits for each element."""
+    state = key.astype(jnp.uint64) + lax.iota(jnp.uint64, math.prod(shape)).reshape(shape) * np.uint64(_INCREMENT)
+    for shift, factor in _ROUNDS:
+        state = (state ^ state >> shift) * np.uint64(factor)
+    return state ^ state >> 31
+
+
+def unit(key: Array, shape: Shape, dtype: DType = dtypes.float32) -> Array:
+    """Uniform on [0, 1), on a grid that `dtype` holds exactly, so that nothing rounds up to 1."""
+    digits = int(dtypes.limits(dtype).nmant) + 1
+    whole = (bits(key, shape) >> (64 - digits)).astype(jnp.int64 if digits > 31 else jnp.int32)
+    return (whole.astype(dtypes.working(dtype).numpy) * 2.0**-digits).astype(dtype.numpy)
+
+
+def open_unit(key: Array, shape: Shape, dtype: DType = dtypes.float32) -> Array:
+    """Uniform on (0, 1), in the working type of `dtype`."""
+    working = dtypes.working(dtype)
+    digits = int(dtypes.limits(working).nmant)
+    whole = (bits(key, shape) >> (64 - digits)).astype(jnp.int64 if digits > 31 else jnp.int32)
+    return (whole.astype(working.numpy) + 0.5) * 2.0**-digits
+
+
+def _pairs(parts: Array) -> Array:
+    return lax.complex(parts[..., 0], parts[..., 1])
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def uniform(key: Array, low: Array, high: Array, *, shape: Shape, dtype: DType) -> Array:
+    real = dtype.to_real()
+    draws = cast(low + (high - low) * widen(unit(key, (*shape, 2) if dtype.is_complex else shape, real)), real)
+    draws = jnp.where(draws == cast(high, real), cast(low, real), draws)
+    return _pairs(draws) if dtype.is_complex else draws
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def normal(key: Array, *, shape: Shape, dtype: DType) -> Array:
+    if dtype.is_complex:
+        return _pairs(lax.erf_inv(2 * open_unit(key, (*shape, 2), dtype.to_real()) - 1))
+    return cast(math.sqrt(2) * lax.erf_inv(2 * open_unit(key, shape, dtype) - 1), dtype)
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def integers(key: Array, low: Array, last: Array, *, shape: Shape, dtype: DType) -> Array:
+    """Uniform on low..last, both included."""
+    count = (last - low + 1).astype(jnp.uint64)
+    draws = bits(key, shape)
+    return cast(low + jnp.where(count == 0, draws, draws % count).astype(jnp.int64), dtype)
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def permutation(key: Array, *, shape: Shape, dtype: DType) -> Array:
+    return cast(jnp.argsort(bits(key, shape)), dtype)
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def bernoulli(key: Array, probability: Array, *, shape: Shape, dtype: DType) -> Array:
+    probability = widen(probability)
+    return cast(unit(key, shape, dtypes.from_numpy(probability.dtype)) < probability, dtype)
+
+
+@primitive(shape=lambda key, weights, count, replacement: ((*weights.shape[:-1], count), dtypes.int64))
+def multinomial(key: Array, weights: Array, *, count: int, replacement: bool) -> Array:
+    weights = widen(weights)
+    dtype = dtypes.from_numpy(weights.dtype)
+    if replacement and count > 1:
+        totals = jnp.cumsum(weights, -1)
+        draws = open_unit(key, (*weights.shape[:-1], count), dtype) * totals[..., -1:]
+        # A parallel sum need not be flat across a zero weight, so make it so.
+        totals = lax.cummax(jnp.where(weights > 0, totals, 0), weights.ndim - 1)
+        found = jnp.vectorize(jnp.searchsorted, signature="(n),(m)->(m)")(totals, jnp.minimum(draws, totals[..., -1:]))
+        return cast(found, dtypes.int64)
+    # The largest weights over exponential noise are a sample without replacement.
+    scores = jnp.log(weights) - jnp.log(-jnp.log(open_unit(key, weights.shape, dtype)))
+    return cast(jnp.argmax(scores, -1, keepdims=True) if count == 1 else lax.top_k(scores, count)[1], dtypes.int64)
+
+
+def dropped(x: Array, key: Array, probability: Array, shape: Shape) -> Array:
+    """`x` with each cell of a mask of `shape` zeroed with `probability`, and the rest scaled up to make up for it."""
+    scale = jnp.where(probability < 1, 1 / (1 - probability), 0)
+    return (widen(x) * jnp.where(unit(key, shape) >= probability, scale, 0)).astype(x.dtype)
+
+
+@primitive(shape=like_first, saves=Saves.OTHERS)
+def dropout(x: Array, key: Array, probability: Array, *, mask: Shape) -> Array:
+    return dropped(x, key, probability, mask)

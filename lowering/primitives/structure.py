@@ -1,0 +1,35 @@
+"""Primitives that shape the graph and compute nothing."""
+
+from __future__ import annotations
+
+from jax import Array
+
+from lowering.primitive import Op, Result, Saves, like_first, primitive
+from lowering.types import TensorType
+
+
+def _selected(first: TensorType, *, index: int, type: TensorType) -> Result:
+    return type.shape, type.dtype
+
+
+@primitive(shape=_selected)
+def get(results: tuple[Array, ...], *, index: int, type: TensorType) -> Array:
+    """One result of an op that has several."""
+    return results[index]
+
+
+def getters(op: Op) -> list[Op]:
+    """The ops that pick each result of `op`."""
+    return [get.bind(op.types[:1], (("index", index), ("type", type))) for index, type in enumerate(op.types)]
+
+
+@primitive(shape=like_first, saves=Saves.NOTHING)
+def copy(x: Array) -> Array:
+    """The same value as a node of its own, so that it gets a buffer of its own."""
+    return x
+
+
+@primitive(shape=like_first, saves=Saves.NO_GRADIENT, guarded=True)
+def guard(old: Array, new: Array) -> Array:
+    """`new`, or `old` if a check that `new` depends on fails."""
+    return new

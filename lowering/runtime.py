@@ -1,0 +1,197 @@
+"""Evaluates pending nodes: finds the executable, donates what nothing can read any more, and starts it."""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from lowering import cache, devices, faults
+from lowering.executable import Executable
+from lowering.graph import INPUT, Node, walk
+from lowering.metrics import counters
+from lowering.types import tensor_type
+
+#: The pending nodes that must not be computed twice, each with the value that it overwrote, if any.
+Held = Mapping[Node, "weakref.ref[Node] | None"]
+
+# Threads may share pending nodes, and evaluating changes nodes in place.
+_lock = threading.RLock()
+# Passing a NumPy array is cheaper than a transfer of its own, but has to be repeated at each call.
+_LARGEST_PASSED_BYTES = 1 << 20
+_LARGEST_MOVED_GRAPH = 64
+
+
+def evaluate(targets: Sequence[Node], held: Held) -> None:
+    """Starts one program for each device, which computes `targets` and those of their ancestors that are `held`."""
+    with _lock:
+        by_device: dict[str, list[Node]] = {}
+        for node in targets:
+            if not node.op.is_leaf:
+                by_device.setdefault(node.op.device, []).append(node)
+        for roots in by_device.values():
+            _execute(*_prepare(roots, held))
+
+
+def _prepare(
+    roots: list[Node], held: Held
+) -> tuple[Executable, list[Node], list[weakref.ref[Node]], list[Any], list[str], list[Any]]:
+    """All that a call needs. It returns no strong reference to an input node, so that `_execute` can see donors die."""
+    nodes, numbers, structure = walk(roots)
+    donations: dict[int, int] = {}
+    others: list[int] = []
+    for number in sorted(numbers[node] for node in {*roots, *(numbers.keys() & held.keys())}):
+        node = nodes[number]
+        if node.op.is_leaf:
+            continue
+        overwritten = held.get(node)
+        old = overwritten() if overwritten else None
+        donor = numbers.get(old) if old and old.op.primitive is INPUT and old.op.types == node.op.types else None
+        if donor is None or donor in donations:
+            others.append(number)
+        else:
+            donations[donor] = number
+    donors = tuple(sorted(donations))
+    outputs = (*(donations[donor] for donor in donors), *others)
+    executable = cache.executable_for(structure, outputs, donors, nodes)
+
+    inputs = [nodes[number] for number in executable.inputs]
+    suspects = suspects_among(executable, inputs)
+    arguments = [*buffers_of(inputs, len(donors)), *executable.vectors(nodes, vetoes(executable, suspects))]
+    sites = [nodes[check.origin].value for check in executable.checks]
+    watched = [weakref.ref(node) for node in inputs[: len(donors)]]
+    return executable, [nodes[number] for number in outputs], watched, arguments, sites, suspects
+
+
+def _execute(
+    executable: Executable,
+    outputs: list[Node],
+    donors: list[weakref.ref[Node]],
+    arguments: list[Any],
+    sites: list[str],
+    suspects: list[Any],
+) -> None:
+    if donors:
+        # Cutting the outputs loose frees the graph. A donor that outlives it is still in use, so a copy goes instead.
+        for node, op in zip(outputs, executable.result_ops):
+            node.op, node.inputs, node.value = op, (), None
+        for place, donor in enumerate(donors):
+            if donor() is not None:
+                arguments[place] = duplicate(arguments[place])
+    deliver(executable, executable(arguments), outputs, sites, suspects)
+
+
+def deliver(
+    executable: Executable, results: list[jax.Array], outputs: Sequence[Node], sites: list[str], suspects: list[Any]
+) -> None:
+    """Gives each output node its buffer, and marks those that a failed check would spoil."""
+    if sites or suspects:
+        run = faults.Run(executable, results[-1] if sites else None, sites, suspects)
+        doubtful = (1 << len(sites)) - 1 + sum(bit for bit, _ in suspects)
+        for place, (node, taint) in enumerate(zip(outputs, executable.taints.outputs)):
+            if taint & doubtful:
+                node.fault = run, place
+        faults.watch(run)
+    for node, op, result in zip(outputs, executable.result_ops, results):
+        node.value, node.op, node.inputs = result, op, ()
+
+
+def duplicate(buffer: jax.Array) -> jax.Array:
+    """A second buffer with the same contents."""
+    with jax.enable_x64(True):
+        copy: jax.Array = jax.device_put(buffer, may_alias=False)
+    return copy
+
+
+def buffers_of(inputs: list[Node], donated: int) -> list[Any]:
+    """The argument for each input node. The first `donated` are on the device, as is any that has been passed before."""
+    buffers = [node.value for node in inputs]
+    for place, buffer in enumerate(buffers):
+        if buffer is None:
+            raise _lost()
+        if type(buffer) is np.ndarray:
+            node = inputs[place]
+            if node.reused or place < donated or buffer.nbytes > _LARGEST_PASSED_BYTES:
+                buffers[place] = node.value = devices.put(buffer, node.op.device)
+            node.reused = True
+    return buffers
+
+
+def suspects_among(executable: Executable, inputs: list[Node]) -> list[tuple[int, tuple[faults.Run, int]]]:
+    """The inputs that a check may have spoiled, each as its taint bit and its fault."""
+    return [
+        (bit, node.fault)
+        for bit, node in zip(executable.input_bits, inputs)
+        if node.fault is not None and node.fault[0].failures != {}
+    ]
+
+
+def vetoes(executable: Executable, suspects: list[tuple[int, tuple[faults.Run, int]]]) -> list[bool]:
+    """Whether each guarded update depends on an earlier program's failed check. Waits only if it might."""
+    verdicts = []
+    for taint in executable.taints.guards.values():
+        failures = [failure for bit, fault in suspects if bit & taint and (failure := faults.failure_of(fault))]
+        if failures:
+            faults.report_again(failures[0])
+        verdicts.append(bool(failures))
+    return verdicts
+
+
+def read(node: Node) -> NDArray[Any]:
+    """The value of an evaluated node. Raises for any check that has failed."""
+    start = time.perf_counter()
+    faults.raise_failures(node)
+    if node.value is None:
+        raise _lost()
+    array = devices.fetch(node.value)
+    counters.reads += 1
+    counters.read_seconds += time.perf_counter() - start
+    return array
+
+
+def wait(nodes: Sequence[Node]) -> None:
+    """Blocks until these evaluated nodes are computed."""
+    jax.block_until_ready([node.value for node in nodes])
+
+
+def transfer(node: Node, device: str) -> Node:
+    """The value of an evaluated node on another device."""
+    type = node.op.types[0]
+    value = node.value
+    if isinstance(value, jax.Array):
+        value = devices.put(value, device)
+    moved = Node(INPUT.of(tensor_type(type.shape, type.dtype, device)), (), value)
+    moved.fault = node.fault
+    return moved
+
+
+def relocate(root: Node, device: str, notes: dict[Node, Any]) -> Node | None:
+    """The same computation on another device, if it is short and reads no tensor; otherwise None.
+
+    So `arange(n).to("cuda")` and a new model's initial values are made where they are wanted. The copy of a node
+    that is in `notes` gets the same note.
+    """
+    moved: dict[Node, Node] = {}
+    stack = [root]
+    with _lock:
+        while stack:
+            node = stack[-1]
+            if node.op.primitive is INPUT or len(moved) + len(stack) > _LARGEST_MOVED_GRAPH:
+                return None
+            waiting = [operand for operand in node.inputs if operand not in moved]
+            if waiting:
+                stack += waiting
+            elif stack.pop() not in moved:
+                moved[node] = Node(node.op.on(device), tuple(moved[operand] for operand in node.inputs), node.value)
+    notes.update({copy: notes[node] for node, copy in moved.items() if node in notes})
+    return moved[root]
+
+
+def _lost() -> RuntimeError:
+    return RuntimeError("this tensor's value was lost: the program that was computing it failed or was interrupted")

@@ -1,0 +1,28 @@
+"""What a lowering may know about where its code will run, and the JAX settings under which it is traced."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import jax
+
+PORTABLE = "portable"
+_platform: ContextVar[str] = ContextVar("platform", default=PORTABLE)
+
+
+def platform() -> str:
+    """One of "cpu", "cuda" and "tpu" for a program that runs here; `PORTABLE` for one that may run anywhere."""
+    return _platform.get()
+
+
+@contextmanager
+def tracing(name: str = PORTABLE) -> Iterator[None]:
+    """Traces for a platform. JAX's settings are overridden for this thread alone, and put back afterwards."""
+    token = _platform.set(name)
+    try:
+        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            yield
+    finally:
+        _platform.reset(token)
