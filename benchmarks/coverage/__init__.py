@@ -1,0 +1,1 @@
+"""Runs the operator and module samples of the installed PyTorch against lazy."""

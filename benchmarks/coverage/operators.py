@@ -1,0 +1,168 @@
+"""Turns PyTorch's OpInfo samples into cases."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+
+from benchmarks.coverage.agreement import Results, without_tie_order
+from benchmarks.coverage.judge import Case
+from benchmarks.coverage.library import Library
+from benchmarks.coverage.sampling import describe, seed_generators, subset
+
+#: Takes a library, then a sample's arguments.
+Form = Callable[..., Any]
+
+KNOWN = sorted({info.name for info in op_db})
+LISTED = [name for name in Path(__file__).with_name("operators.txt").read_text().splitlines() if name in KNOWN]
+#: Methods, in-place forms, `out=` and aliases share the function's code, so they run on this many samples of a variant.
+SAMPLES_OF_A_FORM = 4
+
+#: The entries whose samples are not simply the function's arguments.
+_REARRANGED: dict[str, Form] = {
+    "einsum": lambda function, tensors, equation: function(equation, tensors),
+    "where": lambda function, x, condition, other, **kwargs: function(condition, x, other, **kwargs),
+    "zero_": lambda function, x: function(x.clone()),
+    "linalg.pinv.singular": lambda function, a, b: function(a @ b.mT),
+    **dict.fromkeys(
+        ["polygamma", "special.polygamma", "nn.functional.embedding", "nn.functional.embedding_bag"],
+        lambda function, first, second, **kwargs: function(second, first, **kwargs),
+    ),
+}
+#: The operators that may return any index of equal elements, with the place of `dim` among the sample's `args`.
+TIES = {"sort": 0, "argsort": 0, "topk": 1, "kthvalue": 1, "median": 0, "nanmedian": 0, "mode": 0}
+_DROPOUT_PLACE = {"nn.functional.multi_head_attention_forward": 9}
+
+
+def cases(name: str, column: str, limit: int | None, seed: int) -> Iterator[Case]:
+    """The cases of all the variants of one operator. There are none if PyTorch lacks that column on the CPU."""
+    for info in op_db:
+        if info.name != name:
+            continue
+        seed_generators(seed)
+        if column == "errors":
+            yield from _error_cases(info, limit, seed)
+        elif (dtype := _dtype(info, column)) is not None:
+            samples = info.sample_inputs_func(info, "cpu", dtype, column == "gradients")
+            yield from _sample_cases(info, column, subset(list(samples), limit, seed), seed)
+
+
+def _dtype(info: Any, column: str) -> torch.dtype | None:
+    wanted = {
+        "float32": [torch.float32, torch.complex64],
+        "gradients": [torch.float32, torch.complex64] if info.supports_autograd else [],
+        "forms": [torch.float32, torch.complex64, torch.int64],
+    }
+    supported = info.supported_backward_dtypes("cpu") if column == "gradients" else info.supported_dtypes("cpu")
+    candidates = wanted[column] if column in wanted else [getattr(torch, column)]
+    return next((dtype for dtype in candidates if dtype in supported), None)
+
+
+def _label(info: Any, form: str, sample: Any) -> str:
+    variant = f" [{info.variant_test_name}]" if info.variant_test_name else ""
+    return f"{form}({describe([sample.input, *sample.args], sample.kwargs)}){variant}"
+
+
+def _error_cases(info: Any, limit: int | None, seed: int) -> Iterator[Case]:
+    inputs = list(info.error_inputs_func(info, "cpu")) if info.error_inputs_func else []
+    for bad in subset(inputs, limit, seed):
+        run = partial(_values, _function(info, info.name), bad.sample_input)
+        yield Case(_label(info, info.name, bad.sample_input), run, error=bad.error_type)
+
+
+def _sample_cases(info: Any, column: str, samples: list[Any], seed: int) -> Iterator[Case]:
+    measure = _gradients if column == "gradients" else _values
+    function = _function(info, info.name)
+    chosen = [] if column == "forms" else [(info.name, function, sample) for sample in samples]
+    if column != "gradients":
+        forms = _extra_forms(info) if column == "forms" else _methods(info)
+        usable = [sample for sample in samples if column == "forms" or isinstance(sample.input, torch.Tensor)]
+        usable = subset([sample for sample in usable if not sample.broadcasts_input], SAMPLES_OF_A_FORM, seed)
+        chosen += [(title, form, sample) for title, form in forms.items() for sample in usable]
+    for title, form, sample in chosen:
+        yield Case(
+            _label(info, title, sample),
+            partial(measure, form, sample),
+            possible_error=RuntimeError if title == f"Tensor.{info.name}_" else None,
+            canonical=None if column == "gradients" else _tie_rule(info.name, sample),
+            without_dropout=partial(measure, partial(_without_dropout, info.name, form), sample),
+        )
+
+
+def _function(info: Any, name: str) -> Form:
+    """The function called `name`, or the method or property if PyTorch has no such function."""
+    if "." not in name and not callable(getattr(torch, name, None)):
+        return _method(name) if callable(getattr(torch.Tensor, name)) else lambda library, x: getattr(x, name)
+    rearrange = _REARRANGED.get(info.full_name) or _REARRANGED.get(info.name)
+    if rearrange:
+        return lambda library, *args, **kwargs: rearrange(library.find(name), *args, **kwargs)
+    return lambda library, *args, **kwargs: library.find(name)(*args, **kwargs)
+
+
+def _method(name: str) -> Form:
+    return lambda library, x, *args, **kwargs: getattr(x, name)(*args, **kwargs)
+
+
+def _methods(info: Any) -> dict[str, Form]:
+    name, forms = info.name, {}
+    if info.method_variant and callable(getattr(torch, name, None)):
+        forms[f"Tensor.{name}"] = _method(name)
+    if info.inplace_variant and name.startswith("nn.functional."):
+        forms[f"in-place {name}"] = partial(_function(info, name), inplace=True)
+    elif info.inplace_variant and hasattr(torch.Tensor, f"{name}_"):
+        forms[f"Tensor.{name}_"] = _method(f"{name}_")
+    return forms
+
+
+def _extra_forms(info: Any) -> dict[str, Form]:
+    forms = {alias.name: _function(info, alias.name) for alias in info.aliases}
+    if info.supports_out:
+        forms[f"out= of {info.name}"] = partial(_with_out, _function(info, info.name))
+    return forms
+
+
+def _with_out(function: Form, library: Library, *args: Any, **kwargs: Any) -> Any:
+    result = function(library, *args, **kwargs)
+    blank = library.root.zeros_like
+    out = tuple(map(blank, result)) if isinstance(result, tuple | list) else blank(result)
+    function(library, *args, **kwargs, out=out)
+    fields = getattr(result, "__match_args__", None)
+    return dict(zip(fields, out)) if fields else out
+
+
+def _without_dropout(name: str, form: Form, library: Library, x: Any, *args: Any, **kwargs: Any) -> Any:
+    if "dropout_p" in kwargs:
+        kwargs["dropout_p"] = 0.0
+    return form(library, x, *(0.0 if i == _DROPOUT_PLACE.get(name) else arg for i, arg in enumerate(args)), **kwargs)
+
+
+def _values(form: Form, sample: Any, library: Library) -> Any:
+    """The result, and the arguments afterwards: the call must change those that PyTorch changes, and no others."""
+    args, kwargs = library.convert(([sample.input, *sample.args], sample.kwargs))
+    result = form(library, *args, **kwargs)
+    fields = getattr(result, "__match_args__", None)
+    arguments = library.tensors({"argument": args, **kwargs})
+    return {"result": {name: getattr(result, name) for name in fields} if fields else result, "afterwards,": arguments}
+
+
+def _gradients(form: Form, sample: Any, library: Library) -> Any:
+    args, kwargs = library.convert(([sample.input, *sample.args], sample.kwargs))
+    result = sample.output_process_fn_grad(form(library, *args, **kwargs))
+    return library.gradients(result, {"argument": args, **kwargs})
+
+
+def _tie_rule(name: str, sample: Any) -> Callable[[Results], Results] | None:
+    if name not in TIES or sample.kwargs.get("stable"):
+        return None
+    dim = sample.kwargs.get("dim", sample.args[TIES[name]] if len(sample.args) > TIES[name] else None)
+    if dim is None and name in ("median", "nanmedian"):
+        return None
+    ordered = sample.kwargs.get("sorted", sample.args[3] if len(sample.args) > 3 else True)
+    return partial(
+        without_tie_order, input=sample.input.double().numpy(), dim=-1 if dim is None else dim, ordered=ordered
+    )
