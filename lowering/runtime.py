@@ -26,6 +26,8 @@ _lock = threading.RLock()
 # Passing a NumPy array is cheaper than a transfer of its own, but has to be repeated at each call.
 _LARGEST_PASSED_BYTES = 1 << 20
 _LARGEST_MOVED_GRAPH = 64
+#: For each device, a result of its last program.
+_latest: dict[str, weakref.ref[jax.Array]] = {}
 
 
 def evaluate(targets: Sequence[Node], held: Held) -> None:
@@ -100,6 +102,7 @@ def deliver(
         faults.watch(run)
     for node, op, result in zip(outputs, executable.result_ops, results):
         node.value, node.op, node.inputs = result, op, ()
+    _latest[executable.device] = weakref.ref(results[0])
 
 
 def duplicate(buffer: jax.Array) -> jax.Array:
@@ -155,9 +158,12 @@ def read(node: Node) -> NDArray[Any]:
     return array
 
 
-def wait(nodes: Sequence[Node]) -> None:
-    """Blocks until these evaluated nodes are computed."""
-    jax.block_until_ready([node.value for node in nodes])
+def wait() -> None:
+    """Blocks until the programs that have been started are done. A device runs them in order."""
+    for reference in list(_latest.values()):
+        buffer = reference()
+        if buffer is not None and not buffer.is_deleted():
+            buffer.block_until_ready()
 
 
 def transfer(node: Node, device: str) -> Node:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
+from functools import cache
 from operator import index
 from typing import TYPE_CHECKING, Any
 
+from lazy._core.elementwise import not_an_operand
 from lazy._core.meta import layout, strided
+from lazy._core.promotion import Number, as_number
 from lazy._core.tensor import is_tensor
-from lowering import types
+from lowering import dtypes, types
+from lowering.dtypes import DType
 from lowering.types import Shape
 
 if TYPE_CHECKING:
@@ -21,7 +26,9 @@ def axis_of(name: str, dim: int, rank: int) -> int:
     """`dim` counted from the front. A 0-dim tensor accepts 0 and -1."""
     dim, size = index(dim), rank or 1
     if not -size <= dim < size:
-        raise IndexError(f"{name}: dimension out of range (expected to be in range of [{-size}, {size - 1}], got {dim})")
+        raise IndexError(
+            f"{name}: dimension out of range (expected to be in range of [{-size}, {size - 1}], got {dim})"
+        )
     return dim % size
 
 
@@ -40,9 +47,11 @@ def integers(arguments: Sequence[Any]) -> tuple[int, ...]:
     return tuple(map(index, arguments))
 
 
-def new_shape(name: str, sizes: Sequence[Any]) -> Shape:
-    """The shape of a new tensor."""
-    shape = integers(sizes)
+def new_shape(name: str, sizes: Sequence[Any], size: Dims | None = None) -> Shape:
+    """The shape of a new tensor, given by position or as `size`."""
+    if bool(sizes) == (size is not None):
+        raise TypeError(f"{name}: expected one size")
+    shape = integers(sizes or (size,))
     if shape and min(shape) < 0:
         raise RuntimeError(f"{name}: cannot create a tensor with a negative dimension: {shape}")
     return shape
@@ -76,6 +85,31 @@ def check_same_dtype(name: str, first: Tensor, *others: Tensor | None) -> None:
     for other in others:
         if other is not None and other._meta.dtype is not first._meta.dtype:
             raise RuntimeError(f"{name}: expected tensors of the same dtype, got {first.dtype} and {other.dtype}")
+
+
+def check_fits(name: str, value: Any, dtype: DType) -> Number:
+    """A number that is to become an element. One beyond the dtype's range is refused, as in PyTorch."""
+    number = as_number(value)
+    if number is None:
+        raise not_an_operand(name, value)
+    if dtype is dtypes.bool_:
+        return bool(number)
+    least, most = _range_of(dtype)
+    parts = (number.real, number.imag) if dtype.is_complex else (number.real,)
+    is_float = dtypes.is_inexact(dtype)
+    fits = all(least <= part <= most or (is_float and not math.isfinite(part)) for part in parts)
+    if not fits or (number.imag and not dtype.is_complex):
+        raise RuntimeError(f"{name}: the value {number} cannot be converted to {dtype} without overflow")
+    return number if dtype.is_complex else float(number.real) if is_float else int(number.real)
+
+
+@cache
+def _range_of(dtype: DType) -> tuple[float, float]:
+    limits = dtypes.limits(dtype)
+    if dtypes.is_inexact(dtype):
+        return float(limits.min), float(limits.max)
+    # PyTorch lets a negative number wrap around into uint8.
+    return int(limits.min) or -int(limits.max), int(limits.max)
 
 
 def check_strided(name: str, given: layout | None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -58,6 +59,23 @@ def binary(primitive: Elementwise, a: Tensor, b: Tensor | Number) -> Tensor:
     return pending(node, plan.meta)
 
 
+def infix(primitive: Elementwise) -> Callable[[Any, Any], Tensor]:
+    """The method for `tensor + other` and its like."""
+
+    def method(self: Tensor, other: Any) -> Tensor:
+        try:
+            return binary(primitive, self, other)
+        except _ForeignOperand:
+            return NotImplemented  # type: ignore[no-any-return]
+
+    return method
+
+
+def reflected(primitive: Elementwise) -> Callable[[Any, Any], Tensor]:
+    """The method for `other + tensor` and its like."""
+    return lambda self, other: elementwise(primitive, other, self)
+
+
 def unary(primitive: Elementwise, a: Tensor) -> Tensor:
     """`elementwise(primitive, a)`, with its loops written out."""
     plan = _plans.get((primitive, a._meta))
@@ -98,6 +116,10 @@ def elementwise(primitive: Elementwise, /, *operands: Tensor | Number, **params:
     return pending(node, plan.meta)
 
 
+class _ForeignOperand(TypeError):
+    """An operand that may know what to do with a tensor, as `None` does in `tensor == None`."""
+
+
 def not_an_operand(name: str, value: object, wanted: str = "a Tensor or a number") -> TypeError:
     """The error for an argument of the wrong type. It says how to convert a tensor of PyTorch's own."""
     kind = type(value)
@@ -106,7 +128,7 @@ def not_an_operand(name: str, value: object, wanted: str = "a Tensor or a number
             f"{name}: got a tensor of PyTorch's own, which does not mix with lazy's. "
             "Convert it with lazy.as_tensor(tensor.detach().cpu().numpy())."
         )
-    return TypeError(f"{name}: expected {wanted}, got {kind.__name__}")
+    return _ForeignOperand(f"{name}: expected {wanted}, got {kind.__name__}")
 
 
 def _prepared(name: str, operands: tuple[Any, ...]) -> list[Tensor | Number]:
@@ -144,6 +166,7 @@ def _plan(
     if shape is None:
         shapes = " and ".join(str(meta.shape) for meta in metas)
         raise RuntimeError(f"{primitive.name}: cannot broadcast the shapes {shapes}: sizes must match or be 1")
+    primitive.check_operands(*map(result_type, operands))
     dtype = dtype or result_type(*operands[primitive.conditions :])
     if primitive.to_float:
         dtype = promotion.floating(dtype)

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lazy._core.elementwise import not_an_operand
-from lazy._core.record import from_host
+from lazy._core.record import apply, from_host
 from lazy._core.tensor import is_tensor
-from lazy._core.transfers import peek
+from lazy._core.transfers import move, peek
+from lazy._core.views import select_computed, select_view, slice_view
 from lowering import dtypes
+from lowering.primitives import checks, joining
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -27,8 +29,6 @@ class Entry(NamedTuple):
     tensor: Tensor
     #: The same axis in the tensor that the user indexed, for messages.
     dim: int
-    #: Whether it is a 0-dim index, which removes its axis before the others are placed.
-    is_scalar: bool = False
 
 
 def as_items(index: Any) -> list[Any]:
@@ -70,7 +70,7 @@ def _from_sequence(items: Any) -> Tensor:
     if not isinstance(items, np.ndarray) and len(items) and all(is_tensor(item) for item in items):
         first = items[0]
         if all(item.ndim == 0 and item.dtype is dtypes.int64 and item.device == first.device for item in items):
-            return first._stacked(items)  # type: ignore[no-any-return]
+            return apply(joining.stack, *items, axis=0)
     array = np.array(items, order="C")
     if array.dtype.kind not in "biu" and (isinstance(items, np.ndarray) or array.dtype.kind != "f"):
         raise IndexError(f"arrays used as indices must hold integers or bools, got {array.dtype}")
@@ -98,7 +98,7 @@ def parse(tensor: Tensor, index: Any) -> tuple[Tensor, list[Entry]]:
             size = view._meta.shape[axis]
             if not -size <= item < size:
                 raise IndexError(f"index {item} is out of bounds for dimension {dim} with size {size}")
-            view = view.select(axis, item)
+            view = select_view(view, axis, item % size)
         elif type(item) is slice:
             view = _sliced(view, axis, item)
             axis += 1
@@ -111,8 +111,10 @@ def parse(tensor: Tensor, index: Any) -> tuple[Tensor, list[Entry]]:
             view = view.unsqueeze(axis)
             entries.append(Entry(axis, from_host(np.zeros(int(item), np.int64), view._meta.place), dim))
             axis += 1
+        elif item.dtype not in MASK_TYPES and item.ndim == 0:
+            view = _at_computed(view, axis, item, dim)
         elif item.dtype not in MASK_TYPES:
-            entries.append(Entry(axis, item, dim, item.ndim == 0))
+            entries.append(Entry(axis, item, dim))
             axis += 1
         else:
             if item.ndim == 0:
@@ -123,6 +125,36 @@ def parse(tensor: Tensor, index: Any) -> tuple[Tensor, list[Entry]]:
             axis += item.ndim
         dim += _width(item)
     return view, entries
+
+
+def checked(
+    index: Tensor,
+    size: int,
+    dim: int,
+    *,
+    wrap: bool = True,
+    ignored: int | None = None,
+    what: str | None = None,
+    error: type[Exception] = IndexError,
+) -> Tensor:
+    """`index` as int64 in 0..size-1, or `size` where it is `ignored`. `what` is the message, with a place for the index.
+
+    One that is out of range raises now if it is on the host, and otherwise at the next read.
+    """
+    what = what or f"index {{}} is out of bounds for dimension {dim}"
+    known = peek(index)
+    if known is not None and known.size:
+        known = known if ignored is None else known[known != ignored]
+        for extreme in (int(known.max()), int(known.min())) if known.size else ():
+            if not (-size if wrap else 0) <= extreme < size:
+                raise checks.index_error(extreme, size=size, what=what, error=error)
+    if size == 0 and index._meta.type.size and ignored is None:
+        raise error(f"cannot index dimension {dim}, which has size 0")
+    return apply(checks.check_index, index, size=size, wrap=wrap, ignored=ignored, what=what, error=error)
+
+
+def _at_computed(view: Tensor, axis: int, index: Tensor, dim: int) -> Tensor:
+    return select_computed(view, axis, checked(move(index, view._meta.place), view._meta.shape[axis], dim))
 
 
 def check_mask(mask: Tensor, view: Tensor, axis: int) -> None:
@@ -139,4 +171,4 @@ def _sliced(view: Tensor, axis: int, item: slice) -> Tensor:
     size = view._meta.shape[axis]
     start, stop, step = item.indices(size)
     length = len(range(start, stop, step))
-    return view if length == size else view._slice(axis, start, length, step)
+    return view if length == size else slice_view(view, axis, start, length, step)

@@ -92,7 +92,9 @@ def _fitted(name: str, result: Tensor, target: Tensor) -> Tensor:
         node = result._storage.node
         return apply(structure.copy, result) if node.op.is_leaf or result._view is not None else result
     if not can_cast(result.dtype, target.dtype):
-        raise RuntimeError(f"{name}: result type {result.dtype} can't be cast to the desired output type {target.dtype}")
+        raise RuntimeError(
+            f"{name}: result type {result.dtype} can't be cast to the desired output type {target.dtype}"
+        )
     return apply(creation.convert, result, dtype=target.dtype)
 
 

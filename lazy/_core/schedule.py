@@ -19,6 +19,14 @@ def _pending_storages(recorder: Recorder) -> list[Storage]:
     return storages
 
 
+def pending_nodes() -> list[Node]:
+    """The values that the end of the step would compute."""
+    recorder = local.recorder
+    earlier = [storage.node for reference, _, _ in recorder.setup if (storage := reference()) is not None]
+    nodes = [*earlier, *(storage.node for storage in _pending_storages(recorder))]
+    return [node for node in dict.fromkeys(nodes) if not node.op.is_leaf]
+
+
 def _held(recorder: Recorder, storages: list[Storage]) -> dict[Node, ref[Node] | None]:
     """The pending nodes that a live tensor or tape holds, each with the value that it overwrote."""
     held: dict[Node, ref[Node] | None] = {}
@@ -54,7 +62,7 @@ def _evaluate_setup(recorder: Recorder) -> None:
     runtime.evaluate(list(updates), held)
 
 
-def _evaluate(recorder: Recorder, target: Node | None) -> list[Node]:
+def _evaluate(recorder: Recorder, target: Node | None) -> None:
     if recorder.setup:
         _evaluate_setup(recorder)
     storages = _pending_storages(recorder)
@@ -69,16 +77,14 @@ def _evaluate(recorder: Recorder, target: Node | None) -> list[Node]:
     if not recorder.depth:
         recorder.entered.clear()
         recorder.taped = False
-    return roots
 
 
-def end_step() -> list[Node]:
-    """Starts computing every live pending storage of this thread, and returns their nodes."""
+def end_step() -> None:
+    """Starts computing every live pending storage of this thread."""
     recorder = local.recorder
-    if recorder.capture is not None:
-        return []
-    recorder.step = object()
-    return _evaluate(recorder, None)
+    if recorder.capture is None:
+        recorder.step = object()
+        _evaluate(recorder, None)
 
 
 def evaluate(node: Node) -> None:

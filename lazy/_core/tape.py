@@ -207,7 +207,9 @@ def _results_of(op: Op) -> tuple[list[tuple[Any, Meta, bool]], bool]:
     return results, op.primitive.saves is not Saves.NO_GRADIENT and any(inexact for _, _, inexact in results)
 
 
-def record(op: Op, inputs: tuple[Node, ...], edges: Sequence[Edge | None] | None, site: str | None = None) -> list[Tensor]:
+def record(
+    op: Op, inputs: tuple[Node, ...], edges: Sequence[Edge | None] | None, site: str | None = None
+) -> list[Tensor]:
     """Adds an op to the graph and, if any edge is given, to the tape. Returns a tensor for each result."""
     node = Node(op, inputs, site)
     results, differentiable = _results_of(op)

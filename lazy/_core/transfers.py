@@ -29,7 +29,9 @@ def _as_viewed(array: NDArray[Any], tensor: TensorState) -> NDArray[Any]:
         return array
     memory = array.transpose(view.root.order).reshape(-1).view(f"V{array.itemsize}")
     strides = [stride * array.itemsize for stride in meta.strides]
-    return np.lib.stride_tricks.as_strided(memory[view.offset :], meta.shape, strides, writeable=False).view(array.dtype)
+    return np.lib.stride_tricks.as_strided(memory[view.offset :], meta.shape, strides, writeable=False).view(
+        array.dtype
+    )
 
 
 def peek(tensor: TensorState) -> NDArray[Any] | None:

@@ -40,10 +40,15 @@ def step(primitive: primitives.View, source: Meta, strides: Shape, /, **params: 
     return Step(op, meta_of(op.types[0], strides), plain)
 
 
+def reshaping(source: Meta, shape: Shape, strides: Shape) -> Step:
+    """The step that shows the same elements, in the same order, in another shape."""
+    return step(primitives.reshape, source, strides, shape=shape)
+
+
 class View:
     """The last step of a chain. `root` describes the storage, and `offset` is the first element's place in it."""
 
-    __slots__ = ("parent", "op", "positions", "root", "offset", "plain")
+    __slots__ = ("parent", "op", "positions", "root", "offset", "plain", "index")
 
     def __init__(self, parent: View | None, root: Meta, step: Step, positions: tuple[Node, ...], shift: int) -> None:
         self.parent = parent
@@ -52,6 +57,8 @@ class View:
         self.root: Meta = root if parent is None else parent.root
         self.offset: int = shift if parent is None else parent.offset + shift
         self.plain: bool = step.plain and (parent is None or parent.plain)
+        #: The computed index of a select. Holding it as a tensor gets it evaluated with the step.
+        self.index: Tensor | None = None
 
     def chain(self, after: View | None = None) -> list[View]:
         """The steps in order, from the storage on or from the one after `after`."""
@@ -78,9 +85,8 @@ class View:
         return Pullback(op, inputs, (edge, None) if self.positions else (edge,), None), 0
 
 
-def take_view(source: Tensor, step: Step, position: int | None = None, shift: int = 0) -> Tensor:
+def take_view(source: Tensor, step: Step, positions: tuple[Node, ...] = (), shift: int = 0) -> Tensor:
     """A tensor that shows `source` through one more step, `shift` elements further into memory."""
-    positions = () if position is None else (Node(_position(step.op.device), (), position),)
     result = alias(source)
     result._meta = step.meta
     result._view = view = View(source._view, source._meta, step, positions, shift)
@@ -103,3 +109,36 @@ def take_view(source: Tensor, step: Step, position: int | None = None, shift: in
     if source._write_refusal:
         result._write_refusal = source._write_refusal
     return result
+
+
+@lru_cache(MEMO_SIZE)
+def _selecting(source: Meta, axis: int) -> Step:
+    return step(primitives.select, source, source.strides[:axis] + source.strides[axis + 1 :], axis=axis)
+
+
+def select_view(source: Tensor, axis: int, index: int) -> Tensor:
+    """The view of one position, which is within range, along an axis."""
+    meta = source._meta
+    position = Node(_position(meta.place), (), index)
+    return take_view(source, _selecting(meta, axis), (position,), index * meta.strides[axis])
+
+
+def select_computed(source: Tensor, axis: int, index: Tensor) -> Tensor:
+    """`select_view` at a checked 0-dim index whose value is on the device."""
+    result = take_view(source, _selecting(source._meta, axis)._replace(plain=False), (index._storage.node,))
+    assert result._view is not None
+    result._view.index = index
+    return result
+
+
+@lru_cache(MEMO_SIZE)
+def _slicing(source: Meta, axis: int, length: int, by: int) -> Step:
+    strides = (*source.strides[:axis], source.strides[axis] * by, *source.strides[axis + 1 :])
+    return step(primitives.slice_, source, strides, axis=axis, length=length, step=by)
+
+
+def slice_view(source: Tensor, axis: int, start: int, length: int, by: int = 1) -> Tensor:
+    """The view of `length` positions along an axis, which are within range."""
+    meta = source._meta
+    position = Node(_position(meta.place), (), start)
+    return take_view(source, _slicing(meta, axis, length, by), (position,), start * meta.strides[axis])

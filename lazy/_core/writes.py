@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from lazy._core import schedule
 from lazy._core.meta import MEMO_SIZE
 from lazy._core.recorder import Storage, local
 from lazy._core.tape import AccumulateGrad, Edge, Pullback, Rule, clock, edge_of, set_edge, shares_history
-from lazy._core.tensor import node_of
+from lazy._core.tensor import alias, is_tensor, node_of
 from lazy._core.views import View
 from lowering.graph import Node
 from lowering.primitive import Op
@@ -33,36 +34,45 @@ def check_writable(name: str, target: Tensor, value_edge: Edge | None) -> None:
     if _is_leaf(edge):
         raise RuntimeError(f"{name}: a leaf Variable that requires grad is being used in an in-place operation")
     if base is not None and _is_leaf(base._edge):
-        raise RuntimeError(f"{name}: a view of a leaf Variable that requires grad is being used in an in-place operation")
+        raise RuntimeError(
+            f"{name}: a view of a leaf Variable that requires grad is being used in an in-place operation"
+        )
     refusal = target._write_refusal
     if refusal and (edge or value_edge or base is None):
         raise RuntimeError(f"{name}: {refusal} is being modified inplace with grad mode enabled. Clone it first.")
     if base is not None and (edge or value_edge) and not shares_history(target, base):
-        raise RuntimeError(f"{name}: cannot differentiate a write to a view whose base has been rebound. Clone it first.")
+        raise RuntimeError(
+            f"{name}: cannot differentiate a write to a view whose base has been rebound. Clone it first."
+        )
 
 
-def check_no_overlap(name: str, target: Tensor, *sources: object) -> None:
-    """Raises where PyTorch does: if `target` shows an element twice, or shares only part of a dense source."""
+def check_no_overlap(name: str, target: Tensor, *sources: object, any_shared: bool = False) -> None:
+    """Raises where PyTorch does: if `target` shows an element twice, or shares only part of a dense source.
+
+    With `any_shared`, sharing the whole of one is refused too.
+    """
     meta = target._meta
     if meta.overlapping:
         raise RuntimeError(
             f"{name}: more than one element of the written-to tensor refers to a single memory location. Clone it first."
         )
     for source in sources:
-        if getattr(source, "_storage", None) is target._storage and _partly_shared(target, source):  # type: ignore[arg-type]
+        if is_tensor(source) and source._storage is target._storage and _shared(target, source, any_shared):
             raise RuntimeError(
                 f"{name}: some elements of the input tensor and the written-to tensor refer to a single memory "
                 "location. Clone the input first."
             )
 
 
-def _partly_shared(a: Tensor, b: Tensor) -> bool:
+def _shared(a: Tensor, b: Tensor, wholly_too: bool) -> bool:
+    if any(x._view is not None and not x._view.plain for x in (a, b)):
+        return False
     if not (a._meta.dense and b._meta.dense and a._meta.type.size and b._meta.type.size) or a.dtype is not b.dtype:
         return False
     start, other = (0 if x._view is None else x._view.offset for x in (a, b))
     end, other_end = start + a._meta.type.size, other + b._meta.type.size
     if (start, end) == (other, other_end):
-        return a._meta.strides != b._meta.strides
+        return wholly_too or a._meta.strides != b._meta.strides
     return start < other_end and other < end
 
 
@@ -140,3 +150,22 @@ def _has_been_set(storage: Storage) -> bool:
 def _no_gradient(target: Tensor) -> Edge:
     """The history of a tensor that has been overwritten with constants: zero flows to what it was."""
     return Rule("Fill", [target._edge], [], lambda gradient, saved: [gradient.new_zeros(gradient.shape)]), 0
+
+
+def in_place_view(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The form of a view operator, such as `unsqueeze_`, that makes its first argument into the view."""
+
+    @wraps(function)
+    def call(self: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        check_writable(function.__name__ + "_", self, None)
+        before = alias(self)
+        before._edge = edge_of(self)
+        before._base, before._base_view, before._base_edge = self._base, self._base_view, self._base_edge
+        view = function(before, *args, **kwargs)
+        self._meta, self._view = view._meta, view._view
+        if local.recorder.grad:
+            self._base, self._base_view, self._base_edge = view._base, view._base_view, view._base_edge
+            set_edge(self, view._edge)
+        return self
+
+    return call

@@ -67,7 +67,9 @@ def _read(builder: _Builder, source: int, *indices: int, indexed: tuple[bool, ..
     return builder.add(indexing.gather, source, *columns, axis=plan.axis)
 
 
-def _write(builder: _Builder, source: int, values: int, *indices: int, indexed: tuple[bool, ...], accumulate: bool) -> int:
+def _write(
+    builder: _Builder, source: int, values: int, *indices: int, indexed: tuple[bool, ...], accumulate: bool
+) -> int:
     plan, source, columns = _arrange(builder, source, indices, indexed)
     values = builder.expand(values, plan.shape)
     written = builder.add(indexing.scatter, source, values, *columns, axis=plan.axis, accumulate=accumulate)

@@ -34,7 +34,9 @@ def _index_type(index: TensorType, **params: Any) -> Result:
 
 
 @primitive(shape=_index_type, check=_an_offender, error=index_error)
-def check_index(index: Array, *, size: int, wrap: bool, ignored: int | None, what: str, error: type[Exception]) -> Array:
+def check_index(
+    index: Array, *, size: int, wrap: bool, ignored: int | None, what: str, error: type[Exception]
+) -> Array:
     """The index in 0..size-1, counted from the end if negative and `wrap`. A bad or `ignored` one becomes `size`."""
     index = index.astype(jnp.int64)
     unusable = _outside(index, size, wrap, None)

@@ -71,6 +71,9 @@ class Elementwise(Primitive):
         self.conditions = conditions
         self.rounds_numbers = rounds_numbers
 
+    def check_operands(self, *operands: DType) -> None:
+        """Raises for operand dtypes that are refused whatever they would promote to."""
+
     def _shape(self, *operands: TensorType, dtype: DType, **params: Any) -> Result:
         shape = broadcast_shapes(*(operand.shape for operand in operands))
         assert shape is not None

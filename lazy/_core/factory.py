@@ -1,0 +1,66 @@
+"""The keyword options that every function that makes a tensor shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from lazy._core.arguments import check_strided
+from lazy._core.device import DeviceLike, name_of
+from lazy._core.elementwise import not_an_operand
+from lazy._core.meta import formatted, layout, memory_format, meta_like
+from lazy._core.promotion import Number, as_dtype, as_number, get_default_dtype
+from lazy._core.tensor import is_tensor
+from lowering.dtypes import DType
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+
+class Options(TypedDict, total=False):
+    """`pin_memory` is a hint that changes nothing: XLA stages its own transfers."""
+
+    dtype: DType | None
+    device: DeviceLike | None
+    layout: layout | None
+    requires_grad: bool
+    pin_memory: bool | None
+
+
+class LikeOptions(Options, total=False):
+    memory_format: memory_format | None
+
+
+def resolved(options: Options, default: DType | None = None) -> tuple[DType, str]:
+    """The dtype, and the name of the device."""
+    dtype = options.get("dtype")
+    return default or get_default_dtype() if dtype is None else as_dtype(dtype), name_of(options.get("device"))
+
+
+def finished(name: str, tensor: Tensor, options: Any) -> Tensor:
+    """A new tensor, once the options other than its dtype and device are applied."""
+    for key, value in options.items():
+        if key == "layout":
+            check_strided(name, value)
+        elif key == "memory_format":
+            tensor._meta = formatted(tensor._meta, value)
+        elif key not in Options.__annotations__:
+            raise TypeError(f"{name}() got an unexpected keyword argument {key!r}")
+    return tensor.requires_grad_() if options.get("requires_grad") else tensor
+
+
+def like(make: Callable[..., Tensor], input: Tensor, options: LikeOptions) -> Tensor:
+    """`make(shape, **options)`, with the dtype, device and order in memory of `input` where the options give none."""
+    meta, format, device = input._meta, options.pop("memory_format", None), options.get("device")
+    options["dtype"], options["device"] = options.get("dtype") or meta.dtype, meta.place if device is None else device
+    result = make(meta.shape, **options)
+    result._meta = formatted(meta_like(meta, result._meta.dtype, result._meta.place), format)
+    return result
+
+
+def number_of(name: str, value: Any) -> Number:
+    """An argument that has to be known on the host. A tensor of one element is read."""
+    number = value.item() if is_tensor(value) else as_number(value)
+    if number is None:
+        raise not_an_operand(name, value, "a number")
+    return number

@@ -1,0 +1,78 @@
+"""The state of random numbers: a seed, and a count of the draws made with it."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+from operator import index
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lazy._core.device import DeviceLike, device
+from lazy._core.record import from_host, live_scalar
+from lazy._core.tensor import is_tensor
+from lazy._core.transfers import read
+from lowering import dtypes
+from lowering.primitives.random import key_of
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+_lock = threading.Lock()
+_Device = device
+
+
+class Generator:
+    """A stream of random numbers. It gives the same draws on every device."""
+
+    def __init__(self, device: DeviceLike = "cpu") -> None:
+        self.device = _Device(device)
+        self._seed, self._draws = 0x5EED, 0
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Starts the stream that this seed fixes."""
+        if not -(2**63) <= index(seed) < 2**64:
+            raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits")
+        self._seed, self._draws = index(seed) % 2**64, 0
+        return self
+
+    def seed(self) -> int:
+        """Starts a stream that nothing fixes, and returns its seed."""
+        return self.manual_seed(secrets.randbits(64))._seed
+
+    def initial_seed(self) -> int:
+        """The seed of the stream."""
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        """The seed and the place in the stream, as 16 bytes."""
+        return from_host(np.array([self._seed, self._draws], "<u8").view(np.uint8), "cpu")
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        """Goes back to a state from `get_state`."""
+        if not is_tensor(new_state) or new_state.dtype is not dtypes.uint8:
+            raise TypeError("set_state: expected a uint8 tensor from get_state")
+        if new_state.shape != (16,):
+            raise RuntimeError(
+                f"set_state: expected 16 bytes, got {new_state.numel()}. PyTorch's states do not carry over."
+            )
+        self._seed, self._draws = np.ascontiguousarray(read(new_state)).view("<u8").tolist()
+        return self
+
+    def _next_key(self) -> int:
+        with _lock:
+            self._draws += 1
+            return key_of(self._seed, self._draws)
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def next_key(generator: Generator | None, place: str) -> Tensor:
+    """The key of a new draw, as an operand on the device named `place`."""
+    chosen: Any = default_generator if generator is None else generator
+    if not isinstance(chosen, Generator):
+        raise TypeError(f"expected a lazy.Generator, got {type(chosen).__module__}.{type(chosen).__name__}")
+    return live_scalar(chosen._next_key, dtypes.int64, place)

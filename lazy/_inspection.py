@@ -1,0 +1,61 @@
+"""Seeing inside: the pending graph, its StableHLO, and what the runtime has done."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from lazy._core import schedule
+from lazy._core.elementwise import not_an_operand
+from lazy._core.tensor import is_tensor, node_of
+from lowering import export, faults, passes, runtime
+from lowering.devices import platform_of
+from lowering.graph import INPUT, Node, walk
+from lowering.metrics import Metrics, counters
+from lowering.program import Program
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+__all__ = ["graph", "stablehlo", "metrics", "sync"]
+
+
+def _nodes(name: str, tensors: tuple[Tensor, ...]) -> list[Node]:
+    for tensor in tensors:
+        if not is_tensor(tensor):
+            raise not_an_operand(name, tensor, "a Tensor")
+    return [node_of(tensor) for tensor in tensors] if tensors else schedule.pending_nodes()
+
+
+def _program(outputs: list[Node]) -> tuple[list[Node], Program]:
+    nodes, numbers, structure = walk(outputs)
+    return nodes, Program.of(structure, [numbers[node] for node in outputs])
+
+
+def graph(*tensors: Tensor, normalized: bool = False) -> str:
+    """The pending graph of these tensors, or of all, as text. With `normalized`, as the passes leave it. Runs nothing."""
+    program = _program(_nodes("graph", tensors))[1]
+    return str(passes.run(program) if normalized else program)
+
+
+def stablehlo(*tensors: Tensor) -> str:
+    """The StableHLO that computes these tensors, or all pending ones, from the evaluated ones. Runs nothing."""
+    outputs = _nodes("stablehlo", tensors)
+    platforms = {platform_of(node.op.device) for node in outputs} or {"cpu"}
+    if len(platforms) > 1:
+        raise RuntimeError(f"stablehlo: expected tensors on one platform, got {' and '.join(sorted(platforms))}")
+    nodes, program = _program(outputs)
+    return export.stablehlo(outputs, [nodes[leaf.origin] for leaf in program.leaves(INPUT)], {}, list(platforms))
+
+
+def metrics() -> Metrics:
+    """Compilations, cache hits, executions, transfers and reads so far, with their times. Subtract two to compare."""
+    return replace(counters)
+
+
+def sync(wait: bool = False) -> None:
+    """Starts all of this thread's pending work. With `wait`, blocks until it is done. No right answer depends on it."""
+    schedule.end_step()
+    if wait:
+        runtime.wait()
+        faults.raise_failures()

@@ -1,0 +1,249 @@
+"""Tensors made from data, from one value, or from a range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lazy._core.arguments import Dims, check_fits, new_shape
+from lazy._core.device import DeviceLike, name_of
+from lazy._core.elementwise import not_an_operand
+from lazy._core.factory import LikeOptions, Options, finished, like, number_of, resolved
+from lazy._core.meta import Size
+from lazy._core.operator import operator
+from lazy._core.promotion import Number, as_dtype, dtype_of_number, get_default_dtype, promote_types
+from lazy._core.record import apply, from_host, scalar, source
+from lazy._core.tensor import is_tensor
+from lowering import dtypes
+from lowering.dtypes import DType, Kind
+from lowering.primitives import creation as primitives
+from lowering.types import Shape
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+__all__ = [
+    *("tensor", "as_tensor", "asarray", "from_numpy", "scalar_tensor", "arange"),
+    *("zeros", "ones", "empty", "full", "zeros_like", "ones_like", "empty_like", "full_like"),
+]
+
+
+def _dtypes_in(data: Any, found: set[DType]) -> set[DType]:
+    """The dtype that each leaf of nested sequences has on its own."""
+    if type(data) in (bool, int, float, complex):
+        found.add(dtype_of_number(type(data)))
+    elif is_tensor(data):
+        found.add(data.dtype)
+    elif (
+        isinstance(data, str | bytes | dict | set)
+        or (type(data).__module__.startswith("torch")
+        and hasattr(data, "grad"))
+    ):
+        raise not_an_operand("tensor", data, "numbers, arrays or nested sequences of them")
+    elif isinstance(data, Sequence):
+        kinds = set(map(type, data))
+        if kinds <= {bool, int, float, complex}:
+            found.update(map(dtype_of_number, kinds))
+        else:
+            for item in data:
+                _dtypes_in(item, found)
+    elif (array := np.asarray(data)).dtype == object and not isinstance(data, np.ndarray):
+        raise RuntimeError(f"tensor: could not infer the dtype of {type(data).__name__}")
+    else:
+        found.add(dtypes.from_numpy(array.dtype.newbyteorder("=")))
+    return found
+
+
+def _host_array(data: Any, dtype: DType | None) -> NDArray[Any]:
+    """A new contiguous array of `data`."""
+    if dtype is None or not isinstance(data, np.ndarray) or data.dtype.kind not in "biuf":
+        own = reduce(promote_types, _dtypes_in(data, set()) or {get_default_dtype()})
+        dtype = dtype or own
+    array = np.asarray(data)
+    if array.dtype.kind in "Ou" and not isinstance(data, np.ndarray | np.generic) and dtype.kind is Kind.INTEGER:
+        array = np.array(data, np.int64)
+    if not isinstance(data, np.ndarray) and array.size:
+        if array.dtype.kind == "c" and not dtype.is_complex:
+            raise TypeError(f"tensor: cannot make a tensor of {dtype} from complex numbers")
+        if dtype.kind is Kind.INTEGER:
+            check_fits("tensor", array.min().item(), dtype)
+            check_fits("tensor", array.max().item(), dtype)
+    # A number beyond a float type's range becomes infinite, as in PyTorch.
+    with np.errstate(over="ignore", invalid="ignore"):
+        return array.astype(dtype.numpy, order="C")
+
+
+def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+    """A tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
+    dtype, device = options.get("dtype"), options.get("device")
+    if is_tensor(data):
+        return finished("tensor", data.detach().to(device, dtype, copy=True), options)
+    array = _host_array(data, None if dtype is None else as_dtype(dtype))
+    return finished("tensor", from_host(array, name_of(device)), options)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
+    """`data` itself if it is such a tensor, and otherwise a copy. Unlike PyTorch's, it never shares an array's memory."""
+    return data.to(device, dtype) if is_tensor(data) else tensor(data, dtype=dtype, device=device)
+
+
+def asarray(
+    obj: Any,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """`as_tensor`, with `copy` to demand or to forbid a copy."""
+    result = as_tensor(obj, dtype, device)
+    if copy is False and result is not obj:
+        raise ValueError("asarray: copy=False, but this input cannot be shared")
+    result = result.clone() if copy and result is obj else result
+    return result if requires_grad is None else result.requires_grad_() if requires_grad else result.detach()
+
+
+def from_numpy(ndarray: NDArray[Any]) -> Tensor:
+    """A CPU tensor with a copy of an array. Unlike PyTorch's, it does not share the array's memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy: expected np.ndarray, got {type(ndarray).__name__}")
+    return tensor(ndarray, device="cpu")
+
+
+def _constant(name: str, value: int, shape: Shape, options: Options) -> Tensor:
+    dtype, place = resolved(options)
+    return finished(name, source(primitives.constant, place, value=value, shape=shape, dtype=dtype), options)
+
+
+@operator
+def zeros(*sizes: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of zeros."""
+    return _constant("zeros", 0, new_shape("zeros", sizes, size), options)
+
+
+@operator
+def ones(*sizes: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of ones."""
+    return _constant("ones", 1, new_shape("ones", sizes, size), options)
+
+
+@operator
+def empty(*sizes: Dims, size: Dims | None = None, **options: Unpack[LikeOptions]) -> Tensor:
+    """A tensor to be written later. It costs nothing if it is overwritten whole, and holds zeros until then."""
+    return _constant("empty", 0, new_shape("empty", sizes, size), options)
+
+
+@operator
+def full(size: Dims, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
+    """A tensor with one value everywhere."""
+    shape = new_shape("full", (size,))
+    if is_tensor(fill_value) and fill_value.ndim == 0:
+        dtype, place = resolved(options, dtype_of_number((bool, int, float, complex)[fill_value.dtype.kind]))
+        value = fill_value.detach().to(place)
+    else:
+        number = number_of("full", fill_value)
+        dtype, place = resolved(options, dtype_of_number(type(number)))
+        value = scalar(check_fits("full", number, dtype), dtype, place)
+    return finished("full", apply(primitives.full, value, shape=shape, dtype=dtype), options)
+
+
+def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
+    """A 0-dim tensor, of the default dtype unless another is given."""
+    options["dtype"] = resolved(options)[0]
+    return full((), s, **options)
+
+
+@operator
+def zeros_like(input: Tensor, **options: Unpack[LikeOptions]) -> Tensor:
+    """Zeros with the shape, dtype and device of `input`."""
+    return like(zeros, input, options)
+
+
+@operator
+def ones_like(input: Tensor, **options: Unpack[LikeOptions]) -> Tensor:
+    """Ones with the shape, dtype and device of `input`."""
+    return like(ones, input, options)
+
+
+@operator
+def empty_like(input: Tensor, **options: Unpack[LikeOptions]) -> Tensor:
+    """`empty` with the shape, dtype and device of `input`."""
+    return like(empty, input, options)
+
+
+@operator
+def full_like(input: Tensor, fill_value: Number | Tensor, **options: Unpack[LikeOptions]) -> Tensor:
+    """`full` with the shape, dtype and device of `input`."""
+    return like(lambda shape, **chosen: full(shape, fill_value, **chosen), input, options)
+
+
+@operator
+def arange(start: Any = None, end: Any = None, step: Any = None, **options: Unpack[Options]) -> Tensor:
+    """The values from `start`, by `step`, that come before `end`. With one argument, that is `end`."""
+    counts_up = step is None and (start is None or end is None)
+    if end is None:
+        start, end = None, start
+    bounds: list[Any] = [
+        number_of("arange", x) for x in (0 if start is None else start, end, 1 if step is None else step)
+    ]
+    is_whole = not any(isinstance(x, float) for x in bounds)
+    dtype, place = resolved(options, dtypes.int64 if is_whole else None)
+    first, last, by = bounds
+    if dtype is dtypes.bool_ or dtype.is_complex:
+        raise NotImplementedError(f"arange: not defined for {dtype}")
+    if not by or not all(map(math.isfinite, bounds)) or (last - first) * by < 0:
+        raise RuntimeError(f"arange: cannot go from {first} to {last} in steps of {by}")
+    shape = (len(range(first, last, by)) if is_whole else math.ceil((last - first) / by),)
+    if counts_up:
+        return finished("arange", source(primitives.iota, place, shape=shape, dtype=dtype), options)
+    exact = dtypes.int64 if is_whole or dtype.kind is Kind.INTEGER else dtypes.float64
+    operands = scalar(first, exact, place), scalar(by, exact, place)
+    return finished("arange", apply(primitives.arange, *operands, shape=shape, dtype=dtype), options)
+
+
+def _as(tensor: Tensor, options: Options) -> Options:
+    """`options`, with the dtype and the device of `tensor` where they give none."""
+    device = options.get("device")
+    return {
+        **options,
+        "dtype": options.get("dtype") or tensor.dtype,
+        "device": tensor._meta.place if device is None else device,
+    }
+
+
+class CreationMethods:
+    __slots__ = ()
+
+    def new_zeros(self: Any, *sizes: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
+        """`zeros`, with this tensor's dtype and device."""
+        return zeros(*sizes, size=size, **_as(self, options))
+
+    new_empty = new_zeros
+
+    def new_ones(self: Any, *sizes: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
+        """`ones`, with this tensor's dtype and device."""
+        return ones(*sizes, size=size, **_as(self, options))
+
+    def new_full(self: Any, size: Dims, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
+        """`full`, with this tensor's dtype and device."""
+        return full(size, fill_value, **_as(self, options))
+
+    def new_tensor(self: Any, data: Any, **options: Unpack[Options]) -> Tensor:
+        """`tensor`, with this tensor's dtype and device."""
+        return tensor(data, **_as(self, options))
+
+    def new(self: Any, *args: Any, device: DeviceLike | None = None) -> Tensor:
+        """`Tensor(*args)`, with this tensor's dtype and device."""
+        return from_sizes_or_data(args, _as(self, {"device": device}))
+
+
+def from_sizes_or_data(args: tuple[Any, ...], options: Options) -> Tensor:
+    """What the `Tensor` constructor makes: an empty tensor of integers or a `Size`, and a copy of anything else."""
+    if len(args) == 1 and not isinstance(args[0], int | np.integer | Size):
+        return tensor(args[0], **options)
+    return zeros(*args or (0,), **options)

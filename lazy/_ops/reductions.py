@@ -1,0 +1,95 @@
+"""Sums, means and truth over dimensions."""
+
+from __future__ import annotations
+
+import builtins
+from typing import TYPE_CHECKING
+
+from lazy._core import autocast
+from lazy._core.arguments import Dims, axes_of, integers
+from lazy._core.operator import operator
+from lazy._core.promotion import as_dtype
+from lazy._core.record import apply
+from lowering import dtypes
+from lowering.dtypes import DType
+from lowering.primitives import reductions as primitives
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+__all__ = ["sum", "mean", "any", "all"]
+
+
+def reduced_axes(name: str, input: Tensor, dim: Dims | None, *, empty_is_all: bool = True) -> tuple[int, ...]:
+    """The axes that `dim` names, in order. None names all, and so does an empty list for most reductions."""
+    rank = input.ndim
+    axes = () if dim is None else axes_of(name, dim, rank)
+    if not rank or dim is None or (not axes and empty_is_all):
+        return tuple(range(rank))
+    return tuple(sorted(axes))
+
+
+def accumulated_dtype(input: Tensor, dtype: DType | None) -> DType:
+    """The dtype of a sum or a product: integers and bools widen to int64."""
+    if dtype is not None:
+        return as_dtype(dtype)
+    if autocast.wants_float32(input):
+        return dtypes.float32
+    return input.dtype if dtypes.is_inexact(input.dtype) else dtypes.int64
+
+
+@operator
+def sum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The sum over `dim`, or of all elements."""
+    axes = reduced_axes("sum", input, dim)
+    return apply(primitives.sum, input, axes=axes, keepdim=keepdim, dtype=accumulated_dtype(input, dtype))
+
+
+@operator
+def mean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The mean over `dim`, or of all elements."""
+    dtype = input.dtype if dtype is None else as_dtype(dtype)
+    if not dtypes.is_inexact(dtype):
+        raise RuntimeError(f"mean: expected a floating-point or complex dtype, got {dtype}")
+    return apply(primitives.mean, input, axes=reduced_axes("mean", input, dim), keepdim=keepdim, dtype=dtype)
+
+
+def _truth_dtype(input: Tensor) -> DType:
+    return dtypes.uint8 if input.dtype is dtypes.uint8 else dtypes.bool_
+
+
+@operator
+def any(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+    """Whether some element is not zero."""
+    axes = reduced_axes("any", input, dim, empty_is_all=False)
+    return apply(primitives.any, input, axes=axes, keepdim=keepdim, dtype=_truth_dtype(input))
+
+
+@operator
+def all(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+    """Whether no element is zero."""
+    axes = reduced_axes("all", input, dim, empty_is_all=False)
+    return apply(primitives.all, input, axes=axes, keepdim=keepdim, dtype=_truth_dtype(input))
+
+
+def _sum_to_size(input: Tensor, *size: int | Dims) -> Tensor:
+    """Undoes broadcasting from `size` by summing."""
+    shape, own = integers(size), input._meta.shape
+    if shape == own:
+        return input
+    extra = len(own) - len(shape)
+    if extra < 0 or builtins.any(small not in (1, full) for small, full in zip(shape, own[extra:])):
+        raise RuntimeError(f"sum_to_size: the size {shape} is not expandable to {own}")
+    axes = tuple(axis for axis, full in enumerate(own) if axis < extra or shape[axis - extra] != full)
+    dtype = input.dtype if dtypes.is_inexact(input.dtype) else dtypes.int64
+    return apply(primitives.sum, input, axes=axes, keepdim=True, dtype=dtype).view(shape)
+
+
+class ReductionMethods:
+    __slots__ = ()
+
+    sum = sum
+    mean = mean
+    any = any
+    all = all
+    sum_to_size = _sum_to_size

@@ -1,0 +1,89 @@
+"""The tensor class: its state, with the methods of each family of operators."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from lazy._core.device import DeviceLike
+from lazy._core.promotion import get_default_dtype
+from lazy._core.record import from_host
+from lazy._core.tensor import TensorState, alias, is_tensor
+from lazy._core.transfers import read
+from lazy._ops.arithmetic import ArithmeticMethods
+from lazy._ops.conversion import ConversionMethods
+from lazy._ops.creation import CreationMethods, from_sizes_or_data
+from lazy._ops.indexing import IndexingMethods
+from lazy._ops.random import RandomMethods
+from lazy._ops.reading import ReadingMethods
+from lazy._ops.reductions import ReductionMethods
+from lazy._ops.slicing import SlicingMethods
+from lazy._ops.views import ViewMethods
+from lazy._printing import as_text
+from lazy.autograd._methods import AutogradMethods
+from lowering import dtypes
+
+
+class Tensor(
+    ArithmeticMethods,
+    ConversionMethods,
+    CreationMethods,
+    IndexingMethods,
+    RandomMethods,
+    ReductionMethods,
+    SlicingMethods,
+    ViewMethods,
+    AutogradMethods,
+    ReadingMethods,
+):
+    """An array whose ops are recorded, and computed when a value is needed. Its shape and dtype are always known."""
+
+    __slots__ = ()
+    __module__ = "lazy"
+    __hash__ = TensorState.__hash__
+
+    def __new__(cls, *args: Any, device: DeviceLike | None = None) -> Tensor:
+        if len(args) == 1 and is_tensor(args[0]) and cls is Tensor:
+            return args[0].to(device)[...]
+        return alias(from_sizes_or_data(args, {"dtype": get_default_dtype(), "device": device}), cls)
+
+    def __repr__(self) -> str:
+        return as_text(self)
+
+    def _attributes(self) -> dict[str, Any]:
+        """What the user has set on this tensor."""
+        return {name: value for name, value in vars(self).items() if not hasattr(Tensor, name)}
+
+    def __copy__(self) -> Tensor:
+        twin = alias(self, type(self)).requires_grad_(self.requires_grad)
+        vars(twin).update(self._attributes())
+        return twin
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Tensor:
+        if not self.is_leaf:
+            raise RuntimeError("deepcopy: only leaf tensors can be copied. Detach this one first.")
+        # Tensors that share a storage go on sharing its copy.
+        key = "storage", self._storage
+        if key not in memo:
+            whole = alias(self)
+            whole._meta, whole._view = self._meta if self._view is None else self._view.root, None
+            memo[key] = whole.clone()._storage
+            memo[key].persistent = self._storage.persistent
+        twin = memo[id(self)] = alias(self, type(self))
+        twin._storage = memo[key]
+        if type(self) is Tensor:
+            twin._grad = copy.deepcopy(self._grad, memo)
+        vars(twin).update(copy.deepcopy(self._attributes(), memo))
+        return twin.requires_grad_(self.requires_grad)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        data = self._meta.shape, self.dtype.name, read(self).tobytes()
+        return _unpickled, (type(self), data, self._meta.place, self.requires_grad), self._attributes()
+
+
+def _unpickled(cls: type[Tensor], data: tuple[tuple[int, ...], str, bytes], device: str, requires_grad: bool) -> Tensor:
+    shape, dtype, contents = data
+    tensor = from_host(np.frombuffer(contents, dtypes.named(dtype).numpy).reshape(shape), "cpu").to(device)
+    return alias(tensor, cls).requires_grad_(requires_grad)

@@ -1,0 +1,218 @@
+"""The backward pass: walks the tape from the newest entry to the oldest, recording each gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING, Any
+
+from lazy._core import schedule
+from lazy._core.elementwise import binary, not_an_operand
+from lazy._core.meta import meta_like
+from lazy._core.record import apply, different_devices
+from lazy._core.recorder import local
+from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
+from lazy._core.tensor import is_tensor, node_of, pending
+from lowering.primitives import arithmetic, structure
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+
+def _listed(tensors: Tensor | Sequence[Tensor | None] | None) -> list[Any]:
+    return [] if tensors is None else [tensors] if is_tensor(tensors) else list(tensors)
+
+
+def _edge(name: str, role: str, place: int, tensor: Tensor) -> Edge:
+    if not is_tensor(tensor):
+        raise not_an_operand(name, tensor, "a Tensor")
+    edge = edge_of(tensor)
+    if edge is None:
+        raise RuntimeError(f"{name}: element {place} of {role} does not require grad and does not have a grad_fn")
+    return edge
+
+
+def _roots(name: str, outputs: list[Tensor], cotangents: list[Tensor | None]) -> list[tuple[Edge, Tensor]]:
+    if cotangents and len(cotangents) != len(outputs):
+        raise RuntimeError(f"{name}: got {len(outputs)} tensors and {len(cotangents)} gradients")
+    roots = []
+    for place, (output, given) in enumerate(zip(outputs, cotangents or [None] * len(outputs))):
+        edge = _edge(name, "tensors", place, output)
+        if given is None:
+            if output.numel() != 1 or output.dtype.is_complex:
+                raise RuntimeError(
+                    f"{name}: grad can be implicitly created only for real scalar outputs, got {output._meta.type}"
+                )
+            given = output.new_ones(output.shape)
+        elif given.shape != output.shape or given.dtype.is_complex != output.dtype.is_complex:
+            raise RuntimeError(f"{name}: mismatch between the gradient {given._meta.type} and {output._meta.type}")
+        elif given.ndim and given.device != output.device:
+            raise different_devices(name, output._meta.place, given._meta.place)
+        roots.append((edge, given.to(output)))
+    return roots
+
+
+def _leading_to(roots: Sequence[tuple[Edge, Tensor]], wanted: Collection[Edge]) -> set[GradFn]:
+    """The entries whose gradients reach a wanted edge."""
+    oldest = min(entry.time for entry, _ in wanted)
+    seen = {edge[0] for edge, _ in roots}
+    stack = list(seen)
+    while stack:
+        for edge in stack.pop().edges:
+            if edge is not None and edge[0] not in seen and edge[0].time >= oldest:
+                seen.add(edge[0])
+                stack.append(edge[0])
+    leading: set[GradFn] = set()
+    for entry in sorted(seen, key=lambda entry: entry.time):
+        if any(edge is not None and (edge in wanted or edge[0] in leading) for edge in entry.edges):
+            leading.add(entry)
+    return leading
+
+
+def _hooked(entry: GradFn, index: int, gradient: Tensor) -> Tensor:
+    for hook in list(entry.hooks.get(index, {}).values()) if entry.hooks else ():
+        replacement = hook(gradient)
+        if replacement is not None:
+            if not is_tensor(replacement):
+                raise not_an_operand("a gradient hook", replacement, "a Tensor or None")
+            if replacement._meta.type is not gradient._meta.type:
+                raise RuntimeError(
+                    f"a hook has changed a gradient from {gradient._meta.type} to {replacement._meta.type}"
+                )
+            gradient = replacement
+    return gradient
+
+
+def _propagate(
+    roots: Sequence[tuple[Edge, Tensor]], wanted: Collection[Edge] | None, retain_graph: bool, accumulate: bool
+) -> list[tuple[Edge, Tensor]]:
+    """The gradient at each wanted edge that the roots reach. With no `wanted`, at each leaf and retaining tensor."""
+    leading = None if wanted is None else _leading_to(roots, wanted)
+    cotangents: dict[GradFn, list[Tensor | None]] = {}
+    queue: list[tuple[int, GradFn]] = []
+    arrived: list[tuple[Edge, Tensor]] = []
+
+    def send(edge: Edge, gradient: Tensor) -> None:
+        entry, index = edge
+        slots = cotangents.get(entry)
+        if slots is None:
+            slots = cotangents[entry] = [None] * entry.results
+            heappush(queue, (-entry.time, entry))
+        earlier = slots[index]
+        slots[index] = gradient if earlier is None else binary(arithmetic.add, earlier, gradient)
+
+    for edge, gradient in roots:
+        send(edge, gradient)
+    while queue:
+        entry = heappop(queue)[1]
+        slots = cotangents.pop(entry)
+        is_leaf = type(entry) is AccumulateGrad
+        if is_leaf or entry.hooks or entry.retained or wanted is not None:
+            for index, slot in enumerate(slots):
+                is_wanted = wanted is not None and (entry, index) in wanted
+                if slot is not None and (is_wanted or leading is None or entry in leading):
+                    slots[index] = slot = _hooked(entry, index, slot)
+                    if is_wanted or (is_leaf and wanted is None) or (accumulate and index in (entry.retained or ())):
+                        arrived.append(((entry, index), slot))
+        if not is_leaf and (leading is None or entry in leading):
+            for target, result in zip(entry.edges, entry.backward(slots)):
+                if target is not None and result is not None:
+                    send(target, result)
+            if not retain_graph:
+                entry.release()
+    return arrived
+
+
+def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
+    """Adds to `.grad`, which has a storage of its own."""
+    old = tensor._grad
+    if old is None:
+        if gradient._storage.node.op.is_leaf:
+            gradient = apply(structure.copy, gradient)
+        edge = edge_of(gradient) if local.recorder.grad else None
+        tensor._grad = pending(node_of(gradient), meta_like(tensor._meta), edge)
+    elif local.recorder.grad:
+        tensor._grad = old + gradient
+    else:
+        tensor._grad = old.add_(gradient)
+    tensor._grad._storage.gradient = True
+
+
+@contextmanager
+def _backward_modes(create_graph: bool) -> Iterator[None]:
+    """A backward pass is taped only with `create_graph`, and autocast has done its part in the forward one."""
+    recorder = local.recorder
+    outer = recorder.grad, recorder.autocast
+    recorder.grad, recorder.autocast = create_graph, {}
+    try:
+        yield
+    finally:
+        recorder.grad, recorder.autocast = outer
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensor | Sequence[Tensor] | None = None,
+) -> None:
+    """Adds the gradient of `tensors` to the `.grad` of each leaf, or of each of `inputs`."""
+    roots = _roots("backward", _listed(tensors), _listed(grad_tensors))
+    chosen = {_edge("backward", "inputs", place, x): x for place, x in enumerate(_listed(inputs))}
+    if inputs is not None and not chosen:
+        raise RuntimeError("backward: inputs cannot be empty")
+    recorder = local.recorder
+    is_repeat = False
+    with _backward_modes(create_graph):
+        arrived = _propagate(roots, chosen or None, create_graph if retain_graph is None else retain_graph, True)
+        leaves = [entry for (entry, _), _ in arrived if isinstance(entry, AccumulateGrad)]
+        for (entry, index), gradient in arrived:
+            holder = entry.leaf if isinstance(entry, AccumulateGrad) else (entry.retained or {}).get(index)
+            tensor = chosen.get((entry, index)) if holder is None else holder()
+            if tensor is not None and tensor.requires_grad:
+                is_repeat |= tensor._grad is not None
+                _accumulate(tensor, gradient)
+                for hook in list(tensor._accumulation_hooks.values()) if tensor._accumulation_hooks else ():
+                    hook(tensor)
+    # A leaf's second gradient means that a loop has come round with no optimizer step, which would grow the graph.
+    if is_repeat or any(leaf.step is recorder.step for leaf in leaves):
+        del roots, arrived, gradient
+        schedule.end_step()
+    for leaf in leaves:
+        leaf.step = recorder.step
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradient of `outputs` with respect to each of `inputs`. No `.grad` changes."""
+    if is_grads_batched or not only_inputs:
+        raise NotImplementedError("grad: is_grads_batched=True and only_inputs=False are not supported")
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True needs allow_unused to be True or unset")
+    roots, tensors = _roots("grad", _listed(outputs), _listed(grad_outputs)), _listed(inputs)
+    edges = [_edge("grad", "inputs", place, x) for place, x in enumerate(tensors)]
+    if not edges:
+        raise RuntimeError("grad: inputs cannot be empty")
+    with _backward_modes(create_graph):
+        found = dict(_propagate(roots, set(edges), create_graph if retain_graph is None else retain_graph, False))
+    for edge, tensor in zip(edges, tensors):
+        if edge not in found and materialize_grads:
+            found[edge] = tensor.new_zeros(tensor.shape, requires_grad=create_graph)
+        elif edge not in found and not allow_unused:
+            raise RuntimeError(
+                "grad: one of the differentiated Tensors appears to not have been used in the graph. "
+                "Set allow_unused=True if this is the desired behavior."
+            )
+    return tuple(found.get(edge) for edge in edges)

@@ -1,0 +1,7 @@
+"""Modules, layers and losses."""
+
+from lazy.nn import functional as functional
+from lazy.nn import init as init
+from lazy.nn.modules import *
+from lazy.nn.parameter import Buffer as Buffer
+from lazy.nn.parameter import Parameter as Parameter

@@ -1,0 +1,1 @@
+"""The functions of `lazy.nn.functional`, with a file for each family."""

@@ -1,0 +1,181 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from textwrap import indent
+from typing import Any, Self
+
+from lazy._core import schedule
+from lazy._core.device import DeviceLike
+from lazy._core.meta import memory_format
+from lazy._core.recorder import local
+from lazy._ops.conversion import destination
+from lazy._tensor import Tensor
+from lazy.autograd.grad_mode import no_grad
+from lazy.nn.modules._state import Stateful
+from lazy.utils.hooks import RemovableHandle
+from lowering import dtypes
+from lowering.dtypes import DType
+
+
+def _undefined_forward(self: Module, *input: Any) -> Any:
+    raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
+
+
+class Module(Stateful):
+    """A function with state. Subclasses assign parameters and children in `__init__`, and define `forward`."""
+
+    training: bool
+    forward: Callable[..., Any] = _undefined_forward
+
+    def __init__(self) -> None:
+        super().__init__()
+        vars(self).update(training=True, _forward_pre_hooks={}, _forward_hooks={})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        recorder = local.recorder
+        if not recorder.depth:
+            schedule.enter_outermost_module(self)
+        recorder.depth += 1
+        try:
+            if self._forward_pre_hooks or self._forward_hooks:
+                return self._call_with_hooks(args, kwargs)
+            return self.forward(*args, **kwargs)
+        finally:
+            recorder.depth -= 1
+
+    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result, has_failed = None, True
+        try:
+            for hook, with_kwargs in list(self._forward_pre_hooks.values()):
+                changed = hook(self, args, kwargs) if with_kwargs else hook(self, args)
+                if changed is not None and with_kwargs:
+                    args, kwargs = changed
+                elif changed is not None:
+                    args = changed if isinstance(changed, tuple) else (changed,)
+            result, has_failed = self.forward(*args, **kwargs), False
+        finally:
+            for hook, with_kwargs, always_call in list(self._forward_hooks.values()):
+                if always_call or not has_failed:
+                    changed = hook(self, args, kwargs, result) if with_kwargs else hook(self, args, result)
+                    result = result if changed is None else changed
+        return result
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Calls `hook(module, args)` before `forward`. What it returns replaces the arguments."""
+        return RemovableHandle._adding(self._forward_pre_hooks, (hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """Calls `hook(module, args, output)` after `forward`. What it returns replaces the output."""
+        return RemovableHandle._adding(self._forward_hooks, (hook, with_kwargs, always_call), prepend)
+
+    def train(self, mode: bool = True) -> Self:
+        """Puts the tree in training mode, or in evaluation mode."""
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: expected a bool, got {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """Puts the tree in evaluation mode."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Sets whether gradients are computed for the parameters."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forgets the parameters' gradients, or makes them zero."""
+        for parameter in self.parameters():
+            parameter._clear_grad(set_to_none)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Converts each parameter, gradient and buffer. Parameters keep their identity, so tied ones stay tied."""
+        converted: dict[Tensor, Tensor] = {}
+        for module in self.modules() if recurse else [self]:
+            for parameter in module._parameters.values():
+                if parameter is not None:
+                    with no_grad():
+                        parameter.data = fn(parameter.data)
+                        if parameter.grad is not None:
+                            parameter.grad.data = fn(parameter.grad.data)
+            for name, buffer in module._buffers.items():
+                if buffer is not None:
+                    if buffer not in converted:
+                        converted[buffer] = fn(buffer)
+                        converted[buffer]._storage.persistent = True
+                    module._buffers[name] = converted[buffer]
+        return self
+
+    def to(
+        self,
+        *args: Any,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+        non_blocking: bool = False,
+        memory_format: memory_format | None = None,
+    ) -> Self:
+        """Moves the parameters and buffers to a device, and casts the floating-point ones to a dtype."""
+        place, dtype, _ = destination(*args, device=device, dtype=dtype)
+        if dtype is not None and not dtypes.is_inexact(dtype):
+            raise TypeError(f"Module.to: expected a floating-point or complex dtype, got {dtype}")
+
+        def convert(tensor: Tensor) -> Tensor:
+            format = memory_format if tensor.ndim in (4, 5) else None
+            return tensor.to(place, dtype if dtypes.is_inexact(tensor.dtype) else None, memory_format=format)
+
+        return self._apply(convert)
+
+    def cpu(self) -> Self:
+        """`to("cpu")`."""
+        return self.to("cpu")
+
+    def cuda(self, device: DeviceLike | None = None) -> Self:
+        """`to("cuda")`, or to one GPU of several."""
+        return self._apply(lambda tensor: tensor.cuda(device))
+
+    def type(self, dst_type: Any) -> Self:
+        """Casts every parameter and buffer, whatever its dtype."""
+        return self._apply(lambda tensor: tensor.type(dst_type))
+
+    def _cast_floats(self, dtype: DType) -> Self:
+        return self._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+
+    def float(self) -> Self:
+        """Casts the floating-point parameters and buffers to float32."""
+        return self._cast_floats(dtypes.float32)
+
+    def double(self) -> Self:
+        """Casts the floating-point parameters and buffers to float64."""
+        return self._cast_floats(dtypes.float64)
+
+    def half(self) -> Self:
+        """Casts the floating-point parameters and buffers to float16."""
+        return self._cast_floats(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        """Casts the floating-point parameters and buffers to bfloat16."""
+        return self._cast_floats(dtypes.bfloat16)
+
+    def extra_repr(self) -> str:
+        """What `repr` shows between the parentheses, apart from the children."""
+        return ""
+
+    def _child_lines(self) -> list[str]:
+        return [f"({name}): {child!r}" for name, child in self._modules.items()]
+
+    def __repr__(self) -> str:
+        own, children = self.extra_repr().splitlines(), self._child_lines()
+        if len(own) <= 1 and not children:
+            return f"{self.__class__.__name__}({''.join(own)})"
+        body = indent("\n".join(own + children), "  ")
+        return f"{self.__class__.__name__}(\n{body}\n)"

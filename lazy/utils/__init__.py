@@ -1,0 +1,1 @@
+"""The modules that PyTorch keeps under `torch.utils`."""

@@ -1,0 +1,90 @@
+"""Runs one function under PyTorch and under lazy, and compares what comes out."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+import lazy
+
+#: The device of lazy's side. PyTorch's stays on the CPU.
+DEVICE = os.environ.get("LAZY_TEST_DEVICE", "cpu")
+_TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-4, "complex64": 1e-4}
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), dtype)
+
+
+def leaves(value):
+    if isinstance(value, dict):
+        value = list(value.values())
+    return [leaf for item in value for leaf in leaves(item)] if isinstance(value, tuple | list) else [value]
+
+
+def as_array(tensor):
+    if isinstance(tensor, lazy.Tensor):
+        return np.array(tensor.tolist(), tensor.dtype.numpy).reshape(tensor.shape).astype(_readable(tensor))
+    return tensor.detach().to(getattr(torch, _readable(tensor))).numpy(force=True)
+
+
+def _readable(tensor):
+    return str(tensor.dtype).removeprefix("torch.").replace("bfloat16", "float32")
+
+
+def assert_same(actual, expected, tolerance=None):
+    """Shapes, dtypes and values of nested results. All of lazy's are computed by one program."""
+    lazy.sync()
+    for place, (ours, theirs) in enumerate(zip(leaves(actual), leaves(expected), strict=True)):
+        if not isinstance(theirs, torch.Tensor):
+            assert ours == (pytest.approx(theirs, rel=1e-4, nan_ok=True) if isinstance(theirs, float) else theirs)
+            continue
+        assert (tuple(ours.shape), str(ours.dtype)) == (tuple(theirs.shape), str(theirs.dtype)), f"result {place}"
+        if theirs.is_floating_point() or theirs.is_complex():
+            limit = _TOLERANCES.get(ours.dtype.name, 1e-9) if tolerance is None else tolerance
+            np.testing.assert_allclose(as_array(ours), as_array(theirs), limit, limit / 10, err_msg=f"result {place}")
+        else:
+            np.testing.assert_array_equal(as_array(ours), as_array(theirs), err_msg=f"result {place}")
+
+
+def _run(T, function, arrays, grad):
+    inputs = [T.tensor(x) if isinstance(x, np.ndarray) else x for x in arrays]
+    floats = [
+        x.requires_grad_() for x in inputs if grad and T.is_tensor(x) and (x.is_floating_point() or x.is_complex())
+    ]
+    result = function(T, *inputs)
+    outputs = [y for y in leaves(result) if grad and T.is_tensor(y) and y.requires_grad]
+    cotangents = [T.tensor(normal(*y.shape, seed=1)).to(y) for y in outputs]
+    return (
+        result,
+        len(outputs),
+        T.autograd.grad(outputs, floats, cotangents, allow_unused=True) if outputs and floats else (),
+    )
+
+
+def compare(function, *arrays, grad=False, tolerance=None):
+    """Compares `function(T, *tensors)` for T in lazy and torch, and with `grad` its gradients too."""
+    expected = _run(torch, function, arrays, grad)
+    with lazy.device(DEVICE):
+        assert_same(_run(lazy, function, arrays, grad), expected, tolerance)
+
+
+def compare_errors(function, *arrays):
+    """Checks that lazy raises at the call what PyTorch raises, and returns lazy's message."""
+    with pytest.raises(Exception) as expected:
+        _run(torch, function, arrays, False)
+    with pytest.raises(expected.type) as actual, lazy.device(DEVICE):
+        _run(lazy, function, arrays, False)
+    return str(actual.value)
+
+
+class counting:
+    """A context whose attributes are the metrics of the work done inside it."""
+
+    def __enter__(self):
+        self._start = lazy.metrics()
+        return self
+
+    def __exit__(self, *exception):
+        vars(self).update(lazy.metrics() - self._start)

@@ -1,0 +1,23 @@
+"""Gives each test a fixed seed and no pending work."""
+
+import contextlib
+
+import pytest
+import torch
+
+import lazy
+from lazy._core.recorder import Recorder, local
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state():
+    lazy.manual_seed(0)
+    torch.manual_seed(0)
+    local.recorder = Recorder()
+    yield
+    local.recorder = Recorder()
+    # A failed check that a test never read must not surface in the next one.
+    with contextlib.suppress(IndexError, RuntimeError, ValueError):
+        lazy.sync(wait=True)
