@@ -1,15 +1,26 @@
 """The dtypes, sizes and memory formats, under PyTorch's names."""
 
-from lowering.dtypes import complex64, complex128, float16, float32, float64, int16, int32, int64
+from lazy._core.meta import (
+    Size,
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    layout,
+    memory_format,
+    preserve_format,
+    strided,
+)
+from lazy._core.promotion import can_cast, get_default_dtype, promote_types, set_default_dtype
+from lowering.dtypes import DType as dtype
+from lowering.dtypes import bfloat16, complex64, complex128, float16, float32, float64, int8, int16, int32, int64, uint8
+from lowering.dtypes import bool_ as bool
 
 __all__ = [
-    *("dtype", "bool", "uint8", "int8", "int16", "int32", "int64", "short", "int", "long"),
-    *("float16", "bfloat16", "float32", "float64", "half", "float", "double"),
-    *("complex64", "complex128", "cfloat", "cdouble"),
-    *("can_cast", "promote_types", "get_default_dtype", "set_default_dtype"),
-    *("Size", "layout", "strided", "memory_format"),
-    *("contiguous_format", "preserve_format", "channels_last", "channels_last_3d"),
-]
+    "dtype", "bool", "uint8", "int8", "int16", "int32", "int64", "short", "int", "long", "float16", "bfloat16",
+    "float32", "float64", "half", "float", "double", "complex64", "complex128", "cfloat", "cdouble", "can_cast",
+    "promote_types", "get_default_dtype", "set_default_dtype", "Size", "layout", "strided", "memory_format",
+    "contiguous_format", "preserve_format", "channels_last", "channels_last_3d",
+]  # fmt: skip
 
 short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 __all__ = [
-    *("add", "sub", "subtract", "rsub", "neg", "negative", "mul", "multiply", "div", "divide", "true_divide"),
-    *("eq", "ne", "not_equal", "lt", "less", "le", "less_equal", "gt", "greater", "ge", "greater_equal"),
-    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "where", "masked_fill"),
-]
+    "add", "sub", "subtract", "rsub", "neg", "negative", "mul", "multiply", "div", "divide", "true_divide", "eq", "ne",
+    "not_equal", "lt", "less", "le", "less_equal", "gt", "greater", "ge", "greater_equal", "bitwise_and", "bitwise_or",
+    "bitwise_xor", "bitwise_not", "where", "masked_fill",
+]  # fmt: skip
 
 
 def _add_scaled(name: str, input: Tensor | Number, other: Tensor | Number, alpha: Tensor | Number) -> Tensor:

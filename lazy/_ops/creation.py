@@ -28,9 +28,9 @@ if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 __all__ = [
-    *("tensor", "as_tensor", "asarray", "from_numpy", "scalar_tensor", "arange"),
-    *("zeros", "ones", "empty", "full", "zeros_like", "ones_like", "empty_like", "full_like"),
-]
+    "tensor", "as_tensor", "asarray", "from_numpy", "scalar_tensor", "arange", "zeros", "ones", "empty", "full",
+    "zeros_like", "ones_like", "empty_like", "full_like",
+]  # fmt: skip
 
 
 def _dtypes_in(data: Any, found: set[DType]) -> set[DType]:

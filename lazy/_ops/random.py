@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 __all__ = [
-    *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"),
-    *("normal", "bernoulli", "multinomial"),
-]
+    "rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "normal", "bernoulli",
+    "multinomial",
+]  # fmt: skip
 
 
 def _check_inexact(name: str, dtype: DType) -> None:

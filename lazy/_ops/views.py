@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 __all__ = [
-    *("reshape", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze", "broadcast_to"),
-    *("permute", "transpose", "swapaxes", "swapdims", "t", "movedim", "moveaxis", "adjoint"),
-    *("conj", "real", "imag", "view_as_real", "view_as_complex"),
-]
+    "reshape", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze", "broadcast_to", "permute", "transpose",
+    "swapaxes", "swapdims", "t", "movedim", "moveaxis", "adjoint", "conj", "real", "imag", "view_as_real",
+    "view_as_complex",
+]  # fmt: skip
 
 
 def _inferred(name: str, sizes: Shape, count: int) -> Shape:
