@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.generator import Generator, default_generator
+from lazy._core.generator import Generator, chosen
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -16,27 +16,27 @@ __all__ = ["manual_seed", "seed", "initial_seed", "get_rng_state", "set_rng_stat
 
 def manual_seed(seed: int) -> Generator:
     """Fixes all later draws."""
-    return default_generator.manual_seed(int(seed))
+    return chosen().manual_seed(int(seed))
 
 
 def seed() -> int:
     """Picks a seed at random, and returns it."""
-    return default_generator.seed()
+    return chosen().seed()
 
 
 def initial_seed() -> int:
     """The present seed."""
-    return default_generator.initial_seed()
+    return chosen().initial_seed()
 
 
 def get_rng_state() -> Tensor:
     """The state of the default generator."""
-    return default_generator.get_state()
+    return chosen().get_state()
 
 
 def set_rng_state(new_state: Tensor) -> None:
     """Goes back to a state from `get_rng_state`."""
-    default_generator.set_state(new_state)
+    chosen().set_state(new_state)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import numpy as np
 
 from lazy._core.device import DeviceLike, device
 from lazy._core.record import from_host, live_scalar
+from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import read
 from lowering import dtypes
@@ -70,9 +71,15 @@ default_generator = Generator()
 default_generator.seed()
 
 
+def chosen(generator: Any = None) -> Generator:
+    """The generator that was given, or else this thread's default one."""
+    if generator is None:
+        return local.recorder.generator or default_generator
+    if not isinstance(generator, Generator):
+        raise TypeError(f"expected a lazy.Generator, got {type(generator).__module__}.{type(generator).__name__}")
+    return generator
+
+
 def next_key(generator: Generator | None, place: str) -> Tensor:
     """The key of a new draw, as an operand on the device named `place`."""
-    chosen: Any = default_generator if generator is None else generator
-    if not isinstance(chosen, Generator):
-        raise TypeError(f"expected a lazy.Generator, got {type(chosen).__module__}.{type(chosen).__name__}")
-    return live_scalar(chosen._next_key, dtypes.int64, place)
+    return live_scalar(chosen(generator)._next_key, dtypes.int64, place)

@@ -11,6 +11,7 @@ from lowering.graph import Node
 
 if TYPE_CHECKING:
     from lazy._core.capture import Capture
+    from lazy._core.generator import Generator
     from lazy._core.tape import GradFn
 
 #: How many pending ops end a step when no module or gradient is involved, and when one is.
@@ -39,7 +40,7 @@ class Recorder:
     """One thread's state."""
 
     __slots__ = (
-        *("grad", "inference", "autocast", "autocast_dtypes", "devices", "guarding", "capture"),
+        *("grad", "inference", "autocast", "autocast_dtypes", "devices", "guarding", "capture", "generator"),
         *("pending", "tape", "setup", "limit", "step", "cut_site", "taped", "entered", "depth"),
     )
 
@@ -53,6 +54,8 @@ class Recorder:
         #: Whether every write is to be skipped after a failed check, as inside an optimizer's step.
         self.guarding = False
         self.capture: Capture | None = None
+        #: What stands in for the default generator in a loader's worker, whose draws must not race with others.
+        self.generator: Generator | None = None
 
         #: Storages given a pending value, and tape entries that hold values, in order.
         self.pending: list[ref[Storage]] = []

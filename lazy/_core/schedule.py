@@ -96,6 +96,16 @@ def evaluate(node: Node) -> None:
         _evaluate(recorder, node)
 
 
+def evaluate_alone(node: Node) -> None:
+    """Starts computing one node with its held ancestors, and leaves the rest of the step pending."""
+    recorder = local.recorder
+    if node.op.is_leaf or recorder.capture is not None:
+        return
+    if recorder.setup:
+        _evaluate_setup(recorder)
+    runtime.evaluate([node], _held(recorder, _pending_storages(recorder)))
+
+
 def evaluate_apart(storages: Iterable[Storage]) -> None:
     """Gives new state its first values now, each by a small program, so that they are not part of the step."""
     recorder = local.recorder

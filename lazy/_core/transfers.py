@@ -12,7 +12,7 @@ from lazy._core.meta import meta_like
 from lazy._core.record import from_host, with_gradient
 from lazy._core.recorder import local
 from lazy._core.tensor import TensorState, node_of, pending
-from lowering import runtime
+from lowering import devices, runtime
 from lowering.graph import Node
 
 if TYPE_CHECKING:
@@ -51,6 +51,14 @@ def read(tensor: TensorState) -> NDArray[Any]:
         if is_small or (root.place == "cpu" and root.contiguous):
             return _as_viewed(_read_node(tensor._storage.node), tensor)
     return _read_node(node_of(tensor))
+
+
+def fetch(tensor: TensorState) -> NDArray[Any]:
+    """Like `read`, for a whole storage or a plain view of one, but waits for no program that it does not depend on."""
+    node = tensor._storage.node
+    schedule.evaluate_alone(node)
+    is_doubtful = node.fault is not None or node.value is None
+    return _as_viewed(runtime.read(node) if is_doubtful else devices.fetch(node.value), tensor)
 
 
 def _read_node(node: Node) -> NDArray[Any]:

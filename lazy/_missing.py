@@ -1,0 +1,68 @@
+"""The errors for the parts of PyTorch that lazy does not have."""
+
+from __future__ import annotations
+
+import sys
+from functools import cache, partial
+from typing import Any, NoReturn
+
+
+def no_attribute(module: str, name: str) -> AttributeError:
+    """The error for a name that one of our modules does not have."""
+    theirs = f"torch{module.removeprefix('lazy')}.{name}"
+    return AttributeError(
+        f"module {module!r} has no attribute {name!r}. If PyTorch has {theirs}, lazy does not implement it."
+    )
+
+
+def _raise_no_attribute(module: str, name: str) -> NoReturn:
+    raise no_attribute(module, name)
+
+
+def explain_in_public_modules() -> None:
+    """Makes the `AttributeError` of each public module that has been imported say that lazy lacks the name.
+
+    A `__getattr__` written in the modules themselves would make type checkers accept every name.
+    """
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == "lazy" and "._" not in name:
+            vars(module).setdefault("__getattr__", partial(_raise_no_attribute, name))
+
+
+def one_process(what: str) -> NotImplementedError:
+    """The error for a use of `torch.distributed` or of what is built on it."""
+    return NotImplementedError(
+        f"lazy runs one process on one device, and does not have {what}. "
+        "Start the script without torchrun and take its single-device path: use the model itself, unwrapped."
+    )
+
+
+class Distributed:
+    """Stands for any name under `torch.distributed`. It can be imported and named, and calling it raises."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name[0].isupper() and not name.isupper():
+            return _distributed_class(f"{self._name}.{name}")
+        return Distributed(f"{self._name}.{name}")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise one_process(self._name)
+
+
+class _DistributedType(type):
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(Distributed(cls.__qualname__), name)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise one_process(cls.__qualname__)
+
+
+@cache
+def _distributed_class(name: str) -> type:
+    """A class, so that it also serves in `isinstance`, as a base and in annotations."""
+    return _DistributedType(name, (), {})

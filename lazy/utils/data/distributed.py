@@ -1,0 +1,50 @@
+"""The sampler that gives each of several readers its own share of a data set."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sized
+
+import numpy as np
+
+from lazy import _missing
+from lazy.utils.data.sampler import Sampler, _batch_count
+
+
+class DistributedSampler(Sampler[int]):
+    """Every `num_replicas`-th index from `rank` on. Both must be given, since there is no process group to ask."""
+
+    def __init__(
+        self,
+        dataset: Sized,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        if num_replicas is None or rank is None:
+            raise _missing.one_process("DistributedSampler without num_replicas and rank")
+        if not 0 <= rank < num_replicas:
+            raise ValueError(f"DistributedSampler: rank must lie in [0, {num_replicas - 1}], got {rank}")
+        self.dataset = dataset
+        self.num_replicas = num_replicas
+        self.rank = rank
+        self.shuffle = shuffle
+        self.seed = seed
+        self.drop_last = drop_last
+        self.epoch = 0
+        self.num_samples = _batch_count(dataset, num_replicas, drop_last)
+        self.total_size = self.num_samples * num_replicas
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the shuffle of the next pass, which is the same for every rank."""
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[int]:
+        order = np.arange(len(self.dataset))
+        if self.shuffle:
+            np.random.default_rng((self.seed + self.epoch) % 2**64).shuffle(order)
+        return iter(np.resize(order, self.total_size)[self.rank :: self.num_replicas].tolist())
+
+    def __len__(self) -> int:
+        return self.num_samples
