@@ -1,0 +1,112 @@
+"""Makes `import torch` give lazy, and lends the name back to the real PyTorch when that has a file to open."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+import lazy
+from lazy import _missing
+
+#: The release of PyTorch whose behaviour lazy follows. Scripts compare `torch.__version__` with PyTorch's numbers.
+FOLLOWED_RELEASE = "2.13.0"
+
+#: Packages that need PyTorch's compiled core or its internals. One that only uses the public API runs on lazy.
+_BUILT_ON_PYTORCH = frozenset(
+    {
+        *("torchvision", "torchaudio", "torchtext", "torchdata", "torchao", "torchmetrics", "torch_geometric"),
+        *("transformers", "diffusers", "accelerate", "peft", "timm", "sentence_transformers", "fastai", "kornia"),
+        *("lightning", "pytorch_lightning", "lightning_fabric", "deepspeed", "apex", "torch_xla", "functorch"),
+        *("bitsandbytes", "xformers", "flash_attn"),
+    }
+)
+_USE_BOTH = (
+    "Run the script with plain `python`, write `import lazy as torch` in your own code, and pass data between the "
+    "two as NumPy arrays: lazy.as_tensor(tensor.numpy())."
+)
+
+
+def _is_torch(name: str) -> bool:
+    return name.partition(".")[0] == "torch"
+
+
+def _is_beside_the_script(name: str) -> bool:
+    return PathFinder.find_spec(name, sys.path[:1]) is not None
+
+
+class _Importer:
+    """Finds and loads `torch` and its submodules. It fails only on loading, since libraries probe with `find_spec`."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if _is_torch(name) or (name in _BUILT_ON_PYTORCH and not _is_beside_the_script(name)):
+            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__
+        if name in _BUILT_ON_PYTORCH:
+            raise ImportError(
+                f"{name} is built on the real PyTorch, but under `lazy run` the name torch means lazy. {_USE_BOTH}",
+                name=name,
+            )
+        if name.startswith("torch.distributed."):
+            vars(module)["__getattr__"] = _missing.Distributed(name).__getattr__
+            return
+        ours = "lazy" + name.removeprefix("torch")
+        if importlib.util.find_spec(ours) is None:
+            raise ModuleNotFoundError(
+                f"No module named {name!r}: under `lazy run` the name torch means lazy, which does not implement it. "
+                f"If a package that is built on the real PyTorch asked for it: {_USE_BOTH}",
+                name=name,
+            )
+        # The import system returns whatever is here afterwards, so both names give the same module.
+        sys.modules[name] = importlib.import_module(ours)
+
+
+_importer = _Importer()
+_real_modules: dict[str, ModuleType] = {}
+_lock = threading.RLock()
+
+
+def _withdraw() -> dict[str, ModuleType]:
+    """Takes whichever modules now go by the name torch out of `sys.modules`."""
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if _is_torch(name)}
+
+
+def install() -> None:
+    """From now on, in this process, `torch` and its submodules mean lazy."""
+    _real_modules.update(_withdraw())
+    sys.meta_path.insert(0, _importer)
+    lazy.__version__ = f"{FOLLOWED_RELEASE}+lazy.{lazy.__version__}"
+
+
+def _import_torch() -> ModuleType | None:
+    return importlib.import_module("torch") if importlib.util.find_spec("torch") else None
+
+
+@contextmanager
+def real_torch() -> Iterator[ModuleType | None]:
+    """The real PyTorch, or None if it is not installed. It imports its own parts by name, so it gets the name back."""
+    with _lock:
+        if _importer not in sys.meta_path:
+            yield _import_torch()
+            return
+        aliases = _withdraw()
+        sys.meta_path.remove(_importer)
+        sys.modules.update(_real_modules)
+        try:
+            yield _import_torch()
+        finally:
+            _real_modules.update(_withdraw())
+            sys.modules.update(aliases)
+            sys.meta_path.insert(0, _importer)

@@ -1,0 +1,84 @@
+"""`lazy run` runs a script with `torch` meaning lazy. Each test starts a process, so each checks several things."""
+
+import json
+import os
+import pathlib
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+
+import lazy
+from lazy.__main__ import main
+
+ROOT = str(pathlib.Path(lazy.__file__).parent.parent)
+
+
+def run(folder, source, *arguments):
+    (folder / "script.py").write_text(textwrap.dedent(source), encoding="utf-8-sig", newline="\r\n")
+    command = [sys.executable, "-m", "lazy", "run", str(folder / "script.py"), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PYTHONPATH": ROOT})
+
+
+def test_a_script_runs_as_under_python_with_torch_meaning_lazy(tmp_path):
+    (tmp_path / "timm.py").write_text("import torch.nn.functional as F")
+    source = """
+        import importlib.util, json, pickle, sys
+        import torch, torch.distributed as dist, torch.backends.cudnn as cudnn, torch.multiprocessing as mp
+        from torch.distributed import ReduceOp, init_process_group
+        from torch.distributed.fsdp import FullyShardedDataParallel
+        from torch.nn.parallel import DistributedDataParallel
+        from torch.utils.data.distributed import DistributedSampler
+        import lazy, timm
+
+        class Config: ...
+
+        assert torch is lazy and timm.F is lazy.nn.functional and cudnn is lazy.backends.cudnn
+        assert timm.F.__spec__.name == "lazy.nn.functional" and importlib.util.find_spec("transformers")
+        assert torch.__version__ > "2.1" and not isinstance(Config(), FullyShardedDataParallel)
+        assert type(pickle.loads(pickle.dumps(Config()))) is Config and __name__ == "__main__"
+        errors = []
+        for line in ["import torchvision", "import transformers", "import torch._C", "FullyShardedDataParallel()"]:
+            try:
+                exec(line)
+            except (ImportError, RuntimeError) as error:
+                errors.append(str(error))
+        print(json.dumps([sys.argv[1:], errors]))
+        init_process_group("gloo")
+    """
+    done = run(tmp_path, source, "--", "--help", "-m", "a b")
+    arguments, errors = json.loads(done.stdout or pytest.fail(done.stderr))
+    assert arguments == ["--", "--help", "-m", "a b"]
+    assert ["import lazy as torch" in error for error in errors] == [True, True, True, False]
+    assert "one process on one device" in errors[3]
+    assert done.returncode == 1
+    assert "script.py" in done.stderr.splitlines()[1]
+    assert "does not have torch.distributed.init_process_group" in done.stderr
+
+
+def test_pytorchs_files_open_while_its_name_is_taken(tmp_path):
+    torch.save({"w": torch.nn.Parameter(torch.tensor([1.5, 2.0]))}, tmp_path / "theirs.pt")
+    source = """
+        import sys, torch
+        for _ in range(2):
+            print(torch.load(sys.argv[1], weights_only=True)["w"].tolist())
+        import torch.nn as nn, torch.utils.data as data
+        print(nn.__name__, data.__name__, sys.modules["torch"].__name__)
+        batches = iter(data.DataLoader(range(99), num_workers=2))
+        sys.exit(7)
+    """
+    done = run(tmp_path, source, tmp_path / "theirs.pt")
+    assert (done.stdout, done.stderr) == ("[1.5, 2.0]\n[1.5, 2.0]\nlazy.nn lazy.utils.data lazy\n", "")
+    assert done.returncode == 7
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [([], "required"), (["run"], "name the script"), (["run", "absent.py"], "'absent.py': no such file")],
+)
+def test_a_wrong_command_line_is_explained(arguments, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert message in capsys.readouterr().err
