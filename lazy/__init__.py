@@ -5,9 +5,19 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
+from lazy import _missing
+from lazy import accelerator as accelerator
 from lazy import autograd as autograd
+from lazy import backends as backends
+from lazy import cuda as cuda
+from lazy import distributed as distributed
+from lazy import multiprocessing as multiprocessing
 from lazy import nn as nn
 from lazy import random as random
+from lazy import utils as utils
+from lazy import version as version
+from lazy._checkpoint import load as load
+from lazy._checkpoint import save as save
 from lazy._core.device import device as device
 from lazy._core.device import get_default_device as get_default_device
 from lazy._core.device import set_default_device as set_default_device
@@ -18,6 +28,7 @@ from lazy._core.precision import get_float32_matmul_precision as get_float32_mat
 from lazy._core.precision import set_float32_matmul_precision as set_float32_matmul_precision
 from lazy._core.tensor import is_tensor as is_tensor
 from lazy._inspection import *
+from lazy._limits import *
 from lazy._ops.arithmetic import *
 from lazy._ops.conversion import *
 from lazy._ops.creation import *
@@ -28,7 +39,10 @@ from lazy._ops.reading import *
 from lazy._ops.reductions import *
 from lazy._ops.slicing import *
 from lazy._ops.views import *
+from lazy._printing import set_printoptions as set_printoptions
+from lazy._settings import *
 from lazy._tensor import Tensor as Tensor
+from lazy._tensor_types import *
 from lazy._types import *
 from lazy.autograd._methods import detach as detach
 from lazy.autograd.grad_mode import *
@@ -37,5 +51,11 @@ from lazy.random import initial_seed as initial_seed
 from lazy.random import manual_seed as manual_seed
 from lazy.random import seed as seed
 from lazy.random import set_rng_state as set_rng_state
+from lazy.utils import data as _data  # noqa: F401
+from lazy.utils.dlpack import from_dlpack as from_dlpack
+from lazy.utils.dlpack import to_dlpack as to_dlpack
 
+__version__ = version.__version__
 newaxis = None
+
+_missing.explain_in_public_modules()

@@ -23,6 +23,7 @@ from lazy._ops.slicing import SlicingMethods
 from lazy._ops.views import ViewMethods
 from lazy._printing import as_text
 from lazy.autograd._methods import AutogradMethods
+from lazy.utils.dlpack import _Methods as DLPackMethods
 from lowering import dtypes
 
 
@@ -36,6 +37,7 @@ class Tensor(
     SlicingMethods,
     ViewMethods,
     AutogradMethods,
+    DLPackMethods,
     ReadingMethods,
 ):
     """An array whose ops are recorded, and computed when a value is needed. Its shape and dtype are always known."""

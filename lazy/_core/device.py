@@ -52,6 +52,8 @@ class device:
 
 DeviceLike = device | str | int
 _default = "cpu"
+#: The device that each platform's name means when it is given with no index.
+_current: dict[str, str] = {}
 
 
 def accelerator() -> str | None:
@@ -72,9 +74,15 @@ def _present(wanted: DeviceLike) -> str:
     parsed = device(wanted)
     if parsed.type == "cpu":
         return "cpu"
-    name = f"{parsed.type}:{parsed.index or 0}"
+    name = _current.get(parsed.type, f"{parsed.type}:0") if parsed.index is None else str(parsed)
     devices.resolve(name)
     return name
+
+
+def set_current(name: str) -> None:
+    """Makes "cuda" or "tpu" with no index mean the device called `name`."""
+    _current[devices.platform_of(name)] = name
+    _present.cache_clear()
 
 
 def set_default_device(device: DeviceLike | None) -> None:

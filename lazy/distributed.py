@@ -1,0 +1,20 @@
+"""Lets scripts import `torch.distributed`. lazy runs one process on one device, so using it raises."""
+
+from typing import Any
+
+from lazy import _missing
+
+# Makes this a package, so that `lazy run` can supply its submodules.
+__path__: list[str] = []
+
+
+def is_available() -> bool:
+    """False: there are no process groups."""
+    return False
+
+
+is_initialized = is_nccl_available = is_gloo_available = is_mpi_available = is_torchelastic_launched = is_available
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(_missing.Distributed("torch.distributed"), name)

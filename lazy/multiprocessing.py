@@ -1,0 +1,21 @@
+"""Python's `multiprocessing`, under PyTorch's name for it. Tensors are passed by copy."""
+
+import multiprocessing
+from typing import Any, NoReturn
+
+from lazy import _missing
+
+
+def spawn(*args: Any, **kwargs: Any) -> NoReturn:
+    """Raises: it exists to start one process for each device."""
+    raise _missing.one_process("torch.multiprocessing.spawn")
+
+
+def set_sharing_strategy(new_strategy: str) -> None:
+    """Does nothing. Loaders use threads, so no memory is shared between processes."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in multiprocessing.__all__:
+        raise _missing.no_attribute(__name__, name)
+    return getattr(multiprocessing, name)
