@@ -32,11 +32,17 @@ from lazy._limits import *
 from lazy._ops.arithmetic import *
 from lazy._ops.conversion import *
 from lazy._ops.creation import *
+from lazy._ops.diagonals import *
+from lazy._ops.gathering import *
+from lazy._ops.grids import *
 from lazy._ops.indexing import *
 from lazy._ops.joining import *
+from lazy._ops.padding import *
 from lazy._ops.random import *
 from lazy._ops.reading import *
+from lazy._ops.rearranging import *
 from lazy._ops.reductions import *
+from lazy._ops.scattering import *
 from lazy._ops.slicing import *
 from lazy._ops.views import *
 from lazy._printing import set_printoptions as set_printoptions

@@ -15,10 +15,14 @@ from lazy._core.transfers import read
 from lazy._ops.arithmetic import ArithmeticMethods
 from lazy._ops.conversion import ConversionMethods
 from lazy._ops.creation import CreationMethods, from_sizes_or_data
+from lazy._ops.diagonals import DiagonalMethods
+from lazy._ops.gathering import GatheringMethods
 from lazy._ops.indexing import IndexingMethods
 from lazy._ops.random import RandomMethods
 from lazy._ops.reading import ReadingMethods
+from lazy._ops.rearranging import RearrangingMethods
 from lazy._ops.reductions import ReductionMethods
+from lazy._ops.scattering import ScatteringMethods
 from lazy._ops.slicing import SlicingMethods
 from lazy._ops.views import ViewMethods
 from lazy._printing import as_text
@@ -31,9 +35,13 @@ class Tensor(
     ArithmeticMethods,
     ConversionMethods,
     CreationMethods,
+    DiagonalMethods,
+    GatheringMethods,
     IndexingMethods,
     RandomMethods,
+    RearrangingMethods,
     ReductionMethods,
+    ScatteringMethods,
     SlicingMethods,
     ViewMethods,
     AutogradMethods,

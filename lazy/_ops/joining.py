@@ -1,13 +1,14 @@
-"""Joins tensors into one."""
+"""Joins tensors into one, and brings them to the shapes in which they can be joined."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from lazy._core.arguments import axis_of
+from lazy._core.arguments import Dims, axis_of, broadcast, new_shape
 from lazy._core.elementwise import not_an_operand
+from lazy._core.meta import Size
 from lazy._core.operator import operator
 from lazy._core.promotion import promote_types
 from lazy._core.record import apply
@@ -16,7 +17,10 @@ from lowering.primitives import joining as primitives
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
-__all__ = ["cat", "concat", "concatenate", "stack"]
+__all__ = [
+    "cat", "concat", "concatenate", "stack", "hstack", "vstack", "row_stack", "dstack", "column_stack", "atleast_1d",
+    "atleast_2d", "atleast_3d", "broadcast_tensors", "broadcast_shapes",
+]  # fmt: skip
 
 
 def _in_one_dtype(name: str, tensors: Sequence[Tensor], error: type[Exception]) -> list[Tensor]:
@@ -57,4 +61,84 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return apply(primitives.stack, *parts, axis=axis_of("stack", dim, len(first) + 1))
 
 
+def listed(arguments: Sequence[Any]) -> list[Tensor]:
+    """Tensors that were given one by one, or as one sequence."""
+    return list(arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments)
+
+
+def _at_least(rank: int, tensor: Tensor) -> Tensor:
+    while tensor.ndim < rank:
+        tensor = tensor.unsqueeze(0 if tensor.ndim < 2 else -1)
+    return tensor
+
+
+def _each_at_least(rank: int, arguments: Sequence[Any]) -> Any:
+    if len(arguments) == 1 and not isinstance(arguments[0], tuple | list):
+        return _at_least(rank, arguments[0])
+    return tuple(_at_least(rank, tensor) for tensor in listed(arguments))
+
+
+@operator
+def atleast_1d(*tensors: Tensor | Sequence[Tensor]) -> Any:
+    """The tensor, or each of several, with at least one dimension."""
+    return _each_at_least(1, tensors)
+
+
+@operator
+def atleast_2d(*tensors: Tensor | Sequence[Tensor]) -> Any:
+    """The tensor, or each of several, with at least two dimensions. A vector becomes a row."""
+    return _each_at_least(2, tensors)
+
+
+@operator
+def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Any:
+    """`atleast_2d`, with a last dimension of size 1 if that leaves only two."""
+    return _each_at_least(3, tensors)
+
+
+def _raised(name: str, tensors: Sequence[Tensor], change: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    return [change(part) for part in _in_one_dtype(name, tensors, RuntimeError)]
+
+
+@operator
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins tensors along dimension 1, or vectors end to end."""
+    parts = _raised("hstack", tensors, atleast_1d)
+    return cat(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+@operator
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins tensors along dimension 0. A vector counts as a row."""
+    return cat(_raised("vstack", tensors, atleast_2d))
+
+
+@operator
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins tensors along dimension 2, after `atleast_3d`."""
+    return cat(_raised("dstack", tensors, atleast_3d), 2)
+
+
+@operator
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins tensors along dimension 1. A vector counts as a column."""
+    return cat(_raised("column_stack", tensors, lambda x: x.reshape(x.numel(), 1) if x.ndim < 2 else x), 1)
+
+
+def broadcast_shapes(*shapes: Dims) -> Size:
+    """The shape to which all of `shapes` stretch."""
+    try:
+        return Size(broadcast("broadcast_shapes", *(new_shape("broadcast_shapes", (shape,)) for shape in shapes)))
+    except TypeError as error:
+        raise RuntimeError(f"broadcast_shapes: expected integers or sequences of them, got {shapes}") from error
+
+
+@operator
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Views of the tensors, stretched to one shape."""
+    shape = broadcast("broadcast_tensors", *(tensor._meta.shape for tensor in tensors))
+    return tuple(tensor if tensor._meta.shape == shape else tensor.expand(shape) for tensor in tensors)
+
+
 concat = concatenate = cat
+row_stack = vstack

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import index as as_int
 from typing import TYPE_CHECKING, Any
 
 from lazy._core.arguments import Dims, axis_of, integers
+from lazy._core.meta import contiguous_format
 from lazy._core.operator import operator
 from lazy._core.tape import edge_of
 from lazy._core.tensor import alias, is_tensor
 from lazy._core.views import select_view, slice_view, step, take_view
+from lowering import dtypes
 from lowering.primitives import views as primitives
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
-__all__ = ["select", "narrow", "split", "split_with_sizes", "chunk", "unbind", "diagonal", "as_strided"]
+__all__ = [
+    "select", "narrow", "split", "split_with_sizes", "chunk", "unbind", "diagonal", "as_strided", "tensor_split",
+    "hsplit", "vsplit", "dsplit", "narrow_copy",
+]  # fmt: skip
 
 
 def _axis(name: str, input: Tensor, dim: int, error: type[Exception] = RuntimeError) -> int:
@@ -47,6 +52,12 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     if length < 0 or first + length > size:
         raise RuntimeError(f"narrow: start {first} and length {length} do not fit a dimension of size {size}")
     return slice_view(input, axis, first, length)
+
+
+@operator
+def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A copy of `narrow`."""
+    return narrow(input, dim, start, length).clone(memory_format=contiguous_format)
 
 
 def as_siblings(views: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -86,6 +97,59 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     if chunks <= 0:
         raise RuntimeError(f"chunk: expected chunks to be greater than 0, got {chunks}")
     return split(input, -(-size // chunks) if size else [0] * chunks, dim)
+
+
+@operator
+def tensor_split(
+    input: Tensor,
+    indices_or_sections: Dims | Tensor | None = None,
+    dim: int = 0,
+    *,
+    sections: int | None = None,
+    indices: Sequence[int] | None = None,
+) -> tuple[Tensor, ...]:
+    """Views of so many parts, whose lengths differ by at most 1, or of the parts between the given indices."""
+    given: list[Any] = [x for x in (indices_or_sections, sections, indices) if x is not None]
+    if len(given) != 1:
+        raise TypeError("tensor_split: expected either a number of sections or indices")
+    (cuts,), axis = given, _axis("tensor_split", input, dim)
+    size = input._meta.shape[axis]
+    if is_tensor(cuts):
+        if cuts.ndim > 1 or cuts.dtype is not dtypes.int64:
+            raise RuntimeError(f"tensor_split: expected an int64 tensor of 0 or 1 dimensions, got {cuts._meta.type}")
+        cuts = cuts.tolist()
+    if not isinstance(cuts, Sequence):
+        if as_int(cuts) <= 0:
+            raise RuntimeError(f"tensor_split: expected more than 0 sections, got {cuts}")
+        cuts = [part * (size // cuts) + min(part, size % cuts) for part in range(1, cuts)]
+    spans = (range(size)[start:end] for start, end in pairwise((0, *integers(cuts), size)))
+    return tuple(slice_view(input, axis, span.start, len(span)) for span in spans)
+
+
+def _split_evenly(name: str, input: Tensor, cuts: Dims, axis: int, rank: int) -> tuple[Tensor, ...]:
+    if input.ndim < rank:
+        raise RuntimeError(f"{name}: expected at least {rank} dimensions, got {input.ndim}")
+    if not isinstance(cuts, Sequence) and (as_int(cuts) == 0 or input.shape[axis] % cuts):
+        raise RuntimeError(f"{name}: cannot split a dimension of size {input.shape[axis]} into {cuts} equal parts")
+    return tensor_split(input, cuts, axis)
+
+
+@operator
+def hsplit(input: Tensor, indices_or_sections: Dims) -> tuple[Tensor, ...]:
+    """`tensor_split` along dimension 1, or along a vector. Sections must come out equal."""
+    return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1), 1)
+
+
+@operator
+def vsplit(input: Tensor, indices_or_sections: Dims) -> tuple[Tensor, ...]:
+    """`tensor_split` along dimension 0. Sections must come out equal."""
+    return _split_evenly("vsplit", input, indices_or_sections, 0, 2)
+
+
+@operator
+def dsplit(input: Tensor, indices_or_sections: Dims) -> tuple[Tensor, ...]:
+    """`tensor_split` along dimension 2. Sections must come out equal."""
+    return _split_evenly("dsplit", input, indices_or_sections, 2, 3)
 
 
 @operator
@@ -159,7 +223,12 @@ class SlicingMethods:
     select = select
     narrow = narrow
     split_with_sizes = split_with_sizes
+    narrow_copy = narrow_copy
     chunk = chunk
+    tensor_split = tensor_split
+    hsplit = hsplit
+    vsplit = vsplit
+    dsplit = dsplit
     unbind = unbind
     diagonal = diagonal
     unfold = _unfold

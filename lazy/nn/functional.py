@@ -1,1 +1,4 @@
 """The layers and losses as functions."""
+
+from lazy.nn._functional.one_hot import *
+from lazy.nn._functional.padding import *

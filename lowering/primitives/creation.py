@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from lowering.dtypes import DType
 from lowering.primitive import Saves, as_given, primitive
-from lowering.primitives.elementwise import cast
+from lowering.primitives.elementwise import cast, divide
 from lowering.types import Shape
 
 
@@ -36,3 +36,23 @@ def arange(start: Array, step: Array, *, shape: Shape, dtype: DType) -> Array:
 @primitive(shape=lambda x, dtype: (x.shape, dtype), saves=Saves.NOTHING)
 def convert(x: Array, *, dtype: DType) -> Array:
     return cast(x, dtype)
+
+
+def _spaced(start: Array, end: Array, count: int) -> Array:
+    """Each half counts from its own end, so that both ends are exact."""
+    if count == 1:
+        return start.reshape(1)
+    step, place = divide(end - start, jnp.full_like(start, count - 1)), lax.iota(jnp.int64, count)
+    return jnp.where(
+        place < count // 2, start + step * place.astype(step.dtype), end - step * (count - 1 - place).astype(step.dtype)
+    )
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def linspace(start: Array, end: Array, *, shape: Shape, dtype: DType) -> Array:
+    return cast(_spaced(start, end, shape[0]), dtype)
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def logspace(start: Array, end: Array, base: Array, *, shape: Shape, dtype: DType) -> Array:
+    return cast(base ** _spaced(start, end, shape[0]), dtype)

@@ -1,0 +1,54 @@
+"""Pads with a constant, or with a tensor's own elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from lazy._core import autocast
+from lazy._core.operator import operator
+from lazy._core.record import apply
+from lazy._ops.padding import constant_pad_nd, widths_of
+from lowering import dtypes
+from lowering.primitives import rearranging as primitives
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+__all__ = ["pad"]
+
+_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+def _is_possible(mode: str, size: int, before: int, after: int) -> bool:
+    if mode == "circular":
+        kept = size + min(before, 0) + min(after, 0)
+        return kept >= max(before, after, 0)
+    return size > 0 and size + before + after > 0 and (mode == "replicate" or max(before, after) < size)
+
+
+@operator
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    """Pads the last dimensions, starting from the very last: "constant", "reflect", "replicate" or "circular"."""
+    if mode == "constant":
+        return constant_pad_nd(input, pad, 0 if value is None else value)
+    if mode not in _MODES:
+        raise NotImplementedError(f"pad: mode must be constant, {', '.join(_MODES)}, got {mode!r}")
+    shape, widths, count = input._meta.shape, widths_of(input, pad), len(pad) // 2
+    if value:
+        raise RuntimeError(f"pad: mode {mode!r} takes no value, got {value}")
+    if count not in (1, 2, 3) or input.ndim - count not in (1, 2):
+        raise NotImplementedError(
+            f"pad: mode {mode!r} pads 1 to 3 dimensions, after a channel and an optional batch dimension. "
+            f"Got {tuple(pad)} for shape {shape}."
+        )
+    if mode != "circular":
+        if input.dtype is dtypes.bool_:
+            raise NotImplementedError(f"pad: mode {mode!r} is not defined for {input.dtype}")
+        if shape[-count - 1] == 0:
+            raise RuntimeError(f"pad: mode {mode!r} needs at least one channel, got shape {shape}")
+        if input._meta.place == "cpu" and (mode == "replicate" or count < 3):
+            input = autocast.raised(input, on_cpu=True)
+    if not all(_is_possible(mode, size, *pair) for size, pair in zip(shape[-count:], widths[-count:])):
+        raise RuntimeError(f"pad: the amounts {tuple(pad)} are too large for shape {shape} in mode {mode!r}")
+    return apply(primitives.extend, input, widths=widths, mode=_MODES[mode])
