@@ -14,6 +14,7 @@ from lazy import distributed as distributed
 from lazy import multiprocessing as multiprocessing
 from lazy import nn as nn
 from lazy import random as random
+from lazy import return_types as return_types
 from lazy import utils as utils
 from lazy import version as version
 from lazy._checkpoint import load as load
@@ -32,11 +33,14 @@ from lazy._limits import *
 from lazy._ops.arithmetic import *
 from lazy._ops.conversion import *
 from lazy._ops.creation import *
+from lazy._ops.cumulative import *
 from lazy._ops.diagonals import *
+from lazy._ops.extremes import *
 from lazy._ops.gathering import *
 from lazy._ops.grids import *
 from lazy._ops.indexing import *
 from lazy._ops.joining import *
+from lazy._ops.norms import *
 from lazy._ops.padding import *
 from lazy._ops.random import *
 from lazy._ops.reading import *
@@ -44,6 +48,9 @@ from lazy._ops.rearranging import *
 from lazy._ops.reductions import *
 from lazy._ops.scattering import *
 from lazy._ops.slicing import *
+from lazy._ops.softmax import *
+from lazy._ops.sorting import *
+from lazy._ops.statistics import *
 from lazy._ops.views import *
 from lazy._printing import set_printoptions as set_printoptions
 from lazy._settings import *

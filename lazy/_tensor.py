@@ -15,15 +15,21 @@ from lazy._core.transfers import read
 from lazy._ops.arithmetic import ArithmeticMethods
 from lazy._ops.conversion import ConversionMethods
 from lazy._ops.creation import CreationMethods, from_sizes_or_data
+from lazy._ops.cumulative import CumulativeMethods
 from lazy._ops.diagonals import DiagonalMethods
+from lazy._ops.extremes import ExtremeMethods
 from lazy._ops.gathering import GatheringMethods
 from lazy._ops.indexing import IndexingMethods
+from lazy._ops.norms import NormMethods
 from lazy._ops.random import RandomMethods
 from lazy._ops.reading import ReadingMethods
 from lazy._ops.rearranging import RearrangingMethods
 from lazy._ops.reductions import ReductionMethods
 from lazy._ops.scattering import ScatteringMethods
 from lazy._ops.slicing import SlicingMethods
+from lazy._ops.softmax import SoftmaxMethods
+from lazy._ops.sorting import SortingMethods
+from lazy._ops.statistics import StatisticMethods
 from lazy._ops.views import ViewMethods
 from lazy._printing import as_text
 from lazy.autograd._methods import AutogradMethods
@@ -42,6 +48,12 @@ class Tensor(
     RearrangingMethods,
     ReductionMethods,
     ScatteringMethods,
+    NormMethods,
+    SortingMethods,
+    CumulativeMethods,
+    StatisticMethods,
+    SoftmaxMethods,
+    ExtremeMethods,
     SlicingMethods,
     ViewMethods,
     AutogradMethods,

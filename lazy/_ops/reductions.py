@@ -1,4 +1,4 @@
-"""Sums, means and truth over dimensions."""
+"""Sums, products, means and truth over dimensions."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import builtins
 from typing import TYPE_CHECKING
 
 from lazy._core import autocast
-from lazy._core.arguments import Dims, axes_of, integers
+from lazy._core.arguments import Dims, axes_of, axis_of, check_floating, integers
 from lazy._core.operator import operator
 from lazy._core.promotion import as_dtype
 from lazy._core.record import apply
@@ -17,7 +17,7 @@ from lowering.primitives import reductions as primitives
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
-__all__ = ["sum", "mean", "any", "all"]
+__all__ = ["sum", "nansum", "prod", "mean", "nanmean", "any", "all", "count_nonzero"]
 
 
 def reduced_axes(name: str, input: Tensor, dim: Dims | None, *, empty_is_all: bool = True) -> tuple[int, ...]:
@@ -27,6 +27,12 @@ def reduced_axes(name: str, input: Tensor, dim: Dims | None, *, empty_is_all: bo
     if not rank or dim is None or (not axes and empty_is_all):
         return tuple(range(rank))
     return tuple(sorted(axes))
+
+
+def one_axis(name: str, input: Tensor, dim: int) -> tuple[int, ...]:
+    """The axis that `dim` names, in a tuple that is empty for a 0-dim tensor."""
+    axis = axis_of(name, dim, input.ndim)
+    return (axis,) if input.ndim else ()
 
 
 def accumulated_dtype(input: Tensor, dtype: DType | None) -> DType:
@@ -52,6 +58,40 @@ def mean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype
     if not dtypes.is_inexact(dtype):
         raise RuntimeError(f"mean: expected a floating-point or complex dtype, got {dtype}")
     return apply(primitives.mean, input, axes=reduced_axes("mean", input, dim), keepdim=keepdim, dtype=dtype)
+
+
+@operator
+def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The product over `dim`, or of all elements."""
+    axes = tuple(range(input.ndim)) if dim is None else one_axis("prod", input, dim)
+    if dtype is None:
+        input = autocast.raised(input, on_cpu=True)
+    return apply(primitives.prod, input, axes=axes, keepdim=keepdim, dtype=accumulated_dtype(input, dtype))
+
+
+@operator
+def nansum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The sum of the elements that are not NaN."""
+    if dtypes.is_inexact(input.dtype):
+        input, dtype = input.where(input == input, 0), dtype or input.dtype
+    return sum(input, dim, keepdim, dtype=dtype)
+
+
+@operator
+def nanmean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The mean of the elements that are not NaN."""
+    check_floating("nanmean", input, complex_too=True)
+    dtype = input.dtype if dtype is None else as_dtype(dtype)
+    if not dtypes.is_inexact(dtype):
+        raise RuntimeError(f"nanmean: expected a floating-point or complex dtype, got {dtype}")
+    total = nansum(input, dim, keepdim, dtype=dtypes.working(dtype))
+    return (total / sum(input == input, dim, keepdim)).to(dtype)
+
+
+@operator
+def count_nonzero(input: Tensor, dim: Dims | None = None) -> Tensor:
+    """How many elements are not zero."""
+    return sum(input != 0, dim)
 
 
 def _truth_dtype(input: Tensor) -> DType:
@@ -89,7 +129,11 @@ class ReductionMethods:
     __slots__ = ()
 
     sum = sum
+    nansum = nansum
+    prod = prod
     mean = mean
+    nanmean = nanmean
+    count_nonzero = count_nonzero
     any = any
     all = all
     sum_to_size = _sum_to_size

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -26,6 +28,34 @@ def reduced(x: TensorType, *, axes: Axes, keepdim: bool, dtype: DType, **params:
     return reduced_shape(x.shape, axes, keepdim), dtype
 
 
+def reduce_with_slopes(
+    reduce: Callable[[Array], Array], slopes: Callable[[Array, Array], Array], x: Array, axes: Axes, keepdim: bool
+) -> Array:
+    """`reduce(x)`, whose derivative by each element is `slopes(x, result)`. Both keep the reduced axes."""
+
+    def tangent(change: Array, result: Array, x: Array) -> Array:
+        total = jnp.sum(change * slopes(x, result), axes, keepdims=True)
+        return total if jnp.iscomplexobj(result) else total.real
+
+    call = jax.custom_jvp(reduce)
+    call.defjvps(tangent)
+    result = call(x)
+    return result if keepdim else jnp.squeeze(result, axes)
+
+
+def _average(x: Array, axes: Axes, keepdim: bool, correction: float = 0) -> Array:
+    total = jnp.sum(x, axes, keepdims=keepdim)
+    return divide(total, jnp.full_like(total, _freedom(x, axes, correction)))
+
+
+def _freedom(x: Array, axes: Axes, correction: float) -> Array:
+    return jnp.maximum(math.prod(x.shape[axis] for axis in axes) - correction, 0).astype(x.real.dtype)
+
+
+def squared_magnitude(x: Array) -> Array:
+    return x.real * x.real + x.imag * x.imag if jnp.iscomplexobj(x) else x * x
+
+
 @primitive(shape=reduced, saves=Saves.NOTHING)
 def sum(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
     if dtype is dtypes.bool_:
@@ -35,8 +65,33 @@ def sum(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
 
 @primitive(shape=reduced, saves=Saves.NOTHING)
 def mean(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
-    total = jnp.sum(widen(cast(x, dtype)), axes, keepdims=keepdim)
-    return cast(divide(total, jnp.full_like(total, math.prod(x.shape[axis] for axis in axes))), dtype)
+    return cast(_average(widen(cast(x, dtype)), axes, keepdim), dtype)
+
+
+@primitive(shape=reduced, saves=Saves.INPUTS)
+def prod(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
+    if dtype is dtypes.bool_:
+        return jnp.all(x != 0, axes, keepdims=keepdim)
+    return cast(jnp.prod(widen(cast(x, dtype)), axes, keepdims=keepdim, promote_integers=False), dtype)
+
+
+@primitive(shape=reduced, saves=Saves.INPUTS)
+def variance(x: Array, *, axes: Axes, keepdim: bool, dtype: DType, correction: float, root: bool) -> Array:
+    def deviations(x: Array) -> Array:
+        # Measured from the first element, equal values deviate by exactly 0 however their mean would round.
+        first = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
+        shifted = x - jax.lax.stop_gradient(first)
+        return shifted - _average(shifted, axes, True)
+
+    def reduce(x: Array) -> Array:
+        result = _average(squared_magnitude(deviations(x)), axes, True, correction)
+        return jnp.sqrt(result) if root else result
+
+    def slopes(x: Array, result: Array) -> Array:
+        halves = jnp.conj(deviations(x)) / _freedom(x, axes, correction)
+        return halves / jnp.where(result == 0, 1, result) if root else 2 * halves
+
+    return cast(reduce_with_slopes(reduce, slopes, widen(x), axes, keepdim), dtype)
 
 
 @primitive(shape=reduced, saves=Saves.NO_GRADIENT)

@@ -1,0 +1,71 @@
+"""Sorting, and the elements of a given rank. NaN sorts after every number."""
+
+from __future__ import annotations
+
+from operator import index
+from typing import TYPE_CHECKING
+
+from lazy import return_types
+from lazy._core.operator import operator
+from lazy._ops.extremes import check_not_empty, check_ordered, chosen, selection
+from lazy._ops.reductions import one_axis
+from lowering.primitives import sorting as primitives
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+__all__ = ["sort", "argsort", "msort", "topk", "kthvalue"]
+
+
+@operator
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> return_types.sort:
+    """The elements in order along `dim`, and their indices. Equal ones always keep their order."""
+    check_ordered("sort", input)
+    return return_types.sort(*selection("sort", primitives.sort, input, dim, descending=descending))
+
+
+@operator
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
+    """The indices of `sort`."""
+    return sort(input.detach(), dim, descending).indices
+
+
+@operator
+def msort(input: Tensor) -> Tensor:
+    """The elements in order along the first dimension."""
+    return sort(input, 0).values
+
+
+def _checked_rank(name: str, input: Tensor, k: int, dim: int, least: int) -> int:
+    check_ordered(name, input, bool_too=False)
+    axes = one_axis(name, input, dim)
+    size = input._meta.shape[axes[0]] if axes else 1
+    if not least <= index(k) <= size:
+        raise RuntimeError(f"{name}: k is out of range: expected {least} to {size}, the size of dim {dim}, got {k}")
+    return index(k)
+
+
+@operator
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> return_types.topk:
+    """The `k` largest or smallest elements along `dim`, and their indices. They always come in order."""
+    k = _checked_rank("topk", input, k, dim, 0)
+    count = k if input.ndim else 1
+    return return_types.topk(*selection("topk", primitives.topk, input, dim, count=count, largest=largest))
+
+
+@operator
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> return_types.kthvalue:
+    """The `k`th smallest element along `dim`, counting from 1, and its index."""
+    check_not_empty("kthvalue", input, one_axis("kthvalue", input, dim))
+    rank = _checked_rank("kthvalue", input, k, dim, 1) - 1
+    return return_types.kthvalue(*chosen("kthvalue", primitives.kthvalue, input, dim, keepdim, rank=rank))
+
+
+class SortingMethods:
+    __slots__ = ()
+
+    sort = sort
+    argsort = argsort
+    msort = msort
+    topk = topk
+    kthvalue = kthvalue

@@ -1,0 +1,39 @@
+"""Running totals along an axis. Half precision accumulates in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from lowering.dtypes import DType
+from lowering.primitive import Primitive, Saves, primitive
+from lowering.primitives.elementwise import cast, widen
+from lowering.primitives.extremes import positions, selected
+from lowering.primitives.reductions import Axes
+from lowering.primitives.softmax import converted
+from lowering.primitives.sorting import all_selected
+
+
+def _running(name: str, scan: Callable[[Array, int], Array], saves: Saves) -> Primitive:
+    def lower(x: Array, *, axes: Axes, dtype: DType) -> Array:
+        x = cast(x, dtype)
+        return cast(scan(widen(x), axes[0]), dtype) if x.size > 1 else x
+
+    return Primitive(name, lower, shape=converted, saves=saves)
+
+
+cumsum = _running("cumsum", lax.cumsum, Saves.NOTHING)
+cumprod = _running("cumprod", lax.cumprod, Saves.INPUTS)
+logcumsumexp = _running("logcumsumexp", lax.cumlogsumexp, Saves.INPUTS)
+
+
+@primitive(shape=all_selected)
+def running_extreme(x: Array, *, axis: int, largest: bool) -> tuple[Array, Array]:
+    """Of equal elements the latest wins, and NaN beats every number."""
+    keys = x.astype(jnp.uint8) if x.dtype == jnp.bool_ else lax.stop_gradient(x)
+    size, index = x.shape[axis], positions(x, axis)
+    leads = keys == (lax.cummax if largest else lax.cummin)(keys, axis)
+    claims = jnp.where(keys != keys, index + size, jnp.where(leads, index, 0))
+    return selected(x, lax.cummax(claims, axis) % max(size, 1), axis)

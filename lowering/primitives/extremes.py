@@ -1,0 +1,87 @@
+"""The largest and the smallest elements. NaN beats every number, and of equal elements the first wins."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from lowering import dtypes, target
+from lowering.dtypes import DType
+from lowering.primitive import Result, Saves, primitive
+from lowering.primitives.elementwise import widen
+from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced, reduced_shape
+from lowering.types import TensorType
+
+
+def positions(x: Array, axis: int) -> Array:
+    """Each element's index along `axis`, in 32 bits where there is room, which sort and reduce faster."""
+    return lax.broadcasted_iota(jnp.int32 if x.shape[axis] < 2**30 else jnp.int64, x.shape, axis % x.ndim)
+
+
+def selected(x: Array, indices: Array, axis: int, keepdim: bool = True) -> tuple[Array, Array]:
+    """The elements at `indices` along `axis`, and those indices. Only these elements get a gradient."""
+    values, indices = jnp.take_along_axis(x, indices, axis, mode="promise_in_bounds"), indices.astype(jnp.int64)
+    return (values, indices) if keepdim else (values.squeeze(axis), indices.squeeze(axis))
+
+
+def one_selected(x: TensorType, *, axis: int, keepdim: bool, **params: Any) -> list[Result]:
+    """The shape rule of one value and its index from each slice along `axis`."""
+    shape = reduced_shape(x.shape, (axis,), keepdim)
+    return [(shape, x.dtype), (shape, dtypes.int64)]
+
+
+def shares(x: Array, result: Array, axes: Axes, nan_ties: bool = True) -> Array:
+    """Splits 1 evenly among the elements that equal their slice's result. With `nan_ties`, NaN equals NaN."""
+    chosen = (x == result) | ((x != x) & (result != result)) if nan_ties else x == result
+    return (chosen / jnp.sum(chosen, axes, widen(x).dtype, keepdims=True)).astype(x.dtype)
+
+
+def extreme_of(x: Array, axes: Axes, largest: bool) -> Array:
+    """The maximum or minimum, with the reduced axes kept."""
+    result = (jnp.max if largest else jnp.min)(x, axes, keepdims=True)
+    if not jnp.issubdtype(x.dtype, jnp.floating) or target.platform() in ("cuda", "tpu"):
+        return result
+    # On the CPU, XLA drops NaN from a long reduction.
+    return jnp.where(jnp.any(x != x, axes, keepdims=True), jnp.nan, result)
+
+
+@primitive(shape=reduced, saves=Saves.INPUTS)
+def extreme(x: Array, *, axes: Axes, keepdim: bool, dtype: DType, largest: bool, nan_ties: bool) -> Array:
+    """Ties share the gradient. So do NaNs with `nan_ties`; without it, a NaN result has NaN gradients."""
+    slopes = partial(shares, axes=axes, nan_ties=nan_ties)
+    return reduce_with_slopes(lambda x: extreme_of(x, axes, largest), slopes, x, axes, keepdim)
+
+
+def index_of_extreme(x: Array, axis: int, largest: bool) -> Array:
+    """The winner's index, with `axis` kept. Which NaN `jnp.argmax` picks depends on the order of reduction."""
+
+    def winner(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        (value, index), (other, other_index) = a, b
+        ahead = value > other if largest else value < other
+        is_nan, is_first = value != value, index < other_index
+        wins = ahead | (is_nan & (other == other)) | ((is_nan | (value == other)) & is_first)
+        return lax.select(wins, value, other), lax.select(wins, index, other_index)
+
+    x = x.astype(jnp.uint8) if x.dtype == jnp.bool_ else lax.stop_gradient(x)
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        worst = -jnp.inf if largest else jnp.inf
+    else:
+        worst = jnp.iinfo(x.dtype).min if largest else jnp.iinfo(x.dtype).max
+    indices = positions(x, axis)
+    start = jnp.array(worst, x.dtype), jnp.array(jnp.iinfo(indices.dtype).max, indices.dtype)
+    return jnp.expand_dims(lax.reduce((x, indices), start, winner, (axis,))[1], axis)
+
+
+@primitive(shape=reduced, saves=Saves.NO_GRADIENT)
+def arg_extreme(x: Array, *, axes: Axes, keepdim: bool, dtype: DType, largest: bool) -> Array:
+    """`axes` is one axis or all of them."""
+    index = index_of_extreme(x, axes[0], largest) if len(axes) == 1 else index_of_extreme(x.ravel(), 0, largest)
+    return index.reshape(reduced_shape(x.shape, axes, keepdim)).astype(jnp.int64)
+
+
+@primitive(shape=one_selected)
+def indexed_extreme(x: Array, *, axis: int, keepdim: bool, largest: bool) -> tuple[Array, Array]:
+    return selected(x, index_of_extreme(x, axis, largest), axis, keepdim)
