@@ -7,12 +7,15 @@ from math import pi as pi
 
 from lazy import _missing
 from lazy import accelerator as accelerator
+from lazy import amp as amp
 from lazy import autograd as autograd
 from lazy import backends as backends
 from lazy import cuda as cuda
 from lazy import distributed as distributed
+from lazy import export as export
 from lazy import multiprocessing as multiprocessing
 from lazy import nn as nn
+from lazy import optim as optim
 from lazy import random as random
 from lazy import return_types as return_types
 from lazy import utils as utils
@@ -40,6 +43,7 @@ from lazy._ops.gathering import *
 from lazy._ops.grids import *
 from lazy._ops.indexing import *
 from lazy._ops.joining import *
+from lazy._ops.matmul import *
 from lazy._ops.norms import *
 from lazy._ops.padding import *
 from lazy._ops.random import *
@@ -57,6 +61,7 @@ from lazy._settings import *
 from lazy._tensor import Tensor as Tensor
 from lazy._tensor_types import *
 from lazy._types import *
+from lazy.amp.autocast_mode import *
 from lazy.autograd._methods import detach as detach
 from lazy.autograd.grad_mode import *
 from lazy.random import get_rng_state as get_rng_state

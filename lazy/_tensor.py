@@ -20,6 +20,7 @@ from lazy._ops.diagonals import DiagonalMethods
 from lazy._ops.extremes import ExtremeMethods
 from lazy._ops.gathering import GatheringMethods
 from lazy._ops.indexing import IndexingMethods
+from lazy._ops.matmul import MatmulMethods
 from lazy._ops.norms import NormMethods
 from lazy._ops.random import RandomMethods
 from lazy._ops.reading import ReadingMethods
@@ -44,6 +45,7 @@ class Tensor(
     DiagonalMethods,
     GatheringMethods,
     IndexingMethods,
+    MatmulMethods,
     RandomMethods,
     RearrangingMethods,
     ReductionMethods,

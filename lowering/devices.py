@@ -28,6 +28,11 @@ def count(platform: str) -> int:
     return len(_find(platform)[0])
 
 
+def compute_capability() -> float:
+    """That of the oldest GPU."""
+    return min(float(gpu.compute_capability) for gpu in _find("cuda")[0])
+
+
 def platform_of(name: str) -> str:
     return name.partition(":")[0]
 

@@ -30,7 +30,7 @@ def different_devices(name: str, first: str, second: str) -> RuntimeError:
 
 
 @lru_cache(MEMO_SIZE)
-def _bind(primitive: Primitive, params: Params, *metas: Meta) -> Op:
+def bind(primitive: Primitive, params: Params, *metas: Meta) -> Op:
     for meta in metas:
         if meta.place != metas[0].place:
             raise different_devices(primitive.name, metas[0].place, meta.place)
@@ -39,7 +39,7 @@ def _bind(primitive: Primitive, params: Params, *metas: Meta) -> Op:
 
 def apply_many(primitive: Primitive, /, *operands: Tensor, **params: Any) -> list[Tensor]:
     """The results of a primitive. `params` are compiled in, and 1, 1.0 and True count as the same one."""
-    op = _bind(primitive, tuple(params.items()), *[operand._meta for operand in operands])
+    op = bind(primitive, tuple(params.items()), *[operand._meta for operand in operands])
     edges = [x._edge if x._base is None else edge_of(x) for x in operands] if local.recorder.grad else None
     inputs = tuple([x._storage.node if x._view is None else node_of(x) for x in operands])
     return record(op, inputs, edges, user_line() if primitive.check else None)

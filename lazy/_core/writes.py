@@ -9,12 +9,13 @@ from weakref import ref
 
 from lazy._core import schedule
 from lazy._core.meta import MEMO_SIZE
+from lazy._core.record import bind
 from lazy._core.recorder import Storage, local
 from lazy._core.tape import AccumulateGrad, Edge, Pullback, Rule, clock, edge_of, set_edge, shares_history
 from lazy._core.tensor import alias, is_tensor, node_of
 from lazy._core.views import View
 from lowering.graph import Node
-from lowering.primitive import Op
+from lowering.primitive import Op, Primitive
 from lowering.primitives import structure, views
 from lowering.types import TensorType
 
@@ -169,3 +170,20 @@ def in_place_view(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return self
 
     return call
+
+
+@lru_cache(256)
+def _getters(op: Op) -> list[Op]:
+    return structure.getters(op)
+
+
+def update_all(primitive: Primitive, targets: list[Tensor], others: list[Any], /, **params: Any) -> None:
+    """Overwrites each of `targets` with a result of a guarded primitive, whose operands are `targets` and `others`."""
+    operands = targets + others
+    op = bind(primitive, tuple(params.items()), *[operand._meta for operand in operands])
+    packed = (Node(op, tuple([x._storage.node if x._view is None else node_of(x) for x in operands])),)
+    now = next(clock)
+    for target, getter in zip(targets, _getters(op)):
+        storage, node = target._storage, Node(getter, packed)
+        storage.node.overwritten = now
+        store(storage, node if target._view is None else _write_through(target._view.chain(), storage.node, node))

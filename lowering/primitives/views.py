@@ -62,14 +62,14 @@ permute = View(
 )
 
 
-def _expand(x: Array, shape: Shape) -> Array:
+def stretch(x: Array, shape: Shape) -> Array:
     if x.dtype in (jnp.float16, jnp.bfloat16):
         # The gradient is a sum, which has to accumulate in float32. XLA removes the casts from the forward pass.
         return jnp.broadcast_to(x.astype(jnp.float32), shape).astype(x.dtype)
     return jnp.broadcast_to(x, shape)
 
 
-expand = View("expand", _expand, _given_shape)
+expand = View("expand", stretch, _given_shape)
 
 
 def _span(length: int, step: int) -> int:

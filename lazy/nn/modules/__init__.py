@@ -1,4 +1,9 @@
 """The layers and losses, with a file for each family."""
 
 from lazy.nn.modules.container import *
+from lazy.nn.modules.dropout import *
+from lazy.nn.modules.flatten import *
+from lazy.nn.modules.linear import *
 from lazy.nn.modules.module import Module as Module
+from lazy.nn.modules.normalization import *
+from lazy.nn.modules.sparse import *

@@ -1,0 +1,47 @@
+"""Takes the tensors out of nested tuples, lists, dictionaries and dataclasses, and puts others back."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from lazy._core.tensor import TensorState
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+#: None for a tensor; `(type, keys, children)` for a container; `(type, value)` for anything else.
+Skeleton = tuple[Any, ...] | None
+
+
+def flatten(tree: Any, tensors: list[Tensor]) -> Skeleton:
+    """Appends the tensors of `tree` to `tensors`, and returns all else about it."""
+    if isinstance(tree, TensorState):
+        tensors.append(tree)  # type: ignore[arg-type]
+        return None
+    kind = type(tree)
+    if isinstance(tree, tuple | list):
+        return kind, None, tuple([flatten(item, tensors) for item in tree])
+    if isinstance(tree, dict):
+        return kind, tuple(tree), tuple([flatten(item, tensors) for item in tree.values()])
+    if dataclasses.is_dataclass(kind):
+        names = tuple(field.name for field in dataclasses.fields(kind))
+        return kind, names, tuple([flatten(getattr(tree, name), tensors) for name in names])
+    return kind, tree
+
+
+def unflatten(skeleton: Skeleton, tensors: Iterator[Any]) -> Any:
+    """The tree with these tensors in it."""
+    if skeleton is None:
+        return next(tensors)
+    if len(skeleton) == 2:
+        return skeleton[1]
+    kind, keys, children = skeleton
+    items = [unflatten(child, tensors) for child in children]
+    if keys is None:
+        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    tree = kind.__new__(kind)
+    for key, item in zip(keys, items):
+        tree.__setitem__(key, item) if isinstance(tree, dict) else object.__setattr__(tree, key, item)
+    return tree

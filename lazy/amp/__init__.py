@@ -1,0 +1,3 @@
+"""Mixed precision."""
+
+from lazy.amp.autocast_mode import autocast as autocast

@@ -1,0 +1,66 @@
+"""Looks rows up in a table."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from lazy._core.indexing import checked
+from lazy._core.operator import operator
+from lazy._core.record import apply, different_devices, with_gradient
+from lazy._core.tape import Gradients
+from lazy._ops.indexing import gathered, scattered
+from lowering import dtypes
+from lowering.primitives import indexing
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+__all__ = ["embedding"]
+
+_ROWS = (True,)
+
+
+def _shorten(weight: Tensor, rows: Tensor, max_norm: float, norm_type: float) -> None:
+    """Scales down, in place, the chosen rows that are longer than `max_norm`."""
+    table = weight.detach()
+    found = gathered(table, _ROWS, [rows])
+    lengths = found.norm(norm_type, -1, keepdim=True)
+    shortened = (found * (max_norm / (lengths + 1e-7))).where(lengths > max_norm, found)
+    table.copy_(scattered(table, _ROWS, [rows], shortened, accumulate=False))
+
+
+@operator
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient. There are no sparse gradients."""
+    if sparse:
+        raise NotImplementedError("embedding: sparse=True is not supported")
+    if weight.ndim != 2:
+        raise RuntimeError(f"embedding: 'weight' must be 2-D, got shape {tuple(weight.shape)}")
+    if input.dtype not in (dtypes.int64, dtypes.int32):
+        raise RuntimeError(f"embedding: expected int64 or int32 indices, got {input.dtype}")
+    shape = weight._meta.shape
+    if padding_idx is not None and not -shape[0] <= padding_idx < shape[0]:
+        raise AssertionError(f"embedding: padding_idx {padding_idx} must be within num_embeddings = {shape[0]}")
+    if input._meta.place != weight._meta.place:
+        raise different_devices("embedding", weight._meta.place, input._meta.place)
+    rows = checked(input, shape[0], 0, wrap=False, what="embedding: index {} is out of range for a table")
+    if max_norm is not None:
+        _shorten(weight, rows, max_norm, norm_type)
+
+    def gradient(cotangent: Tensor, rows: Tensor) -> Gradients:
+        if scale_grad_by_freq:
+            counts = scattered(rows.new_zeros(shape[0]), _ROWS, [rows], rows.new_ones(()), accumulate=True)
+            cotangent = cotangent / gathered(counts, _ROWS, [rows]).unsqueeze(-1)
+        if padding_idx is not None:
+            cotangent = cotangent.masked_fill((rows == padding_idx % shape[0]).unsqueeze(-1), 0)
+        return [scattered(cotangent.new_zeros(shape), _ROWS, [rows], cotangent, accumulate=True)]
+
+    return with_gradient(apply(indexing.index, weight, rows, indexed=_ROWS), "Embedding", [weight], [rows], gradient)

@@ -1,0 +1,54 @@
+"""Normalization over the last dimensions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from lazy._core import autocast
+from lazy._core.arguments import Dims, check_floating, integers
+from lazy._core.operator import operator
+from lazy._core.record import apply
+from lowering import dtypes
+from lowering.primitives import layer_norm as primitives
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+__all__ = ["layer_norm", "rms_norm"]
+
+
+def _normalized(
+    name: str, input: Tensor, sizes: Dims, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    shape, meta = integers((sizes,)), input._meta
+    if not shape or meta.shape[-len(shape) :] != shape:
+        error = ValueError if name == "rms_norm" and len(shape) > len(meta.shape) else RuntimeError
+        raise error(f"{name}: expected an input whose last sizes are the non-empty {shape}, got {meta.shape}")
+    check_floating(name, input)
+    centred = name == "layer_norm"
+    dtype = dtypes.float32 if centred and autocast.wants_float32(input) else meta.dtype
+    affine = [term for term in (weight, bias) if term is not None]
+    for term in affine:
+        if term._meta.shape != shape:
+            raise RuntimeError(f"{name}: expected a weight and a bias of shape {shape}, got {term._meta.shape}")
+        is_mixed = term._meta.dtype is not dtype and term._meta.dtype is not dtypes.working(dtype)
+        if centred and is_mixed and not autocast.wants_float32(term):
+            raise RuntimeError(f"{name}: expected tensors of the same dtype, got {meta.dtype} and {term.dtype}")
+    params = {"rank": len(shape), "eps": float(eps), "centred": centred, "scaled": weight is not None, "dtype": dtype}
+    return apply(primitives.layer_norm, input, *affine, **params)
+
+
+@operator
+def layer_norm(
+    input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Gives the last dimensions a mean of 0 and a variance of 1, then scales and shifts them."""
+    return _normalized("layer_norm", input, normalized_shape, weight, bias, eps)
+
+
+@operator
+def rms_norm(input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    """Gives the last dimensions a mean square of 1, then scales them."""
+    check_floating("rms_norm", input)
+    chosen = float(dtypes.limits(dtypes.working(input.dtype)).eps) if eps is None else eps
+    return _normalized("rms_norm", input, normalized_shape, weight, None, chosen)

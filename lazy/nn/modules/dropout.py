@@ -1,0 +1,63 @@
+"""Dropout layers, which act only in training mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lazy._tensor import Tensor
+from lazy.nn import functional as F
+from lazy.nn._functional.dropout import check_probability
+from lazy.nn.modules.module import Module
+
+__all__ = ["Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "AlphaDropout", "FeatureAlphaDropout"]
+
+
+class _Dropout(Module):
+    _function: Callable[..., Tensor]
+
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        check_probability(p)
+        self.p, self.inplace = p, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return type(self)._function(input, self.p, self.training, self.inplace)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}, inplace={self.inplace}"
+
+
+class Dropout(_Dropout):
+    """Zeroes each element with probability `p`, and scales the rest up to keep the mean."""
+
+    _function = F.dropout
+
+
+class Dropout1d(_Dropout):
+    """Drops whole channels of sequences."""
+
+    _function = F.dropout1d
+
+
+class Dropout2d(_Dropout):
+    """Drops whole channels of images."""
+
+    _function = F.dropout2d
+
+
+class Dropout3d(_Dropout):
+    """Drops whole channels of volumes."""
+
+    _function = F.dropout3d
+
+
+class AlphaDropout(_Dropout):
+    """The dropout that keeps a mean of 0 and a variance of 1, for use with SELU."""
+
+    _function = F.alpha_dropout
+
+
+class FeatureAlphaDropout(_Dropout):
+    """`AlphaDropout` of whole channels."""
+
+    _function = F.feature_alpha_dropout

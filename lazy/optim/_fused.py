@@ -1,0 +1,118 @@
+"""What the built-in optimizers share: each group's update is one node of the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
+
+from lazy._core import schedule
+from lazy._core.record import live_scalar
+from lazy._core.tensor import is_tensor
+from lazy._core.writes import update_all
+from lazy._ops.creation import full_like, tensor, zeros
+from lazy._ops.joining import stack
+from lazy._tensor import Tensor
+from lazy.autograd.grad_mode import enable_grad, no_grad
+from lazy.optim.optimizer import Group, Optimizer, Parameters
+from lowering import dtypes
+from lowering.primitives.updates import Update
+
+
+def check_not_negative(**options: Any) -> None:
+    for name, value in options.items():
+        if not is_tensor(value) and not value >= 0:
+            raise ValueError(f"Invalid {name} value: {value}")
+
+
+def check_betas(betas: tuple[float, float]) -> None:
+    for place, beta in enumerate(betas):
+        if not 0 <= beta < 1:
+            raise ValueError(f"Invalid beta parameter at index {place}: {beta}")
+
+
+class FusedOptimizer(Optimizer):
+    """An optimizer that is one `Update` primitive. `foreach`, `fused` and `capturable` are hints that change nothing."""
+
+    _update: ClassVar[Update]
+    #: The options that are passed at run time. "beta1" and "beta2" are the two `betas`.
+    _settings: ClassVar[tuple[str, ...]]
+
+    def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
+        if defaults.get("differentiable"):
+            raise NotImplementedError(f"{type(self).__name__}: differentiable=True is not supported")
+        super().__init__(params, defaults)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        #: For each group and device, one vector of step counts, and the views of it that the state shows.
+        self._counts: dict[tuple[int, str], tuple[Tensor, list[Tensor]]] = {}
+
+    def _slots(self, group: Group) -> dict[str, float]:
+        """The names of the state that has a parameter's shape, with their initial values."""
+        raise NotImplementedError
+
+    def _flags(self, group: Group) -> dict[str, Any]:
+        """The options that are compiled in."""
+        return {}
+
+    def _is_counted(self, group: Group) -> bool:
+        return True
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates the parameters. A `closure` computes the loss and its gradients, and its result is returned."""
+        loss = None if closure is None else enable_grad()(closure)()
+        with no_grad():
+            for number, group in enumerate(self.param_groups):
+                by_device: dict[str, list[Tensor]] = {}
+                for parameter in group["params"]:
+                    if parameter._grad is not None:
+                        by_device.setdefault(parameter._meta.place, []).append(parameter)
+                for place, parameters in by_device.items():
+                    self._update_group(number, place, parameters)
+        return loss
+
+    def _update_group(self, number: int, place: str, parameters: list[Tensor]) -> None:
+        group = self.param_groups[number]
+        slots, counted = self._slots(group), self._is_counted(group)
+        states = [self.state[parameter] for parameter in parameters] if slots or counted else []
+        counts = [self._step_counts((number, place), states)] if counted else []
+        for parameter, state in zip(parameters, states):
+            if not slots.keys() <= state.keys():
+                new = {name: full_like(parameter, value) for name, value in slots.items() if name not in state}
+                schedule.evaluate_apart(x._storage for x in new.values())
+                state.update(new)
+        targets = [*parameters, *(state[name] for name in slots for state in states), *counts]
+        others = [
+            *(parameter._grad for parameter in parameters),
+            *(self._operand(number, name, place) for name in self._settings),
+        ]
+        params = {"count": len(parameters), "slots": tuple(slots), "counted": counted, "settings": self._settings}
+        update_all(self._update, targets, others, **params, maximize=bool(group["maximize"]), **self._flags(group))
+
+    def _step_counts(self, key: tuple[int, str], states: list[dict[str, Any]]) -> Tensor:
+        """The counts as one vector, since a buffer for each would cost more to pass than a small update takes."""
+        vector, views = self._counts.get(key, (None, []))
+        if vector is None or len(views) != len(states) or any(s.get("step") is not v for s, v in zip(states, views)):
+            if any(states):
+                known = [state.get("step", bool(state)) for state in states]
+                vector = stack([tensor(count, dtype=dtypes.float32, device=key[1]) for count in known])
+            else:
+                vector = zeros(len(states), dtype=dtypes.float32, device=key[1])
+            schedule.evaluate_apart([vector._storage])
+            views = [vector[place] for place in range(len(states))]
+            for state, view in zip(states, views):
+                state["step"] = view
+            self._counts[key] = vector, views
+        return vector
+
+    def _setting(self, number: int, name: str) -> Any:
+        group = self.param_groups[number]
+        return group["betas"][int(name[-1]) - 1] if name in ("beta1", "beta2") else group[name]
+
+    def _operand(self, number: int, name: str, place: str) -> Tensor:
+        # A TPU has no float64.
+        dtype, value = dtypes.float32 if place.startswith("tpu") else dtypes.float64, self._setting(number, name)
+        if is_tensor(value):
+            return value.reshape(()).to(place, dtype)
+        return live_scalar(partial(self._setting, number, name), dtype, place)

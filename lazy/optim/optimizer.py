@@ -1,0 +1,188 @@
+"""The base class of optimizers. Its `step` also ends lazy's step, so a training loop needs no sync call."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any
+
+from lazy._core import schedule
+from lazy._core.elementwise import not_an_operand
+from lazy._core.recorder import local
+from lazy._core.tensor import is_tensor
+from lazy._tensor import Tensor
+from lazy.utils.hooks import RemovableHandle
+
+__all__ = ["Optimizer"]
+
+Group = dict[str, Any]
+Parameters = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
+
+
+class _Required:
+    def __repr__(self) -> str:
+        return "<required parameter>"
+
+
+#: The default of an option that each group has to give.
+required = _Required()
+
+
+def _unguarded(closure: Any) -> Any:
+    """A closure runs the model, whose writes are not part of the update."""
+    if not callable(closure):
+        return closure
+
+    def call() -> Any:
+        recorder = local.recorder
+        outer, recorder.guarding = recorder.guarding, False
+        try:
+            return closure()
+        finally:
+            recorder.guarding = outer
+
+    return call
+
+
+def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(step)
+    def call(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        recorder = local.recorder
+        if recorder.guarding:
+            return step(self, *args, **kwargs)
+        for hook in list(self._step_pre_hooks.values()):
+            changed = hook(self, (self, *args), kwargs)
+            if changed is not None:
+                args, kwargs = changed[0][1:], changed[1]
+        given = {**kwargs, "closure": _unguarded(kwargs["closure"])} if "closure" in kwargs else kwargs
+        recorder.guarding = True
+        try:
+            result = step(self, *map(_unguarded, args[:1]), *args[1:], **given)
+        finally:
+            recorder.guarding = False
+        for hook in list(self._step_post_hooks.values()):
+            hook(self, (self, *args), kwargs)
+        schedule.end_step()
+        return result
+
+    return call
+
+
+class Optimizer:
+    """Updates groups of parameters. A subclass defines `step`; its writes are skipped if an index check has failed."""
+
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls):
+            cls.step = _ending_the_step(cls.step)  # type: ignore[method-assign]
+
+    def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
+        if is_tensor(params):
+            raise TypeError("the params given to an optimizer should be an iterable of Tensors or dicts, got a Tensor")
+        self.__setstate__({"defaults": defaults, "state": defaultdict(dict), "param_groups": []})
+        given: list[Any] = list(params)
+        if not given:
+            raise ValueError("optimizer got an empty parameter list")
+        for group in given if isinstance(given[0], dict) else [{"params": given}]:
+            self.add_param_group(group)
+
+    defaults: dict[str, Any]
+    state: defaultdict[Tensor, Any]
+    param_groups: list[Group]
+    _step_pre_hooks: dict[int, Callable[..., Any]]
+    _step_post_hooks: dict[int, Callable[..., Any]]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_step_pre_hooks": {}, "_step_post_hooks": {}} | vars(self) | state)
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Adds parameters with options of their own."""
+        if not isinstance(param_group, dict):
+            raise TypeError(f"add_param_group: expected a dict, got {type(param_group).__name__}")
+        given = param_group["params"]
+        if isinstance(given, set):
+            raise TypeError("an optimizer's parameters need an order that is the same in every run, but got a set")
+        given = [given] if is_tensor(given) else list(given)
+        parameters = param_group["params"] = [item[1] if isinstance(item, tuple) else item for item in given]
+        if given and all(isinstance(item, tuple) for item in given):
+            param_group["param_names"] = [name for name, _ in given]
+        for parameter in parameters:
+            if not is_tensor(parameter):
+                raise not_an_operand("optimizer", parameter, "Tensors as parameters")
+            if not parameter.is_leaf and not parameter.retains_grad:
+                raise ValueError("can't optimize a non-leaf Tensor")
+        for name, default in self.defaults.items():
+            if param_group.setdefault(name, default) is required:
+                raise ValueError(f"a parameter group gives no value for the required option {name}")
+        if not set(parameters).isdisjoint(p for group in self.param_groups for p in group["params"]):
+            raise ValueError("some parameters appear in more than one parameter group")
+        self.param_groups.append(param_group)
+        schedule.set_aside()
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates the parameters. A `closure` computes the loss and its gradients, and its result is returned."""
+        raise NotImplementedError(f"{type(self).__name__} does not define step")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forgets the parameters' gradients, or makes them zero."""
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter._clear_grad(set_to_none)
+
+    def register_step_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(optimizer, args, kwargs)` before each step. What it returns replaces the arguments."""
+        return RemovableHandle._adding(self._step_pre_hooks, hook)
+
+    def register_step_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(optimizer, args, kwargs)` after each step."""
+        return RemovableHandle._adding(self._step_post_hooks, hook)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The options of each group and the state of each parameter, which is named by its place among all."""
+        places: dict[Any, int] = {}
+        groups = [
+            {**group, "params": [places.setdefault(parameter, len(places)) for parameter in group["params"]]}
+            for group in self.param_groups
+        ]
+        return {"state": {places.get(key, key): value for key, value in self.state.items()}, "param_groups": groups}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Takes over a `state_dict`. Its tensors are copied to each parameter's device and dtype."""
+        groups = copy.deepcopy(state_dict["param_groups"])
+        sizes, own = ([len(group["params"]) for group in listed] for listed in (groups, self.param_groups))
+        if sizes != own:
+            raise ValueError(
+                f"loaded state dict has parameter groups of the sizes {sizes}, but the optimizer has {own}"
+            )
+        parameters = {}
+        for group, mine in zip(groups, self.param_groups):
+            parameters.update(zip(group["params"], mine["params"]))
+            group.update({key: value for key, value in mine.items() if key == "params" or key not in group})
+        state: defaultdict[Any, Any] = defaultdict(dict)
+        for key, value in state_dict["state"].items():
+            state[parameters.get(key, key)] = _beside(parameters[key], value) if key in parameters else value
+        self.__setstate__({"state": state, "param_groups": groups})
+        schedule.set_aside()
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for number, group in enumerate(self.param_groups):
+            lines += [
+                f"Parameter Group {number}",
+                *(f"    {key}: {group[key]}" for key in sorted(group) if key != "params"),
+            ]
+        return "\n".join([*lines, ")"])
+
+
+def _beside(parameter: Tensor, value: Any, key: Any = None) -> Any:
+    """Loaded state, with its tensors where the parameter is."""
+    if is_tensor(value):
+        follows = key != "step" and parameter.is_floating_point() and value.is_floating_point()
+        return value.detach().to(parameter.device, parameter.dtype if follows else None, copy=True)
+    if isinstance(value, dict):
+        return {name: _beside(parameter, item, name) for name, item in value.items()}
+    return type(value)(_beside(parameter, item) for item in value) if type(value) in (list, tuple) else value

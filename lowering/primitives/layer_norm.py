@@ -1,0 +1,52 @@
+"""Layer and RMS normalization over the last axes, in at least float32."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from lowering.dtypes import DType
+from lowering.primitive import Saves, primitive
+from lowering.primitives.elementwise import cast, widen
+
+
+def _statistics(x: Array, eps: float, centred: bool) -> tuple[Array, Array]:
+    mean = jnp.mean(x, -1, keepdims=True) if centred else jnp.zeros((), x.dtype)
+    return mean, lax.rsqrt(jnp.mean(jnp.square(x - mean), -1, keepdims=True) + eps)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _standardized(x: Array, eps: float, centred: bool) -> Array:
+    return _forward(x, eps, centred)[0]
+
+
+def _forward(x: Array, eps: float, centred: bool) -> tuple[Array, tuple[Array, ...]]:
+    mean, scale = _statistics(x, eps, centred)
+    return (x - mean) * scale, (x, mean, scale)
+
+
+def _backward(eps: float, centred: bool, saved: tuple[Array, ...], cotangent: Array) -> tuple[Array]:
+    """Two row sums that need nothing from each other, so that they are one pass. Autodiff makes a chain of three."""
+    x, mean, scale = saved
+    y = (x - mean) * scale
+    along = y * jnp.mean(cotangent * y, -1, keepdims=True)
+    return (scale * (cotangent - (along + jnp.mean(cotangent, -1, keepdims=True) if centred else along)),)
+
+
+_standardized.defvjp(_forward, _backward)
+
+
+@primitive(shape=lambda x, *affine, dtype, **params: (x.shape, dtype), saves=Saves.INPUTS)
+def layer_norm(x: Array, *affine: Array, rank: int, eps: float, centred: bool, scaled: bool, dtype: DType) -> Any:
+    """Normalizes the last `rank` axes. `affine` is the weight if `scaled`, and then the bias if there is one."""
+    rows = widen(x).reshape(math.prod(x.shape[:-rank]), math.prod(x.shape[-rank:]))
+    y = _standardized(rows, eps, centred)
+    for place, term in enumerate(affine):
+        term = term.ravel().astype(y.dtype)
+        y = y * term if scaled and place == 0 else y + term
+    return cast(y, dtype).reshape(x.shape)

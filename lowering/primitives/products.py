@@ -1,0 +1,59 @@
+"""Matrix products. Each casts its operands to `dtype` itself, so that autocast adds no nodes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from lowering import dtypes, target
+from lowering.dtypes import DType
+from lowering.primitive import Result, Saves, primitive
+from lowering.primitives.elementwise import cast, widen
+from lowering.primitives.views import stretch
+from lowering.types import TensorType, broadcast_shapes
+
+
+def factor(x: Array, dtype: DType) -> Array:
+    """An operand of a product in `dtype`. The CPU has no fast half-precision products, so there it is widened again."""
+    return widen(cast(x, dtype)) if target.platform() == "cpu" else cast(x, dtype)
+
+
+def _product_type(a: TensorType, b: TensorType, *rest: TensorType, dtype: DType, **params: Any) -> Result:
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    assert batch is not None
+    return (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ())), dtype
+
+
+@primitive(shape=_product_type, saves=Saves.OTHERS)
+def matmul(a: Array, b: Array, *, dtype: DType, precision: str) -> Array:
+    return cast(jnp.matmul(factor(a, dtype), factor(b, dtype), precision=precision), dtype)
+
+
+@primitive(shape=_product_type, saves=Saves.UNCHECKED)
+def matmul_add(a: Array, b: Array, c: Array, alpha: Array, beta: Array, *, dtype: DType, precision: str) -> Array:
+    """`alpha * a @ b + beta * c`, rounded once. If `beta` is 0, a NaN in `c` does not show."""
+    working = dtypes.working(dtype)
+    product = jnp.matmul(factor(a, dtype), factor(b, dtype), precision=precision, preferred_element_type=working.numpy)
+    addend = jnp.where(beta == 0, 0, widen(cast(c, dtype)))
+    return cast(cast(alpha, working) * product + cast(beta, working) * addend, dtype)
+
+
+def _linear_type(x: TensorType, weight: TensorType, *bias: TensorType, dtype: DType, **params: Any) -> Result:
+    return (*x.shape[:-1], weight.shape[0]), dtype
+
+
+@primitive(shape=_linear_type, saves=Saves.OTHERS)
+def linear(x: Array, weight: Array, bias: Array | None = None, *, dtype: DType, precision: str) -> Array:
+    """`x @ weight.T + bias`."""
+    rows, weight = factor(x, dtype).reshape(math.prod(x.shape[:-1]), x.shape[-1]), factor(weight, dtype)
+    # On the CPU, a transpose of the weight costs 5 times the product of one row, and a flat row saves another third.
+    if len(rows) == 1 and target.platform() == "cpu":
+        y = lax.dot(weight, rows[0], precision=precision)[None]
+    else:
+        y = lax.dot_general(rows, weight, (((1,), (1,)), ((), ())), precision)
+    if bias is not None:
+        y += stretch(factor(bias, dtype), y.shape)
+    return cast(y, dtype).reshape(*x.shape[:-1], len(weight))
