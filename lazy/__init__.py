@@ -33,28 +33,36 @@ from lazy._core.precision import set_float32_matmul_precision as set_float32_mat
 from lazy._core.tensor import is_tensor as is_tensor
 from lazy._inspection import *
 from lazy._limits import *
+from lazy._ops.activations import *
 from lazy._ops.arithmetic import *
+from lazy._ops.clamping import *
 from lazy._ops.conversion import *
 from lazy._ops.creation import *
 from lazy._ops.cumulative import *
 from lazy._ops.diagonals import *
+from lazy._ops.division import *
 from lazy._ops.extremes import *
 from lazy._ops.gathering import *
 from lazy._ops.grids import *
 from lazy._ops.indexing import *
 from lazy._ops.joining import *
+from lazy._ops.logic import *
 from lazy._ops.matmul import *
 from lazy._ops.norms import *
 from lazy._ops.padding import *
+from lazy._ops.powers import *
 from lazy._ops.random import *
 from lazy._ops.reading import *
 from lazy._ops.rearranging import *
 from lazy._ops.reductions import *
+from lazy._ops.rounding import *
 from lazy._ops.scattering import *
 from lazy._ops.slicing import *
 from lazy._ops.softmax import *
 from lazy._ops.sorting import *
+from lazy._ops.special import *
 from lazy._ops.statistics import *
+from lazy._ops.trigonometry import *
 from lazy._ops.views import *
 from lazy._printing import set_printoptions as set_printoptions
 from lazy._settings import *

@@ -12,25 +12,33 @@ from lazy._core.promotion import get_default_dtype
 from lazy._core.record import from_host
 from lazy._core.tensor import TensorState, alias, is_tensor
 from lazy._core.transfers import read
+from lazy._ops.activations import ActivationMethods
 from lazy._ops.arithmetic import ArithmeticMethods
+from lazy._ops.clamping import ClampingMethods
 from lazy._ops.conversion import ConversionMethods
 from lazy._ops.creation import CreationMethods, from_sizes_or_data
 from lazy._ops.cumulative import CumulativeMethods
 from lazy._ops.diagonals import DiagonalMethods
+from lazy._ops.division import DivisionMethods
 from lazy._ops.extremes import ExtremeMethods
 from lazy._ops.gathering import GatheringMethods
 from lazy._ops.indexing import IndexingMethods
+from lazy._ops.logic import LogicMethods
 from lazy._ops.matmul import MatmulMethods
 from lazy._ops.norms import NormMethods
+from lazy._ops.powers import PowerMethods
 from lazy._ops.random import RandomMethods
 from lazy._ops.reading import ReadingMethods
 from lazy._ops.rearranging import RearrangingMethods
 from lazy._ops.reductions import ReductionMethods
+from lazy._ops.rounding import RoundingMethods
 from lazy._ops.scattering import ScatteringMethods
 from lazy._ops.slicing import SlicingMethods
 from lazy._ops.softmax import SoftmaxMethods
 from lazy._ops.sorting import SortingMethods
+from lazy._ops.special import SpecialMethods
 from lazy._ops.statistics import StatisticMethods
+from lazy._ops.trigonometry import TrigonometryMethods
 from lazy._ops.views import ViewMethods
 from lazy._printing import as_text
 from lazy.autograd._methods import AutogradMethods
@@ -39,24 +47,32 @@ from lowering import dtypes
 
 
 class Tensor(
+    ActivationMethods,
     ArithmeticMethods,
+    ClampingMethods,
     ConversionMethods,
     CreationMethods,
     DiagonalMethods,
+    DivisionMethods,
     GatheringMethods,
     IndexingMethods,
     MatmulMethods,
+    LogicMethods,
+    PowerMethods,
     RandomMethods,
     RearrangingMethods,
     ReductionMethods,
+    RoundingMethods,
     ScatteringMethods,
     NormMethods,
     SortingMethods,
     CumulativeMethods,
+    SpecialMethods,
     StatisticMethods,
     SoftmaxMethods,
     ExtremeMethods,
     SlicingMethods,
+    TrigonometryMethods,
     ViewMethods,
     AutogradMethods,
     DLPackMethods,

@@ -24,6 +24,8 @@ class Saves(Enum):
     NOTHING = auto()
     #: A product: each operand's gradient needs the other operands.
     OTHERS = auto()
+    #: A quotient: like `OTHERS` if only the first operand needs a gradient, and otherwise like `INPUTS`.
+    DIVISOR = auto()
     #: The operands are kept, and overwriting one before `backward` is an error.
     INPUTS = auto()
     #: The operands are kept, and overwriting the result before `backward` is an error.

@@ -59,6 +59,14 @@ def binary(primitive: Elementwise, a: Tensor, b: Tensor | Number) -> Tensor:
     return pending(node, plan.meta)
 
 
+def of_tensors(primitive: Elementwise, *operands: Tensor) -> Tensor:
+    """`elementwise` for an op that takes no Python numbers."""
+    for x in operands:
+        if not isinstance(x, TensorState):
+            raise not_an_operand(primitive.name, x, "a Tensor")
+    return elementwise(primitive, *operands)
+
+
 def infix(primitive: Elementwise) -> Callable[[Any, Any], Tensor]:
     """The method for `tensor + other` and its like."""
 

@@ -13,7 +13,7 @@ from lazy._core.promotion import Number
 from lazy._core.recorder import local
 from lazy._core.sites import user_line
 from lazy._core.tape import Gradients, Rule, edge_of, record
-from lazy._core.tensor import node_of, wrap
+from lazy._core.tensor import is_tensor, node_of, wrap
 from lowering import dtypes
 from lowering.dtypes import DType, Kind
 from lowering.graph import INPUT, SCALAR, Node
@@ -121,6 +121,15 @@ def with_gradient(
             nodes = [node_of(x) for x in saved]
             result._edge = Rule(label, edges, nodes, lambda g, values: rule(g, *map(operand, values))), 0
     return result
+
+
+def without_gradient(name: str, result: Tensor, *operands: Tensor | Number) -> Tensor:
+    """Makes a backward pass raise if it goes from a new tensor to any of `operands`."""
+
+    def refuse(cotangent: Tensor) -> Gradients:
+        raise NotImplementedError(f"the derivative for {name} is not implemented")
+
+    return with_gradient(result, "NotImplemented", [x for x in operands if is_tensor(x)], (), refuse)
 
 
 def require(value: Tensor, valid: Tensor, message: str, error: type[Exception] = RuntimeError) -> Tensor:

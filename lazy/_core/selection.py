@@ -13,7 +13,7 @@ from lazy._core.promotion import as_number, can_cast
 from lazy._core.recorder import local
 from lazy._core.tape import edge_of
 from lazy._core.tensor import is_tensor, node_of, wrap
-from lowering.primitives import arithmetic
+from lowering.primitives import arithmetic, division
 from lowering.primitives.elementwise import Elementwise
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Selection:
     __iadd__ = _updating(arithmetic.add, "add_")
     __isub__ = _updating(arithmetic.sub, "sub_")
     __imul__ = _updating(arithmetic.mul, "mul_")
-    __itruediv__ = _updating(arithmetic.div, "div_")
+    __itruediv__ = _updating(division.div, "div_")
 
 
 @cache

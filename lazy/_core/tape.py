@@ -26,6 +26,7 @@ Gradients = Sequence["Tensor | None"]
 
 #: Orders entries, and in-place writes among them.
 clock = count(1)
+_CHECKED = Saves.INPUTS, Saves.OTHERS, Saves.DIVISOR
 
 
 class GradFn:
@@ -102,7 +103,7 @@ def _kept(op: Op, needs: Mask) -> Mask:
     saves = op.primitive.saves
     if saves is Saves.NOTHING:
         return tuple(not is_inexact(operand.dtype) for operand in op.operands)
-    if saves is Saves.OTHERS and sum(needs) == 1:
+    if (saves is Saves.OTHERS and sum(needs) == 1) or (saves is Saves.DIVISOR and not any(needs[1:])):
         return tuple(not need for need in needs)
     return (True,) * len(needs)
 
@@ -134,7 +135,7 @@ class Pullback(GradFn):
     def backward(self, cotangents: Gradients) -> Gradients:
         saved = self.saved_values()
         saves = self.op.primitive.saves
-        for node in (self.result,) if self.result else saved if saves in (Saves.INPUTS, Saves.OTHERS) else ():
+        for node in (self.result,) if self.result else saved if saves in _CHECKED else ():
             if node.overwritten > self.time:
                 raise modified_in_place(self, node)
         given = [cotangent for cotangent in cotangents if cotangent is not None]

@@ -1,25 +1,26 @@
-"""The four operations, comparisons, bit logic and `where`."""
+"""Sums, products, comparisons, bit logic and `where`."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, overload
 
-from lazy._core.arguments import broadcast, check_fits
+from lazy._core.arguments import broadcast, check_fits, check_same_dtype
 from lazy._core.elementwise import binary, elementwise, infix, reflected, result_type, unary
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number
 from lazy._core.tensor import is_tensor
 from lowering import dtypes
-from lowering.dtypes import Kind
+from lowering.dtypes import DType, Kind
 from lowering.primitives import arithmetic as primitives
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 __all__ = [
-    "add", "sub", "subtract", "rsub", "neg", "negative", "mul", "multiply", "div", "divide", "true_divide", "eq", "ne",
-    "not_equal", "lt", "less", "le", "less_equal", "gt", "greater", "ge", "greater_equal", "bitwise_and", "bitwise_or",
-    "bitwise_xor", "bitwise_not", "where", "masked_fill",
+    "add", "sub", "subtract", "rsub", "neg", "negative", "neg_", "negative_", "positive", "mul", "multiply", "addcmul",
+    "addcdiv", "lerp", "eq", "ne", "not_equal", "lt", "less", "le", "less_equal", "gt", "greater", "ge",
+    "greater_equal", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "bitwise_left_shift",
+    "bitwise_right_shift", "where", "masked_fill",
 ]  # fmt: skip
 
 
@@ -62,10 +63,44 @@ def mul(input: Tensor | Number, other: Tensor | Number) -> Tensor:
     return elementwise(primitives.mul, input, other)
 
 
+def positive(input: Tensor) -> Tensor:
+    """`+input`, which is `input` itself."""
+    if result_type(input) is dtypes.bool_:
+        raise RuntimeError("positive: the + operator is not supported on a bool tensor")
+    return input
+
+
+def _factor(name: str, value: Tensor | Number, dtype: DType) -> Tensor | Number:
+    if not is_tensor(value):
+        return check_fits(name, value, dtypes.working(dtype))
+    if value.ndim:
+        raise TypeError(f"{name}: value must be a number or a 0-dim tensor, got shape {tuple(value.shape)}")
+    return value
+
+
 @operator
-def div(input: Tensor | Number, other: Tensor | Number) -> Tensor:
-    """`input / other`."""
-    return elementwise(primitives.div, input, other)
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | Number = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    dtype = input.dtype if input.dtype is tensor1.dtype is tensor2.dtype else result_type(input, tensor1, tensor2)
+    return elementwise(primitives.addcmul, input, tensor1, tensor2, _factor("addcmul", value, dtype), dtype=dtype)
+
+
+@operator
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | Number = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    if not (dtypes.is_inexact(tensor1.dtype) or dtypes.is_inexact(tensor2.dtype)):
+        raise RuntimeError(f"addcdiv: integer division is not supported, got {tensor1.dtype} and {tensor2.dtype}")
+    dtype = input.dtype if input.dtype is tensor1.dtype is tensor2.dtype else result_type(input, tensor1, tensor2)
+    return elementwise(primitives.addcdiv, input, tensor1, tensor2, _factor("addcdiv", value, dtype), dtype=dtype)
+
+
+@operator
+def lerp(input: Tensor, end: Tensor, weight: Tensor | Number) -> Tensor:
+    """`input + weight * (end - input)`."""
+    check_same_dtype("lerp", input, end, weight if is_tensor(weight) and weight.ndim else None)
+    if is_tensor(weight):
+        return elementwise(primitives.lerp, input, end, weight)
+    return elementwise(primitives.lerp, input, end, _factor("lerp", weight, input.dtype), dtype=input.dtype)
 
 
 @operator
@@ -129,6 +164,18 @@ def bitwise_not(input: Tensor) -> Tensor:
 
 
 @operator
+def bitwise_left_shift(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+    """`input << other`."""
+    return elementwise(primitives.bitwise_left_shift, input, other)
+
+
+@operator
+def bitwise_right_shift(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+    """`input >> other`."""
+    return elementwise(primitives.bitwise_right_shift, input, other)
+
+
+@operator
 def _choose(condition: Tensor, input: Tensor | Number, other: Tensor | Number) -> Tensor:
     if condition.dtype not in (dtypes.bool_, dtypes.uint8):
         raise RuntimeError(f"where: expected condition to be a boolean tensor, got {condition.dtype}")
@@ -161,7 +208,8 @@ def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
     return elementwise(primitives.where, mask, value, input, dtype=input.dtype)
 
 
-subtract, negative, multiply, divide, true_divide = sub, neg, mul, div, div
+subtract, negative, multiply = sub, neg, mul
+neg_ = negative_ = in_place(neg)
 not_equal, less, less_equal, greater, greater_equal = ne, lt, le, gt, ge
 
 
@@ -173,11 +221,16 @@ class ArithmeticMethods:
     sub = subtract = sub
     sub_ = subtract_ = __isub__ = in_place(sub)
     neg = negative = __neg__ = neg
-    neg_ = negative_ = in_place(neg)
+    neg_ = negative_ = neg_
+    positive = __pos__ = positive
     mul = multiply = mul
     mul_ = multiply_ = __imul__ = in_place(mul)
-    div = divide = true_divide = div
-    div_ = divide_ = true_divide_ = __itruediv__ = in_place(div)
+    addcmul = addcmul
+    addcmul_ = in_place(addcmul)
+    addcdiv = addcdiv
+    addcdiv_ = in_place(addcdiv)
+    lerp = lerp
+    lerp_ = in_place(lerp)
     eq = eq
     eq_ = in_place(eq)
     ne = not_equal = ne
@@ -198,14 +251,18 @@ class ArithmeticMethods:
     bitwise_xor_ = __ixor__ = in_place(bitwise_xor)
     bitwise_not = __invert__ = bitwise_not
     bitwise_not_ = in_place(bitwise_not)
+    bitwise_left_shift = bitwise_left_shift
+    bitwise_left_shift_ = __ilshift__ = in_place(bitwise_left_shift)
+    bitwise_right_shift = bitwise_right_shift
+    bitwise_right_shift_ = __irshift__ = in_place(bitwise_right_shift)
     masked_fill = masked_fill
     masked_fill_ = in_place(masked_fill, overlap=True)
 
     __add__, __radd__ = infix(primitives.add), reflected(primitives.add)
     __sub__, __rsub__ = infix(primitives.sub), reflected(primitives.sub)
     __mul__, __rmul__ = infix(primitives.mul), reflected(primitives.mul)
-    __truediv__ = infix(primitives.div)
-    __rtruediv__ = __rdiv__ = reflected(primitives.div)
+    __lshift__, __rlshift__ = infix(primitives.bitwise_left_shift), reflected(primitives.bitwise_left_shift)
+    __rshift__, __rrshift__ = infix(primitives.bitwise_right_shift), reflected(primitives.bitwise_right_shift)
     __and__, __rand__ = infix(primitives.bitwise_and), reflected(primitives.bitwise_and)
     __or__, __ror__ = infix(primitives.bitwise_or), reflected(primitives.bitwise_or)
     __xor__, __rxor__ = infix(primitives.bitwise_xor), reflected(primitives.bitwise_xor)

@@ -1,5 +1,6 @@
 """The layers and losses as functions."""
 
+from lazy.nn._functional.activation import *
 from lazy.nn._functional.attention import *
 from lazy.nn._functional.classification import *
 from lazy.nn._functional.dropout import *

@@ -7,12 +7,14 @@ from jax import Array, lax
 
 from lowering.dtypes import DType, bool_
 from lowering.primitive import Saves
+from lowering.primitives.division import quotient
 from lowering.primitives.elementwise import (
     BITS,
+    INEXACT,
+    INTEGERS,
     NUMBERS,
     ORDERED,
     Elementwise,
-    divide,
     predicate,
     with_derivatives,
 )
@@ -20,6 +22,11 @@ from lowering.primitives.elementwise import (
 
 def _product(a: Array, b: Array) -> Array:
     return a & b if a.dtype == jnp.bool_ else lax.mul(a, b)
+
+
+def _interpolated(start: Array, end: Array, weight: Array) -> Array:
+    """Measured from the nearer end, so that weights of 0 and 1 are exact."""
+    return jnp.where(jnp.abs(weight) < 0.5, start + weight * (end - start), end - (1 - weight) * (end - start))
 
 
 class _Subtraction(Elementwise):
@@ -33,11 +40,14 @@ sub = _Subtraction("sub", jnp.subtract, kinds=NUMBERS, saves=Saves.NOTHING)
 add_scaled = Elementwise("add_scaled", lambda a, b, alpha: a + _product(b, alpha))
 neg = Elementwise("neg", jnp.negative, kinds=NUMBERS, saves=Saves.NOTHING)
 mul = Elementwise("mul", _product, saves=Saves.OTHERS)
-div = Elementwise(
-    "div",
-    with_derivatives(divide, lambda result, a, b: 1 / b, lambda result, a, b: -result / b),
-    to_float=True,
-    saves=Saves.INPUTS,
+addcmul = Elementwise("addcmul", lambda x, a, b, value: x + value * a * b, kinds=NUMBERS)
+addcdiv = Elementwise("addcdiv", lambda x, a, b, value: x + quotient(value * a, b), kinds=INEXACT)
+lerp = Elementwise(
+    "lerp",
+    with_derivatives(
+        _interpolated, lambda y, a, b, weight: 1 - weight, lambda y, a, b, weight: weight, lambda y, a, b, weight: b - a
+    ),
+    kinds=INEXACT,
 )
 
 eq = predicate("eq", jnp.equal)
@@ -51,5 +61,7 @@ bitwise_and = Elementwise("bitwise_and", jnp.bitwise_and, kinds=BITS)
 bitwise_or = Elementwise("bitwise_or", jnp.bitwise_or, kinds=BITS)
 bitwise_xor = Elementwise("bitwise_xor", jnp.bitwise_xor, kinds=BITS)
 bitwise_not = Elementwise("bitwise_not", jnp.bitwise_not, kinds=BITS)
+bitwise_left_shift = Elementwise("bitwise_left_shift", jnp.left_shift, kinds=INTEGERS)
+bitwise_right_shift = Elementwise("bitwise_right_shift", jnp.right_shift, kinds=INTEGERS)
 
 where = Elementwise("where", lax.select, conditions=1, saves=Saves.NOTHING)

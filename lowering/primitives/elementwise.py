@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import jax
@@ -98,21 +99,51 @@ def predicate(name: str, function: Callable[..., Array], kinds: Collection[Kind]
     return Elementwise(name, function, kinds=kinds, result=lambda dtype: dtypes.bool_, rounds_numbers=True)
 
 
-def with_derivatives(function: Callable[..., Array], *derivatives: Callable[..., Array]) -> Callable[..., Array]:
-    """`function` with its partial derivatives replaced. Each is called as `derivative(result, *operands, **params)`."""
+def with_tangents(function: Callable[..., Array], *rules: Callable[..., Array]) -> Callable[..., Array]:
+    """`function` with its gradient replaced. Each rule is linear in `tangent`, and operands past the last get none.
+
+    A rule is called as `rule(tangent, result, *operands, **params)`.
+    """
 
     def differentiable(*operands: Array, **params: Any) -> Array:
         @jax.custom_jvp
         def call(*operands: Array) -> Array:
             return function(*operands, **params)
 
-        def rule(derivative: Callable[..., Array]) -> Callable[..., Array]:
-            return lambda tangent, result, *operands: tangent * derivative(result, *operands, **params)
-
-        call.defjvps(*map(rule, derivatives))
+        call.defjvps(*(partial(rule, **params) for rule in rules), *[None] * (len(operands) - len(rules)))
         return call(*operands)
 
-    return differentiable if derivatives else function
+    return differentiable if rules else function
+
+
+def with_derivatives(function: Callable[..., Array], *derivatives: Callable[..., Array]) -> Callable[..., Array]:
+    """`function` with its partial derivatives replaced. Each is called as `derivative(result, *operands, **params)`."""
+
+    def rule(derivative: Callable[..., Array]) -> Callable[..., Array]:
+        return lambda tangent, *values, **params: tangent * derivative(*values, **params)
+
+    return with_tangents(function, *map(rule, derivatives))
+
+
+def only_where(condition: Callable[..., Array]) -> Callable[..., Array]:
+    """The rule of a gradient that passes or is cut off. It selects, so that an infinite one is cut to 0, not to NaN."""
+    return lambda tangent, *values: jnp.where(condition(*values), tangent, 0)
+
+
+def analytic(
+    name: str,
+    function: Callable[..., Array],
+    *derivatives: Callable[..., Array],
+    kinds: Collection[Kind] = ANY,
+    saves: Saves = Saves.INPUTS,
+) -> Elementwise:
+    """A function with fractional results, such as `exp`. Without `derivatives` it has JAX's."""
+    return Elementwise(name, with_derivatives(function, *derivatives), kinds=kinds, to_float=True, saves=saves)
+
+
+def is_integral(x: Array) -> bool:
+    """Whether `x` holds integers or bools."""
+    return not jnp.issubdtype(x.dtype, jnp.inexact)
 
 
 def divide(a: Array, b: Array) -> Array:

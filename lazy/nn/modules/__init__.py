@@ -1,5 +1,6 @@
 """The layers and losses, with a file for each family."""
 
+from lazy.nn.modules.activation import *
 from lazy.nn.modules.container import *
 from lazy.nn.modules.dropout import *
 from lazy.nn.modules.flatten import *

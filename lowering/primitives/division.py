@@ -1,0 +1,64 @@
+"""Quotients and remainders."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from lowering.primitive import Saves
+from lowering.primitives.elementwise import (
+    INTEGERS,
+    REALS,
+    Elementwise,
+    analytic,
+    divide,
+    is_integral,
+    with_derivatives,
+    with_tangents,
+)
+
+quotient = with_tangents(divide, lambda tangent, y, a, b: tangent / b, lambda tangent, y, a, b: tangent * -divide(y, b))
+
+
+def _truncated_quotient(a: Array, b: Array) -> Array:
+    return lax.div(a, b) if is_integral(a) else lax.stop_gradient(jnp.trunc(divide(a, b)))
+
+
+def _overshoots(rest: Array, b: Array) -> Array:
+    """Whether truncating the quotient rounded it up, given the remainder that it left."""
+    return (rest != 0) & ((rest < 0) != (b < 0))
+
+
+def _floored_quotient(a: Array, b: Array) -> Array:
+    """Python's `//`. It goes by the exact remainder, since a rounded quotient may be the next whole number."""
+    if is_integral(a):
+        return jnp.floor_divide(a, b)
+    rest, plain = lax.rem(a, b), divide(a, b)
+    whole = jnp.rint(divide(a - rest, b)) - _overshoots(rest, b)
+    return lax.stop_gradient(jnp.where(b == 0, plain, jnp.where(whole == 0, jnp.copysign(whole, plain), whole)))
+
+
+def _floored_remainder(a: Array, b: Array) -> Array:
+    rest = lax.rem(a, b)
+    return jnp.where(_overshoots(rest, b), rest + b, rest)
+
+
+def _remainder(name: str, function: Callable[..., Array], whole: Callable[..., Array]) -> Elementwise:
+    differentiable = with_derivatives(function, lambda y, a, b: 1, lambda y, a, b: -whole(a, b))
+    return Elementwise(name, differentiable, kinds=REALS, rounds_numbers=True)
+
+
+def _least_common_multiple(a: Array, b: Array) -> Array:
+    return jnp.abs(lax.div(a, jnp.maximum(jnp.gcd(a, b), 1)) * b)
+
+
+div = analytic("div", quotient, saves=Saves.DIVISOR)
+reciprocal = analytic("reciprocal", lambda x: 1 / x, lambda y, x: -y * y, saves=Saves.OUTPUT)
+trunc_divide = Elementwise("trunc_divide", _truncated_quotient, kinds=REALS, saves=Saves.NOTHING)
+floor_divide = Elementwise("floor_divide", _floored_quotient, kinds=REALS, saves=Saves.NOTHING)
+fmod = _remainder("fmod", lax.rem, _truncated_quotient)
+remainder = _remainder("remainder", _floored_remainder, _floored_quotient)
+gcd = Elementwise("gcd", jnp.gcd, kinds=INTEGERS)
+lcm = Elementwise("lcm", _least_common_multiple, kinds=INTEGERS)

@@ -1,0 +1,151 @@
+"""Powers, exponentials and logarithms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from lowering.dtypes import Kind
+from lowering.primitive import Saves
+from lowering.primitives.elementwise import (
+    FLOATS,
+    INEXACT,
+    NUMBERS,
+    ORDERED,
+    Elementwise,
+    analytic,
+    is_integral,
+    with_derivatives,
+    with_tangents,
+)
+
+
+def _integer_power(base: Array, exponent: Array) -> Array:
+    """Wraps around on overflow, as PyTorch does. `jnp.power` reads only the last six bits of the exponent."""
+
+    def step(bit: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        product, square, rest = state
+        return jnp.where(rest & 1, product * square, product), square * square, rest >> 1
+
+    power: Array = lax.fori_loop(0, 8 * base.dtype.itemsize, step, (jnp.ones_like(base), base, exponent))[0]
+    return jnp.where((exponent < 0) & (jnp.abs(base) != 1), 0, power)
+
+
+def _along_base(tangent: Array, y: Array, base: Array, exponent: Array) -> Array:
+    constant = exponent == 0
+    return jnp.where(
+        constant, 0, tangent * (exponent * _power(jnp.where(constant & (base == 0), 1, base), exponent - 1))
+    )
+
+
+def _along_exponent(tangent: Array, y: Array, base: Array, exponent: Array) -> Array:
+    flat = (base == 0) & (exponent.real >= 0) & (exponent.imag == 0)
+    return tangent * jnp.where(flat, 0, y * jnp.log(jnp.where(flat, 1, base)))
+
+
+_power = with_tangents(
+    lambda a, b: _integer_power(a, b) if is_integral(a) else lax.pow(a, b), _along_base, _along_exponent
+)
+
+
+def _to_constant(x: Array, *, exponent: complex) -> Array:
+    if exponent in (0, 1):
+        return x if exponent else jnp.ones_like(x)
+    if is_integral(x) or exponent in (-2, -1, 2, 3, 4):
+        return lax.integer_pow(x, int(exponent.real))
+    if exponent in (0.5, -0.5):
+        return lax.sqrt(x) if exponent == 0.5 else lax.rsqrt(x)
+    return lax.pow(x, jnp.full_like(x, exponent if jnp.iscomplexobj(x) else exponent.real))
+
+
+def _along_constant(tangent: Array, y: Array, x: Array, *, exponent: complex) -> Array:
+    if exponent == 0:
+        return jnp.zeros_like(tangent)
+    factor = exponent if jnp.iscomplexobj(x) else exponent.real
+    return tangent * (factor * _constant_power(x, exponent=exponent - 1))
+
+
+_constant_power = with_tangents(_to_constant, _along_constant)
+
+
+def _times_logarithm(name: str, logarithm: Callable[[Array], Array], pole: int) -> Elementwise:
+    """`x * logarithm(y)`, which is 0 wherever `x` is. `logarithm` is infinite at `pole`."""
+
+    def along_x(result: Array, x: Array, y: Array) -> Array:
+        return logarithm(jnp.where((x == 0) & (y <= pole), pole + 1, y))
+
+    return analytic(
+        name,
+        lambda x, y: jnp.where((x == 0) & (y == y), 0, x * logarithm(y)),
+        along_x,
+        lambda result, x, y: x / (y - pole),
+        kinds=ORDERED,
+    )
+
+
+def _log_of_sum(name: str, function: Callable[..., Array], scale: float, kinds: frozenset[Kind]) -> Elementwise:
+    shares = lambda y, a, b: lax.logistic(scale * (a - b)), lambda y, a, b: lax.logistic(scale * (b - a))
+    return Elementwise(name, with_derivatives(function, *shares), kinds=kinds, saves=Saves.INPUTS)
+
+
+def power_of_two(x: Array) -> Array:
+    """Exact at whole numbers, where `jnp.exp2`, which goes through `exp`, is not."""
+    return lax.pow(jnp.full_like(x, 2), x)
+
+
+def _binary_logarithm(x: Array) -> Array:
+    """Exact at powers of two, so that `floor` and `ceil` of it are."""
+    rough = jnp.log(x) * (1 / math.log(2))
+    if jnp.iscomplexobj(x):
+        return rough
+    return jnp.where(jnp.frexp(x)[0] == 0.5, jnp.rint(rough), rough)
+
+
+def _decimal_logarithm(x: Array) -> Array:
+    """Exact at powers of ten."""
+    rough = jnp.log(x) * (1 / math.log(10))
+    if jnp.iscomplexobj(x):
+        return rough
+    nearest = jnp.rint(rough)
+    return jnp.where(lax.pow(jnp.full_like(x, 10), nearest) == x, nearest, rough)
+
+
+def _log_odds(x: Array, eps: Array) -> Array:
+    """A negative `eps` stands for none."""
+    x = jnp.where(eps < 0, x, jnp.where(x < eps, eps, jnp.where(x > 1 - eps, 1 - eps, x)))
+    return jnp.log(x / (1 - x))
+
+
+def _along_log_odds(tangent: Array, y: Array, x: Array, eps: Array) -> Array:
+    edge = jnp.maximum(eps, 0)
+    outside = (x < edge) | (x > 1 - edge)
+    slope = jnp.where(outside, jnp.nan, 1 / jnp.where(outside, 1, x * (1 - x)))
+    clamped = outside & (eps >= 0)
+    return jnp.where(clamped, 0, tangent * jnp.where(clamped, 0, slope))
+
+
+pow = Elementwise("pow", _power, kinds=NUMBERS, saves=Saves.INPUTS)
+constant_power = Elementwise("pow", _constant_power, saves=Saves.INPUTS)
+sqrt = analytic("sqrt", lax.sqrt, lambda y, x: 0.5 / y, saves=Saves.OUTPUT)
+rsqrt = analytic("rsqrt", lax.rsqrt, lambda y, x: -0.5 * y**3, saves=Saves.OUTPUT)
+hypot = Elementwise(
+    "hypot", with_derivatives(jnp.hypot, lambda y, a, b: a / y, lambda y, a, b: b / y), kinds=FLOATS, saves=Saves.INPUTS
+)
+
+exp = analytic("exp", lax.exp, saves=Saves.OUTPUT)
+exp2 = analytic("exp2", power_of_two, lambda y, x: y * math.log(2), saves=Saves.OUTPUT)
+expm1 = analytic("expm1", lax.expm1, saves=Saves.OUTPUT)
+sigmoid = analytic("sigmoid", lax.logistic, saves=Saves.OUTPUT)
+
+log = analytic("log", lax.log)
+log2 = analytic("log2", _binary_logarithm, lambda y, x: 1 / (x * math.log(2)))
+log10 = analytic("log10", _decimal_logarithm, lambda y, x: 1 / (x * math.log(10)))
+log1p = analytic("log1p", lax.log1p)
+logit = analytic("logit", with_tangents(_log_odds, _along_log_odds), kinds=ORDERED)
+logaddexp = _log_of_sum("logaddexp", jnp.logaddexp, 1, INEXACT)
+logaddexp2 = _log_of_sum("logaddexp2", jnp.logaddexp2, math.log(2), FLOATS)
+xlogy = _times_logarithm("xlogy", lax.log, 0)
+xlog1py = _times_logarithm("xlog1py", lax.log1p, -1)
