@@ -1,12 +1,16 @@
 """The layers and losses as functions."""
 
 from lazy.nn._functional.activation import *
+from lazy.nn._functional.adaptive_pooling import *
 from lazy.nn._functional.attention import *
+from lazy.nn._functional.channel_norms import *
 from lazy.nn._functional.classification import *
+from lazy.nn._functional.conv import *
 from lazy.nn._functional.dropout import *
 from lazy.nn._functional.embedding import *
 from lazy.nn._functional.layer_norm import *
 from lazy.nn._functional.linear import *
 from lazy.nn._functional.one_hot import *
 from lazy.nn._functional.padding import *
+from lazy.nn._functional.pooling import *
 from lazy.nn._functional.softmax import *

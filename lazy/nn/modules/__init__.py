@@ -1,10 +1,14 @@
 """The layers and losses, with a file for each family."""
 
 from lazy.nn.modules.activation import *
+from lazy.nn.modules.batchnorm import *
 from lazy.nn.modules.container import *
+from lazy.nn.modules.conv import *
 from lazy.nn.modules.dropout import *
 from lazy.nn.modules.flatten import *
+from lazy.nn.modules.instancenorm import *
 from lazy.nn.modules.linear import *
 from lazy.nn.modules.module import Module as Module
 from lazy.nn.modules.normalization import *
+from lazy.nn.modules.pooling import *
 from lazy.nn.modules.sparse import *

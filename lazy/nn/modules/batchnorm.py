@@ -1,0 +1,118 @@
+"""Batch normalization layers."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from lazy._core.device import DeviceLike
+from lazy._ops.creation import ones, zeros
+from lazy._tensor import Tensor
+from lazy.nn import init
+from lazy.nn._functional.channel_norms import batch_norm
+from lazy.nn.modules.module import Module
+from lazy.nn.parameter import Parameter
+from lowering import dtypes
+from lowering.dtypes import DType
+
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
+
+
+class _ChannelAffine(Module):
+    """A layer that may learn a scale and a shift for each channel."""
+
+    def __init__(self, channels: int, affine: bool, bias: bool, device: DeviceLike | None, dtype: DType | None) -> None:
+        super().__init__()
+        self.affine = affine
+        for name, fill, is_wanted in (("weight", ones, affine), ("bias", zeros, affine and bias)):
+            self.register_parameter(name, Parameter(fill(channels, device=device, dtype=dtype)) if is_wanted else None)
+
+    def reset_parameters(self) -> None:
+        """Sets the scale to 1 and the shift to 0."""
+        if self.weight is not None:
+            init.ones_(self.weight)
+        if self.bias is not None:
+            init.zeros_(self.bias)
+
+
+class _NormBase(_ChannelAffine):
+    """A normalization that may keep running statistics. Its input has one of `_ranks` dimensions."""
+
+    _ranks: ClassVar[tuple[int, ...]]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, affine, bias, device, dtype)
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.track_running_stats = tracks = track_running_stats
+        self.register_buffer("running_mean", zeros(num_features, device=device, dtype=dtype) if tracks else None)
+        self.register_buffer("running_var", ones(num_features, device=device, dtype=dtype) if tracks else None)
+        self.register_buffer("num_batches_tracked", zeros((), device=device, dtype=dtypes.int64) if tracks else None)
+
+    def reset_running_stats(self) -> None:
+        """Forgets the batches seen so far."""
+        if self.track_running_stats:
+            self.running_mean.zero_()
+            self.running_var.fill_(1)
+            self.num_batches_tracked.zero_()
+
+    def reset_parameters(self) -> None:
+        """Sets the scale to 1 and the shift to 0, and forgets the batches seen so far."""
+        self.reset_running_stats()
+        super().reset_parameters()
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim not in self._ranks:
+            expected = " or ".join(f"{rank}D" for rank in self._ranks)
+            raise ValueError(f"{type(self).__name__}: expected a {expected} input, got the shape {tuple(input.shape)}")
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.num_features}, eps={self.eps}, momentum={self.momentum}, affine={self.affine}, "
+            f"bias={self.bias is not None}, track_running_stats={self.track_running_stats}"
+        )
+
+
+class _BatchNorm(_NormBase):
+    """Normalizes each channel over the batch. With `momentum=None` the running statistics are plain averages."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        momentum: float | Tensor = self.momentum or 0.0
+        mean, variance, count = self.running_mean, self.running_var, self.num_batches_tracked
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        elif self.training and count is not None:
+            count.add_(1)
+            if self.momentum is None:
+                momentum = 1 / count.to(dtypes.working(input.dtype))
+        return batch_norm(
+            input, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps
+        )
+
+
+class BatchNorm1d(_BatchNorm):
+    """`batch_norm` of an input of shape (N, C) or (N, C, L)."""
+
+    _ranks = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    """`batch_norm` of an input of shape (N, C, H, W)."""
+
+    _ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    """`batch_norm` of an input of shape (N, C, D, H, W)."""
+
+    _ranks = (5,)

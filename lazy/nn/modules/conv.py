@@ -1,0 +1,171 @@
+"""Convolution layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+from lazy._core.arguments import Dims, integers, repeated
+from lazy._core.device import DeviceLike
+from lazy._ops.creation import empty
+from lazy._tensor import Tensor
+from lazy.nn import functional, init
+from lazy.nn._functional.conv import convolve, padding_pairs
+from lazy.nn.modules.module import Module
+from lazy.nn.parameter import Parameter
+from lowering.dtypes import DType
+from lowering.primitives.convolution import transposed_size
+from lowering.types import Shape
+
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
+
+_PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+
+
+class _ConvNd(Module):
+    """A convolution over `_rank` axes."""
+
+    _rank: ClassVar[int]
+    transposed = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Dims,
+        stride: Dims = 1,
+        padding: Dims | str = 0,
+        dilation: Dims = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        name = type(self).__name__
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size = self._sizes("kernel_size", kernel_size)
+        self.stride = self._sizes("stride", stride)
+        self.padding = padding if isinstance(padding, str) else self._sizes("padding", padding)
+        self.dilation = self._sizes("dilation", dilation)
+        self.output_padding = (0,) * self._rank
+        self.padding_mode = padding_mode
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(f"{name}: cannot split {in_channels} and {out_channels} channels into {groups} groups")
+        if isinstance(padding, str) and padding != "valid" and (padding != "same" or max(self.stride) > 1):
+            raise ValueError(f"{name}: expected the padding 'valid', or 'same' with a stride of 1, got {padding!r}")
+        modes = _PADDING_MODES[: 1 if self.transposed else None]
+        if padding_mode not in modes:
+            raise ValueError(f"{name}: expected a padding_mode among {modes}, got {padding_mode!r}")
+        first, second = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        self.weight = Parameter(empty(first, second // groups, *self.kernel_size, device=device, dtype=dtype))
+        self.register_parameter("bias", Parameter(empty(out_channels, device=device, dtype=dtype)) if bias else None)
+        self.reset_parameters()
+
+    def _sizes(self, argument: str, value: Dims) -> Shape:
+        return repeated(f"{type(self).__name__}: {argument}", value, self._rank)
+
+    def reset_parameters(self) -> None:
+        """Draws the weight and the bias uniformly, within 1 / sqrt(fan in) of zero."""
+        bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]) or 1)
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                init.uniform_(parameter, -bound, bound)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        padding: Dims | str = self.padding
+        if self.padding_mode != "zeros":
+            pairs = padding_pairs(type(self).__name__, padding, self.kernel_size, self.stride, self.dilation)
+            input, padding = functional.pad(input, [n for pair in pairs[::-1] for n in pair], self.padding_mode), 0
+        return convolve(self._rank, input, weight, bias, self.stride, padding, self.dilation, self.groups)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        zeros, ones = (0,) * self._rank, (1,) * self._rank
+        usual = {"padding": zeros, "dilation": ones, "output_padding": zeros, "groups": 1}
+        shown = [f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}"]
+        shown += [f"{name}={getattr(self, name)}" for name, value in usual.items() if getattr(self, name) != value]
+        shown += ["bias=False"] if self.bias is None else []
+        shown += [f"padding_mode={self.padding_mode}"] if self.padding_mode != "zeros" else []
+        return ", ".join(shown)
+
+
+class _ConvTransposeNd(_ConvNd):
+    """A transposed convolution over `_rank` axes."""
+
+    transposed = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Dims,
+        stride: Dims = 1,
+        padding: Dims = 0,
+        output_padding: Dims = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Dims = 1,
+        padding_mode: str = "zeros",
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, padding_mode, device, dtype
+        )
+        self.output_padding = self._sizes("output_padding", output_padding)
+
+    def _output_padding_for(self, input: Tensor, output_size: Sequence[int]) -> Shape:
+        name, rank, wanted = type(self).__name__, self._rank, integers((output_size,))
+        pairs = padding_pairs(name, self.padding, self.kernel_size, self.stride, self.dilation)
+        least = transposed_size(tuple(input.shape[-rank:]), self.kernel_size, self.stride, pairs, self.dilation)
+        extra = tuple(size - smallest for size, smallest in zip(wanted[-rank:], least))
+        if len(wanted) not in (rank, input.ndim) or not all(0 <= more < step for more, step in zip(extra, self.stride)):
+            raise ValueError(f"{name}: expected an output_size less than one stride above {least}, got {wanted}")
+        return extra
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        extra = self.output_padding if output_size is None else self._output_padding_for(input, output_size)
+        return convolve(
+            self._rank, input, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups, extra
+        )
+
+
+class Conv1d(_ConvNd):
+    """`conv1d` with a learned weight and bias."""
+
+    _rank = 1
+
+
+class Conv2d(_ConvNd):
+    """`conv2d` with a learned weight and bias."""
+
+    _rank = 2
+
+
+class Conv3d(_ConvNd):
+    """`conv3d` with a learned weight and bias."""
+
+    _rank = 3
+
+
+class ConvTranspose1d(_ConvTransposeNd):
+    """`conv_transpose1d` with a learned weight and bias."""
+
+    _rank = 1
+
+
+class ConvTranspose2d(_ConvTransposeNd):
+    """`conv_transpose2d` with a learned weight and bias."""
+
+    _rank = 2
+
+
+class ConvTranspose3d(_ConvTransposeNd):
+    """`conv_transpose3d` with a learned weight and bias."""
+
+    _rank = 3

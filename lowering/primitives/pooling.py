@@ -1,0 +1,205 @@
+"""Maxima and averages of windows over the last axes. An index counts through those axes as if they were flattened."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import NDArray
+
+from lowering import dtypes
+from lowering.primitive import Result, Saves, primitive
+from lowering.primitives.convolution import Padding, spans
+from lowering.primitives.elementwise import divide, widen
+from lowering.types import Shape, TensorType
+
+Candidate = tuple[Array, Array]
+
+# The gradient of a window up to this size is one fused sum of selects. That of a larger one is a scatter.
+_MOST_UNROLLED = 27
+
+
+class Window(NamedTuple):
+    """A window that slides over the last axes."""
+
+    kernel: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+
+    def edges(self, source: Shape, size: Shape) -> Padding:
+        """The padding that gives `size` windows. The last may hang over by more than `self.padding`."""
+        axes = zip(source[-len(size) :], size, self.stride, self.padding, spans(self.kernel, self.dilation))
+        return tuple((pad, max((count - 1) * step + span - n - pad, 0)) for n, count, step, pad, span in axes)
+
+    def reduce(self, operands: Any, initial: Any, combine: Any, size: Shape) -> Any:
+        shape = jax.tree.leaves(operands)[0].shape
+        ones = (1,) * (len(shape) - len(size))
+        edges = ((0, 0),) * len(ones) + self.edges(shape, size)
+        return lax.reduce_window(
+            operands, initial, combine, ones + self.kernel, ones + self.stride, edges, None, ones + self.dilation
+        )
+
+    def slices(self, size: Shape) -> list[tuple[slice, ...]]:
+        """For each place in the kernel, the elements of the padded source that it sees."""
+        axes = [
+            [slice(tap * gap, tap * gap + (count - 1) * step + 1, step) for tap in range(taps)]
+            for taps, gap, count, step in zip(self.kernel, self.dilation, size, self.stride)
+        ]
+        return list(product(*axes))
+
+    def taps(self, x: Array, size: Shape, fill: int = 0) -> list[Array]:
+        """For each place in the kernel, the element that it sees in each window."""
+        whole = x.ndim - len(size)
+        padded = jnp.pad(x, ((0, 0),) * whole + self.edges(x.shape, size), constant_values=fill)
+        # Indexing with a stepped slice would be a gather.
+        cuts = ([slice(0, n, 1) for n in x.shape[:whole]] + list(cut) for cut in self.slices(size))
+        return [lax.slice(padded, *zip(*((cut.start, cut.stop, cut.step) for cut in axes))) for axes in cuts]
+
+
+def resized(x: TensorType, *others: TensorType, size: Shape, **params: Any) -> Result:
+    """The shape rule of a result whose last axes have `size`."""
+    return (*x.shape[: -len(size)], *size), x.dtype
+
+
+def _with_indices(x: TensorType, *others: TensorType, size: Shape, **params: Any) -> list[Result]:
+    shape, dtype = resized(x, size=size)
+    return [(shape, dtype), (shape, dtypes.int64)]
+
+
+def _lowest(x: Array) -> NDArray[Any]:
+    return np.array(-np.inf if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype).min, x.dtype)
+
+
+def _positions(source: Shape) -> Array:
+    count = math.prod(source)
+    return jnp.arange(count, dtype=jnp.int32 if count < 2**31 else jnp.int64).reshape(source)
+
+
+def _better(a: Candidate, b: Candidate) -> Candidate:
+    """The larger value, with its position. PyTorch takes the first of equal values, but the last of several NaNs."""
+    (x, i), (y, j) = a, b
+    keeps = (x > y) | ((x == y) & (i < j)) | ((x != x) & ((y == y) | (i > j)))
+    return lax.select(keeps, x, y), lax.select(keeps, i, j)
+
+
+def _contest(values: Array, positions: Array) -> tuple[Candidate, tuple[Any, Any]]:
+    """The operands of a reduction with `_better`, and its initial values."""
+    values = widen(lax.stop_gradient(values))
+    nowhere = np.array(jnp.iinfo(positions.dtype).max, positions.dtype)
+    return (values, jnp.broadcast_to(positions, values.shape)), (_lowest(values), nowhere)
+
+
+def _winners(x: Array, window: Window, size: Shape) -> Array:
+    winners: Array = window.reduce(*_contest(x, _positions(x.shape[-len(size) :])), _better, size)[1]
+    return winners
+
+
+def _taken(x: Array, rank: int, positions: Array) -> Array:
+    """The elements at positions in the last `rank` axes. The axes before those are the first of `positions` too."""
+    outer = x.shape[:-rank]
+    flat = widen(x).reshape(*outer, math.prod(x.shape[-rank:]))
+    chosen = positions.reshape(*outer, math.prod(positions.shape[len(outer) :]))
+    taken = jnp.take_along_axis(flat, chosen, -1, mode="fill", fill_value=_lowest(flat).item())
+    return taken.reshape(positions.shape).astype(x.dtype)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _window_max(x: Array, window: Window, size: Shape) -> Array:
+    largest: Array = window.reduce(x, _lowest(x), lax.max, size)
+    return largest
+
+
+@_window_max.defjvp
+def _follow_winners(window: Window, size: Shape, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """JAX's own rule has no dilation, and gives the gradient of a NaN or of -inf to another element."""
+    (x,), (tangent,) = primals, tangents
+    winners = _winners(x, window, size)
+    taps = zip(window.taps(_positions(x.shape[-len(size) :]), size, -1), window.taps(tangent, size))
+    return _window_max(x, window, size), reduce(jnp.add, (jnp.where(winners == at, tap, 0) for at, tap in taps))
+
+
+@primitive(shape=resized, saves=Saves.INPUTS)
+def max_pool(x: Array, *, window: Window, size: Shape) -> Array:
+    if math.prod(window.kernel) > _MOST_UNROLLED:
+        return _taken(x, len(size), _winners(x, window, size))
+    return _window_max(x, window, size)
+
+
+@primitive(shape=_with_indices, saves=Saves.INPUTS)
+def max_pool_with_indices(x: Array, *, window: Window, size: Shape) -> tuple[Array, Array]:
+    return max_pool.lower(x, window=window, size=size), _winners(x, window, size).astype(jnp.int64)
+
+
+@primitive(shape=resized, saves=Saves.NOTHING)
+def avg_pool(x: Array, *, window: Window, size: Shape, counts_padding: bool, divisor: int | None) -> Array:
+    wide = widen(x)
+    total = window.reduce(wide, np.zeros((), wide.dtype), lax.add, size)
+    lengths = []
+    for n, count, taps, step, pad in zip(x.shape[-len(size) :], size, window.kernel, window.stride, window.padding):
+        starts, margin = np.arange(count) * step - pad, pad if counts_padding else 0
+        lengths.append(np.minimum(starts + taps, n + margin) - np.maximum(starts, -margin))
+    counts = reduce(np.multiply, np.ix_(*lengths)) if divisor is None else np.array(divisor)
+    divisors = jnp.broadcast_to(counts.astype(total.dtype), total.shape)
+    is_integer = jnp.issubdtype(x.dtype, jnp.integer)
+    return (lax.div(total, divisors) if is_integer else divide(total, divisors)).astype(x.dtype)
+
+
+def _adaptive_windows(length: int, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """A row of positions for each window, all as long as the longest, and a column of where each really ends."""
+    order = np.arange(count)[:, None]
+    starts, ends = order * length // max(count, 1), -((order + 1) * length // -max(count, 1))
+    return starts + np.arange((ends - starts).max(initial=1)), ends
+
+
+@primitive(shape=resized, saves=Saves.NOTHING)
+def adaptive_avg_pool(x: Array, *, size: Shape) -> Array:
+    result = widen(x)
+    if set(size) == {1}:
+        return jnp.mean(result, range(-len(size), 0), keepdims=True).astype(x.dtype)
+    for axis, count in enumerate(size, x.ndim - len(size)):
+        length, before, after = result.shape[axis], result.shape[:axis], result.shape[axis + 1 :]
+        if count and length % count == 0:
+            result = result.reshape(*before, count, length // count, *after).mean(axis + 1)
+        else:
+            rows, ends = _adaptive_windows(length, count)
+            windows = jnp.take(result, np.where(rows < ends, rows, length), axis, mode="fill", fill_value=0)
+            result = windows.sum(axis + 1) / (ends - rows[:, :1]).reshape(count, *[1] * len(after)).astype(result.dtype)
+    return result.astype(x.dtype)
+
+
+def _max_of_windows(x: Array, axes: Sequence[Array]) -> tuple[Array, Array]:
+    """Each of `axes` has, after any of `x`'s first axes, a row for each window with its coordinates along one axis."""
+    rank = len(axes)
+    positions = jnp.zeros((), jnp.int64)
+    for axis, (length, rows) in enumerate(zip(x.shape[-rank:], axes)):
+        others = [place - 2 * rank for place in range(2 * rank) if place % rank != axis]
+        positions = positions * length + jnp.expand_dims(rows, others)
+    positions = jnp.broadcast_to(positions, x.shape[:-rank] + positions.shape[-2 * rank :])
+    winners = lax.reduce(*_contest(_taken(x, rank, positions), positions), _better, range(x.ndim, x.ndim + rank))[1]
+    return _taken(x, rank, winners), winners
+
+
+@primitive(shape=_with_indices, saves=Saves.INPUTS)
+def adaptive_max_pool(x: Array, *, size: Shape) -> tuple[Array, Array]:
+    windows = map(_adaptive_windows, x.shape[-len(size) :], size)
+    return _max_of_windows(x, [jnp.asarray(np.minimum(rows, ends - 1)) for rows, ends in windows])
+
+
+@primitive(shape=_with_indices, saves=Saves.INPUTS)
+def fractional_max_pool(x: Array, samples: Array, *, kernel: Shape, size: Shape) -> tuple[Array, Array]:
+    """`samples` has a number in [0, 1) for each plane and axis, which shifts the windows."""
+    axes = []
+    for axis, (length, taps, count) in enumerate(zip(x.shape[-len(size) :], kernel, size)):
+        shift = widen(samples[..., axis, None])
+        step = np.array(length - taps, shift.dtype) / np.array(max(count - 1, 1), shift.dtype)
+        starts = jnp.floor((jnp.arange(count, dtype=shift.dtype) + shift) * step) - jnp.floor(shift * step)
+        axes.append(starts.astype(jnp.int64).at[..., -1].set(length - taps)[..., None] + jnp.arange(taps))
+    return _max_of_windows(x, axes)
