@@ -13,6 +13,7 @@ from lazy import backends as backends
 from lazy import cuda as cuda
 from lazy import distributed as distributed
 from lazy import export as export
+from lazy import linalg as linalg
 from lazy import multiprocessing as multiprocessing
 from lazy import nn as nn
 from lazy import optim as optim
@@ -41,16 +42,20 @@ from lazy._ops.creation import *
 from lazy._ops.cumulative import *
 from lazy._ops.diagonals import *
 from lazy._ops.division import *
+from lazy._ops.einsum import *
 from lazy._ops.extremes import *
 from lazy._ops.gathering import *
 from lazy._ops.grids import *
 from lazy._ops.indexing import *
 from lazy._ops.joining import *
+from lazy._ops.linalg import *
 from lazy._ops.logic import *
 from lazy._ops.matmul import *
 from lazy._ops.norms import *
 from lazy._ops.padding import *
+from lazy._ops.pairwise import *
 from lazy._ops.powers import *
+from lazy._ops.products import *
 from lazy._ops.random import *
 from lazy._ops.reading import *
 from lazy._ops.rearranging import *

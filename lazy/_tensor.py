@@ -23,10 +23,13 @@ from lazy._ops.division import DivisionMethods
 from lazy._ops.extremes import ExtremeMethods
 from lazy._ops.gathering import GatheringMethods
 from lazy._ops.indexing import IndexingMethods
+from lazy._ops.linalg import LinalgMethods
 from lazy._ops.logic import LogicMethods
 from lazy._ops.matmul import MatmulMethods
 from lazy._ops.norms import NormMethods
+from lazy._ops.pairwise import PairwiseMethods
 from lazy._ops.powers import PowerMethods
+from lazy._ops.products import ProductMethods
 from lazy._ops.random import RandomMethods
 from lazy._ops.reading import ReadingMethods
 from lazy._ops.rearranging import RearrangingMethods
@@ -57,6 +60,9 @@ class Tensor(
     GatheringMethods,
     IndexingMethods,
     MatmulMethods,
+    LinalgMethods,
+    PairwiseMethods,
+    ProductMethods,
     LogicMethods,
     PowerMethods,
     RandomMethods,

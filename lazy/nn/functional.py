@@ -1,5 +1,7 @@
 """The layers and losses as functions."""
 
+from lazy._ops.pairwise import pdist as pdist
+from lazy._ops.products import bilinear as bilinear
 from lazy.nn._functional.activation import *
 from lazy.nn._functional.adaptive_pooling import *
 from lazy.nn._functional.attention import *

@@ -1,0 +1,31 @@
+"""The sum of products over labelled axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from lowering.dtypes import DType
+from lowering.primitive import Result, Saves, primitive
+from lowering.primitives.products import factor
+from lowering.types import TensorType
+
+Labels = tuple[int, ...]
+
+
+def _result(*operands: TensorType, inputs: tuple[Labels, ...], output: Labels, dtype: DType, **params: Any) -> Result:
+    sizes = {label: size for x, labels in zip(operands, inputs) for label, size in zip(labels, x.shape) if size != 1}
+    return tuple(sizes.get(label, 1) for label in output), dtype
+
+
+@primitive(shape=_result, saves=Saves.OTHERS)
+def einsum(*operands: Array, inputs: tuple[Labels, ...], output: Labels, dtype: DType, precision: str) -> Array:
+    """No operand repeats a label. An axis of size 1 broadcasts."""
+    kept = {label for x, labels in zip(operands, inputs) for label, size in zip(labels, x.shape) if size != 1}
+    arguments: list[Any] = []
+    for x, labels in zip(operands, inputs):
+        arguments += factor(x, dtype).squeeze(), [label for label, size in zip(labels, x.shape) if size != 1]
+    result = jnp.einsum(*arguments, [label for label in output if label in kept], precision=precision)
+    return jnp.expand_dims(result, [i for i, label in enumerate(output) if label not in kept]).astype(dtype.numpy)

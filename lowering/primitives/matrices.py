@@ -1,0 +1,59 @@
+"""What the lowerings of linear algebra are written with. All of it works on batches of matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def adjoint(a: Array) -> Array:
+    return a.mT.conj()
+
+
+def product(*matrices: Array) -> Array:
+    """The matrix product from left to right, never in reduced precision."""
+    return reduce(partial(jnp.matmul, precision="highest"), matrices)
+
+
+def diagonal_of(a: Array) -> Array:
+    return jnp.diagonal(a, axis1=-2, axis2=-1)
+
+
+def identity_like(a: Array) -> Array:
+    return jnp.broadcast_to(jnp.eye(*a.shape[-2:], dtype=a.dtype), a.shape)
+
+
+def broadcast_batches(*matrices: Array) -> list[Array]:
+    batch = jnp.broadcast_shapes(*(a.shape[:-2] for a in matrices))
+    return [jnp.broadcast_to(a, batch + a.shape[-2:]) for a in matrices]
+
+
+def with_pullback(function: Callable[..., Any], pullback: Callable[..., Sequence[Array | None]]) -> Callable[..., Any]:
+    """`function` with the gradients `pullback(results, cotangents, *operands)`, conjugated as PyTorch's are."""
+    call = jax.custom_vjp(function)
+
+    def forward(*operands: Array) -> Any:
+        results = call(*operands)
+        return results, (results, operands)
+
+    def backward(saved: Any, cotangents: Any) -> Any:
+        gradients = pullback(saved[0], jax.tree.map(jnp.conj, cotangents), *saved[1])
+        return jax.tree.map(jnp.conj, tuple(gradients))
+
+    call.defvjp(forward, backward)
+    return call
+
+
+def hermitian(a: Array) -> Array:
+    """The Hermitian matrix with the lower triangle of `a`. As in PyTorch, its gradient goes to both triangles alike."""
+
+    def mirrored(a: Array) -> Array:
+        return jnp.where(identity_like(a) != 0, a.real, jnp.where(jnp.tri(a.shape[-1], dtype=bool), a, adjoint(a)))
+
+    result: Array = with_pullback(mirrored, lambda result, cotangent, a: [(cotangent + adjoint(cotangent)) / 2])(a)
+    return result
