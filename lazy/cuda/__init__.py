@@ -19,6 +19,7 @@ from lazy.accelerator import memory_reserved as memory_reserved
 from lazy.accelerator import memory_stats as memory_stats
 from lazy.accelerator import reset_peak_memory_stats as reset_peak_memory_stats
 from lazy.accelerator import synchronize as synchronize
+from lazy.cuda import amp as amp
 from lazy.cuda.streams import Event as Event
 from lazy.cuda.streams import Stream as Stream
 from lazy.cuda.streams import current_stream as current_stream

@@ -10,7 +10,7 @@ from lazy._core import schedule
 from lazy._core.record import live_scalar
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import update_all
-from lazy._ops.creation import full_like, tensor, zeros
+from lazy._ops.creation import full_like, tensor
 from lazy._ops.joining import stack
 from lazy._tensor import Tensor
 from lazy.autograd.grad_mode import enable_grad, no_grad
@@ -37,6 +37,10 @@ class FusedOptimizer(Optimizer):
     _update: ClassVar[Update]
     #: The options that are passed at run time. "beta1" and "beta2" are the two `betas`.
     _settings: ClassVar[tuple[str, ...]]
+    #: The state that is one number a parameter, with the initial values.
+    _tallies: ClassVar[dict[str, float]] = {"step": 0}
+    #: While a `GradScaler` takes a step, whether the gradients overflowed, in which case nothing changes.
+    _skip: Tensor | None = None
 
     def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
         if defaults.get("differentiable"):
@@ -45,8 +49,8 @@ class FusedOptimizer(Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        #: For each group and device, one vector of step counts, and the views of it that the state shows.
-        self._counts: dict[tuple[int, str], tuple[Tensor, list[Tensor]]] = {}
+        #: For each tally, group and device, one vector, and the views of it that the state shows.
+        self._counts: dict[tuple[str, int, str], tuple[Tensor, list[Tensor]]] = {}
 
     def _slots(self, group: Group) -> dict[str, float]:
         """The names of the state that has a parameter's shape, with their initial values."""
@@ -74,9 +78,9 @@ class FusedOptimizer(Optimizer):
 
     def _update_group(self, number: int, place: str, parameters: list[Tensor]) -> None:
         group = self.param_groups[number]
-        slots, counted = self._slots(group), self._is_counted(group)
-        states = [self.state[parameter] for parameter in parameters] if slots or counted else []
-        counts = [self._step_counts((number, place), states)] if counted else []
+        slots, tallies = self._slots(group), tuple(self._tallies if self._is_counted(group) else ())
+        states = [self.state[parameter] for parameter in parameters] if slots or tallies else []
+        counts = [self._tally((name, number, place), states) for name in tallies]
         for parameter, state in zip(parameters, states):
             if not slots.keys() <= state.keys():
                 new = {name: full_like(parameter, value) for name, value in slots.items() if name not in state}
@@ -87,22 +91,27 @@ class FusedOptimizer(Optimizer):
             *(parameter._grad for parameter in parameters),
             *(self._operand(number, name, place) for name in self._settings),
         ]
-        params = {"count": len(parameters), "slots": tuple(slots), "counted": counted, "settings": self._settings}
+        settings = self._settings
+        if self._skip is not None:
+            others, settings = [*others, self._skip.to(place)], (*settings, "skip")
+        params = {"count": len(parameters), "slots": tuple(slots), "tallies": tallies, "settings": settings}
         update_all(self._update, targets, others, **params, maximize=bool(group["maximize"]), **self._flags(group))
 
-    def _step_counts(self, key: tuple[int, str], states: list[dict[str, Any]]) -> Tensor:
-        """The counts as one vector, since a buffer for each would cost more to pass than a small update takes."""
+    def _tally(self, key: tuple[str, int, str], states: list[dict[str, Any]]) -> Tensor:
+        """A tally as one vector, since a buffer for each would cost more to pass than a small update takes."""
+        name, _, device = key
         vector, views = self._counts.get(key, (None, []))
-        if vector is None or len(views) != len(states) or any(s.get("step") is not v for s, v in zip(states, views)):
-            if any(states):
-                known = [state.get("step", bool(state)) for state in states]
-                vector = stack([tensor(count, dtype=dtypes.float32, device=key[1]) for count in known])
+        if vector is None or len(views) != len(states) or any(s.get(name) is not v for s, v in zip(states, views)):
+            # State with no count, as PyTorch's SGD saves it, has seen at least one step.
+            known = [state.get(name, bool(state) or self._tallies[name]) for state in states]
+            if any(map(is_tensor, known)):
+                vector = stack([tensor(count, dtype=dtypes.float32, device=device) for count in known])
             else:
-                vector = zeros(len(states), dtype=dtypes.float32, device=key[1])
+                vector = tensor(known, dtype=dtypes.float32, device=device)
             schedule.evaluate_apart([vector._storage])
             views = [vector[place] for place in range(len(states))]
             for state, view in zip(states, views):
-                state["step"] = view
+                state[name] = view
             self._counts[key] = vector, views
         return vector
 

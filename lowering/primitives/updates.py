@@ -22,8 +22,10 @@ class Update(Primitive):
     count of each parameter's updates, this one included. `rule(parameter, gradient, state, **numbers, **flags)` gets
     the settings and those numbers. It returns the new parameter, and puts the new state in the dictionary `state`.
 
-    The operands are the parameters, each of `slots` for all of them, the counts if `counted`, the gradients, and the
-    `settings`. The results replace all before the gradients.
+    `tallies` name the state that is one number a parameter: "step", and any other that `schedule` takes and returns.
+
+    The operands are the parameters, each of `slots` for all of them, a vector for each tally, the gradients, and the
+    `settings`. The results replace all before the gradients. A setting "skip" that is true leaves them as they were.
     """
 
     def __init__(self, name: str, rule: Callable[..., Array], schedule: Callable[..., Values] | None = None) -> None:
@@ -32,29 +34,32 @@ class Update(Primitive):
         self.schedule = schedule
 
     def _shape(
-        self, *operands: TensorType, count: int, slots: tuple[str, ...], counted: bool, **params: Any
+        self, *operands: TensorType, count: int, slots: tuple[str, ...], tallies: tuple[str, ...], **params: Any
     ) -> list[Result]:
-        return [(operand.shape, operand.dtype) for operand in operands[: count * (1 + len(slots)) + counted]]
+        return [(operand.shape, operand.dtype) for operand in operands[: count * (1 + len(slots)) + len(tallies)]]
 
     def _lower(
         self,
         *operands: Array,
         count: int,
         slots: tuple[str, ...],
-        counted: bool,
+        tallies: tuple[str, ...],
         settings: tuple[str, ...],
         maximize: bool,
         **flags: Any,
     ) -> list[Array]:
         held = count * (1 + len(slots))
-        results, gradients = list(operands[: held + counted]), operands[held + counted :][:count]
-        numbers = dict(zip(settings, operands[held + counted + count :]))
-        if counted:
+        kept = held + len(tallies)
+        results, gradients = list(operands[:kept]), operands[kept:][:count]
+        numbers = dict(zip(settings, operands[kept + count :]))
+        skip = numbers.pop("skip", None)
+        if tallies:
             results[held] += 1
         if self.schedule is not None:
-            step = results[held].astype(operands[-1].dtype) if counted else None
+            step, *others = [vector.astype(numbers["lr"].dtype) for vector in results[held:]] or [None]
             # The barrier keeps XLA from working these out again for every element.
-            numbers |= lax.optimization_barrier(self.schedule(step, **numbers))
+            numbers |= lax.optimization_barrier(self.schedule(step, **numbers, **dict(zip(tallies[1:], others))))
+            results[held + 1 :] = [numbers[name].astype(jnp.float32) for name in tallies[1:]]
         for place, gradient in enumerate(gradients):
             parameter, *values = map(_as_real, results[place:held:count])
             own = {name: (x[place] if x.ndim else x).astype(parameter.dtype) for name, x in numbers.items()}
@@ -62,7 +67,7 @@ class Update(Primitive):
             parameter = self.rule(parameter, _as_real(-gradient if maximize else gradient), state, **own, **flags)
             for slot, new in zip(range(place, held, count), (parameter, *(state[name] for name in slots))):
                 results[slot] = _as_stored(new, results[slot])
-        return results
+        return results if skip is None else [lax.select(skip, old, new) for old, new in zip(operands, results)]
 
 
 def _as_real(x: Array) -> Array:
@@ -110,19 +115,118 @@ def _adam_schedule(step: Array, *, lr: Array, beta1: Array, beta2: Array, weight
     }
 
 
-def _adam(parameter: Array, gradient: Array, state: Values, *, decoupled: bool, **numbers: Array) -> Array:
+def _with_moments(
+    parameter: Array, gradient: Array, state: Values, decoupled: bool, numbers: Values
+) -> tuple[Array, Array]:
+    """Applies weight decay, and puts the gradient into the two running averages. Returns the parameter and gradient."""
     if decoupled:
         parameter *= numbers["retained"]
     else:
         gradient += numbers["weight_decay"] * parameter
-    mean = state["exp_avg"] = state["exp_avg"] + numbers["intake1"] * (gradient - state["exp_avg"])
-    power = state["exp_avg_sq"] = numbers["beta2"] * state["exp_avg_sq"] + numbers["intake2"] * gradient * gradient
+    state["exp_avg"] += numbers["intake1"] * (gradient - state["exp_avg"])
+    state["exp_avg_sq"] = numbers["beta2"] * state["exp_avg_sq"] + numbers["intake2"] * gradient * gradient
+    return parameter, gradient
+
+
+def _adam(parameter: Array, gradient: Array, state: Values, *, decoupled: bool, **numbers: Array) -> Array:
+    parameter, _ = _with_moments(parameter, gradient, state, decoupled, numbers)
+    mean, power = state["exp_avg"], state["exp_avg_sq"]
     if "max_exp_avg_sq" in state:
         power = state["max_exp_avg_sq"] = jnp.maximum(state["max_exp_avg_sq"], power)
     return parameter - numbers["step_size"] * (mean / (jnp.sqrt(power) * numbers["correction"] + numbers["eps"]))
 
 
 adam = Update("adam", _adam, _adam_schedule)
+
+
+def _adamax(parameter: Array, gradient: Array, state: Values, **numbers: Array) -> Array:
+    gradient += numbers["weight_decay"] * parameter
+    state["exp_avg"] += numbers["intake1"] * (gradient - state["exp_avg"])
+    state["exp_inf"] = jnp.maximum(numbers["beta2"] * state["exp_inf"], jnp.abs(gradient) + numbers["eps"])
+    return parameter - numbers["step_size"] * (state["exp_avg"] / state["exp_inf"])
+
+
+adamax = Update("adamax", _adamax, _adam_schedule)
+
+
+def _nadam_schedule(step: Array, *, mu_product: Array, momentum_decay: Array, **settings: Array) -> Values:
+    now, upcoming = (settings["beta1"] * (1 - 0.96 ** (time * momentum_decay) / 2) for time in (step, step + 1))
+    mu_product *= now
+    return _adam_schedule(step, **settings) | {
+        "mu_product": mu_product,
+        "of_gradient": settings["lr"] * (1 - now) / (1 - mu_product),
+        "of_mean": settings["lr"] * upcoming / (1 - mu_product * upcoming),
+    }
+
+
+def _nadam(parameter: Array, gradient: Array, state: Values, *, decoupled: bool, **numbers: Array) -> Array:
+    parameter, gradient = _with_moments(parameter, gradient, state, decoupled, numbers)
+    ahead = numbers["of_gradient"] * gradient + numbers["of_mean"] * state["exp_avg"]
+    return parameter - ahead / (jnp.sqrt(state["exp_avg_sq"]) * numbers["correction"] + numbers["eps"])
+
+
+nadam = Update("nadam", _nadam, _nadam_schedule)
+
+
+def _radam_schedule(step: Array, *, beta2: Array, **settings: Array) -> Values:
+    """The rectifier is 0 until the running average spans enough steps to have a variance."""
+    longest = 2 / (1 - beta2) - 1
+    span = longest - 2 * step * beta2**step / (1 - beta2**step)
+    ratio = (span - 4) * (span - 2) * longest / ((longest - 4) * (longest - 2) * span)
+    return _adam_schedule(step, beta2=beta2, **settings) | {"rectifier": jnp.where(span > 5, jnp.sqrt(ratio), 0)}
+
+
+def _radam(parameter: Array, gradient: Array, state: Values, *, decoupled: bool, **numbers: Array) -> Array:
+    parameter, _ = _with_moments(parameter, gradient, state, decoupled, numbers)
+    adapted = numbers["rectifier"] / (numbers["correction"] * (jnp.sqrt(state["exp_avg_sq"]) + numbers["eps"]))
+    return parameter - numbers["step_size"] * state["exp_avg"] * jnp.where(numbers["rectifier"] > 0, adapted, 1)
+
+
+radam = Update("radam", _radam, _radam_schedule)
+
+
+def _rmsprop(parameter: Array, gradient: Array, state: Values, **numbers: Array) -> Array:
+    gradient += numbers["weight_decay"] * parameter
+    power = state["square_avg"] = numbers["alpha"] * state["square_avg"] + numbers["intake"] * gradient * gradient
+    if "grad_avg" in state:
+        state["grad_avg"] += numbers["intake"] * (gradient - state["grad_avg"])
+        power -= state["grad_avg"] * state["grad_avg"]
+    change = gradient / (jnp.sqrt(power) + numbers["eps"])
+    if "momentum_buffer" in state:
+        change = state["momentum_buffer"] = numbers["momentum"] * state["momentum_buffer"] + change
+    return parameter - numbers["lr"] * change
+
+
+rmsprop = Update("rmsprop", _rmsprop, lambda step, alpha, **settings: {"intake": 1 - alpha})
+
+
+def _adagrad(parameter: Array, gradient: Array, state: Values, **numbers: Array) -> Array:
+    gradient += numbers["weight_decay"] * parameter
+    state["sum"] += gradient * gradient
+    return parameter - numbers["lr"] * (gradient / (jnp.sqrt(state["sum"]) + numbers["eps"]))
+
+
+adagrad = Update("adagrad", _adagrad, lambda step, lr, lr_decay, **settings: {"lr": lr / (1 + (step - 1) * lr_decay)})
+
+
+def _adadelta(parameter: Array, gradient: Array, state: Values, *, rho: Array, eps: Array, **numbers: Array) -> Array:
+    gradient += numbers["weight_decay"] * parameter
+    state["square_avg"] = rho * state["square_avg"] + numbers["intake"] * gradient * gradient
+    change = jnp.sqrt(state["acc_delta"] + eps) / jnp.sqrt(state["square_avg"] + eps) * gradient
+    state["acc_delta"] = rho * state["acc_delta"] + numbers["intake"] * change * change
+    return parameter - numbers["lr"] * change
+
+
+adadelta = Update("adadelta", _adadelta, lambda step, rho, **settings: {"intake": 1 - rho})
+
+
+@primitive(shape=lambda *operands: [(x.shape, x.dtype) for x in operands[:-1]], saves=Saves.NO_GRADIENT)
+def unscale(overflowed: Array, *operands: Array) -> list[Array]:
+    """Whether any gradient is not finite, and then each divided by the scale, which is the last operand."""
+    *gradients, scale = operands
+    for gradient in gradients:
+        overflowed |= ~jnp.isfinite(gradient).all()
+    return [overflowed, *((widen(gradient) * (1 / scale)).astype(gradient.dtype) for gradient in gradients)]
 
 
 @primitive(shape=lambda *tensors, order, dtype: ((), dtype))

@@ -82,3 +82,48 @@ def test_a_wrong_command_line_is_explained(arguments, message, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(arguments)
     assert message in capsys.readouterr().err
+
+
+TRAINING = """
+    import json, sys
+    import torch
+    from torch.utils.data import DataLoader, TensorDataset
+
+    def train(first, last, path):
+        torch.manual_seed(first)
+        model = torch.nn.Linear(3, 1)
+        optimizer = torch.optim.NAdam(model.parameters())
+        parts = [model, optimizer, torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, 12), torch.GradScaler("cpu")]
+        if first:
+            states, random = torch.load(path)
+            for part, state in zip(parts, states):
+                part.load_state_dict(state)
+            torch.set_rng_state(random)
+        rows = torch.tensor([[i / 9, i % 2, i % 3] for i in range(12)])
+        losses = []
+        for epoch in range(first, last):
+            for (x,) in DataLoader(TensorDataset(rows), 4, shuffle=True, num_workers=2):
+                loss = (model(x + torch.randn_like(x)) ** 2).mean()
+                optimizer.zero_grad()
+                parts[3].scale(loss).backward()
+                parts[3].step(optimizer)
+                parts[3].update()
+                parts[2].step()
+                losses.append(loss.item())
+        torch.save([[part.state_dict() for part in parts], torch.get_rng_state()], path)
+        return losses
+
+    if __name__ == "__main__":
+        print(json.dumps(train(2, 4, sys.argv[1])))
+"""
+
+
+def test_training_resumed_in_a_new_process_gives_the_same_losses(tmp_path):
+    here = {"__name__": "here"}
+    exec(
+        textwrap.dedent(TRAINING).replace("import torch", "import lazy as torch").replace("from torch", "from lazy"),
+        here,
+    )
+    straight, first_half = here["train"](0, 4, tmp_path / "whole"), here["train"](0, 2, tmp_path / "half")
+    done = run(tmp_path, TRAINING, tmp_path / "half")
+    assert first_half + json.loads(done.stdout or pytest.fail(done.stderr)) == straight

@@ -1,0 +1,42 @@
+"""Adam with the infinity norm."""
+
+from __future__ import annotations
+
+from lazy._tensor import Tensor
+from lazy.optim._fused import FusedOptimizer, check_betas, check_not_negative
+from lazy.optim.optimizer import Group, Parameters
+from lowering.primitives import updates
+
+
+class Adamax(FusedOptimizer):
+    """Steps against the mean gradient over a decaying maximum of its size."""
+
+    _update = updates.adamax
+    _settings = ("lr", "beta1", "beta2", "eps", "weight_decay")
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float | Tensor = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        check_not_negative(lr=lr, eps=eps, weight_decay=weight_decay)
+        check_betas(betas)
+        options = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        switches = {
+            "foreach": foreach,
+            "maximize": maximize,
+            "differentiable": differentiable,
+            "capturable": capturable,
+        }
+        super().__init__(params, {**options, **switches})
+
+    def _slots(self, group: Group) -> dict[str, float]:
+        return {"exp_avg": 0, "exp_inf": 0}
