@@ -12,6 +12,7 @@ from lazy import autograd as autograd
 from lazy import backends as backends
 from lazy import cuda as cuda
 from lazy import distributed as distributed
+from lazy import distributions as distributions
 from lazy import export as export
 from lazy import linalg as linalg
 from lazy import multiprocessing as multiprocessing
@@ -75,6 +76,7 @@ from lazy._tensor import Tensor as Tensor
 from lazy._tensor_types import *
 from lazy._types import *
 from lazy.amp.autocast_mode import *
+from lazy.amp.grad_scaler import GradScaler as GradScaler
 from lazy.autograd._methods import detach as detach
 from lazy.autograd.grad_mode import *
 from lazy.random import get_rng_state as get_rng_state
