@@ -8,11 +8,15 @@ from lazy.nn._functional.attention import *
 from lazy.nn._functional.channel_norms import *
 from lazy.nn._functional.classification import *
 from lazy.nn._functional.conv import *
+from lazy.nn._functional.ctc import *
+from lazy.nn._functional.divergence import *
 from lazy.nn._functional.dropout import *
 from lazy.nn._functional.embedding import *
 from lazy.nn._functional.layer_norm import *
 from lazy.nn._functional.linear import *
+from lazy.nn._functional.margins import *
 from lazy.nn._functional.one_hot import *
 from lazy.nn._functional.padding import *
 from lazy.nn._functional.pooling import *
+from lazy.nn._functional.regression import *
 from lazy.nn._functional.softmax import *

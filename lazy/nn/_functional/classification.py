@@ -37,6 +37,11 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses if chosen_reduction(None, None, reduction) == "none" else getattr(losses, reduction)()
 
 
+def in_float32(*operands: Tensor) -> list[Tensor]:
+    """The operands of a loss, which autocast runs in float32 on every device."""
+    return [autocast.raised(operand, on_cpu=True) for operand in operands]
+
+
 def _class_axis(name: str, input: Tensor, weight: Tensor | None) -> tuple[int, DType]:
     """The axis of the classes, and the dtype of the loss."""
     if input.ndim == 0:
@@ -58,7 +63,9 @@ def _classes(name: str, input: Tensor, target: Tensor, axis: int, ignore_index: 
     if len(shape) == 1 and given == (1,):
         target = target[0]
     elif given != shape[:axis] + shape[axis + 1 :]:
-        error = ValueError if (len(given) < 2 and len(shape) == 1) or (axis and given[:1] != shape[:1]) else RuntimeError
+        error = (
+            ValueError if (len(given) < 2 and len(shape) == 1) or (axis and given[:1] != shape[:1]) else RuntimeError
+        )
         raise error(f"{name}: the target's shape {given} does not match the input's {shape} without its classes")
     if target.dtype not in (dtypes.int64, dtypes.uint8):
         raise RuntimeError(f"{name}: expected int64 class targets, got {target.dtype}")
