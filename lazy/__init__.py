@@ -14,12 +14,16 @@ from lazy import cuda as cuda
 from lazy import distributed as distributed
 from lazy import distributions as distributions
 from lazy import export as export
+from lazy import fft as fft
 from lazy import linalg as linalg
 from lazy import multiprocessing as multiprocessing
 from lazy import nn as nn
 from lazy import optim as optim
 from lazy import random as random
 from lazy import return_types as return_types
+from lazy import signal as signal
+from lazy import special as special
+from lazy import testing as testing
 from lazy import utils as utils
 from lazy import version as version
 from lazy._checkpoint import load as load
@@ -38,6 +42,7 @@ from lazy._limits import *
 from lazy._ops.activations import *
 from lazy._ops.arithmetic import *
 from lazy._ops.clamping import *
+from lazy._ops.complex_numbers import *
 from lazy._ops.conversion import *
 from lazy._ops.creation import *
 from lazy._ops.cumulative import *
@@ -67,9 +72,11 @@ from lazy._ops.slicing import *
 from lazy._ops.softmax import *
 from lazy._ops.sorting import *
 from lazy._ops.special import *
+from lazy._ops.spectrograms import *
 from lazy._ops.statistics import *
 from lazy._ops.trigonometry import *
 from lazy._ops.views import *
+from lazy._ops.windows import *
 from lazy._printing import set_printoptions as set_printoptions
 from lazy._settings import *
 from lazy._tensor import Tensor as Tensor

@@ -15,6 +15,7 @@ from lazy._core.transfers import read
 from lazy._ops.activations import ActivationMethods
 from lazy._ops.arithmetic import ArithmeticMethods
 from lazy._ops.clamping import ClampingMethods
+from lazy._ops.complex_numbers import ComplexMethods
 from lazy._ops.conversion import ConversionMethods
 from lazy._ops.creation import CreationMethods, from_sizes_or_data
 from lazy._ops.cumulative import CumulativeMethods
@@ -40,6 +41,7 @@ from lazy._ops.slicing import SlicingMethods
 from lazy._ops.softmax import SoftmaxMethods
 from lazy._ops.sorting import SortingMethods
 from lazy._ops.special import SpecialMethods
+from lazy._ops.spectrograms import SpectrogramMethods
 from lazy._ops.statistics import StatisticMethods
 from lazy._ops.trigonometry import TrigonometryMethods
 from lazy._ops.views import ViewMethods
@@ -53,6 +55,7 @@ class Tensor(
     ActivationMethods,
     ArithmeticMethods,
     ClampingMethods,
+    ComplexMethods,
     ConversionMethods,
     CreationMethods,
     DiagonalMethods,
@@ -74,6 +77,7 @@ class Tensor(
     SortingMethods,
     CumulativeMethods,
     SpecialMethods,
+    SpectrogramMethods,
     StatisticMethods,
     SoftmaxMethods,
     ExtremeMethods,

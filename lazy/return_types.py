@@ -71,6 +71,16 @@ class aminmax(NamedTuple):
         return _as_text(self)
 
 
+class frexp(NamedTuple):
+    """The two parts of floating-point numbers."""
+
+    mantissa: Tensor
+    exponent: Tensor
+
+    def __repr__(self) -> str:
+        return _as_text(self)
+
+
 class histogram(NamedTuple):
     """The contents of bins and their edges."""
 

@@ -67,6 +67,13 @@ def of_tensors(primitive: Elementwise, *operands: Tensor) -> Tensor:
     return elementwise(primitive, *operands)
 
 
+def with_a_tensor(primitive: Elementwise, a: Tensor | Number, b: Tensor | Number) -> Tensor:
+    """`elementwise` for an op of which either operand may be a Python number, but not both."""
+    if not (is_tensor(a) or is_tensor(b)):
+        raise not_an_operand(primitive.name, a, "at least one Tensor")
+    return elementwise(primitive, a, b)
+
+
 def infix(primitive: Elementwise) -> Callable[[Any, Any], Tensor]:
     """The method for `tensor + other` and its like."""
 

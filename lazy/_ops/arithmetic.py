@@ -5,7 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, overload
 
 from lazy._core.arguments import broadcast, check_fits, check_same_dtype
-from lazy._core.elementwise import binary, elementwise, infix, reflected, result_type, unary
+from lazy._core.elementwise import (
+    binary,
+    elementwise,
+    infix,
+    not_an_operand,
+    reflected,
+    result_type,
+    unary,
+    with_a_tensor,
+)
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number
 from lazy._core.tensor import is_tensor
@@ -46,8 +55,11 @@ def sub(input: Tensor | Number, other: Tensor | Number, *, alpha: Tensor | Numbe
     return _add_scaled("sub", input, other, alpha if isinstance(alpha, bool) else -alpha)
 
 
+@operator
 def rsub(input: Tensor, other: Tensor | Number, *, alpha: Number | None = None) -> Tensor:
     """`other - alpha * input`."""
+    if not is_tensor(input):
+        raise not_an_operand("rsub", input, "a Tensor")
     return sub(other, input, alpha=alpha)
 
 
@@ -142,19 +154,19 @@ def ge(input: Tensor, other: Tensor | Number) -> Tensor:
 @operator
 def bitwise_and(input: Tensor | Number, other: Tensor | Number) -> Tensor:
     """`input & other`."""
-    return elementwise(primitives.bitwise_and, input, other)
+    return with_a_tensor(primitives.bitwise_and, input, other)
 
 
 @operator
 def bitwise_or(input: Tensor | Number, other: Tensor | Number) -> Tensor:
     """`input | other`."""
-    return elementwise(primitives.bitwise_or, input, other)
+    return with_a_tensor(primitives.bitwise_or, input, other)
 
 
 @operator
 def bitwise_xor(input: Tensor | Number, other: Tensor | Number) -> Tensor:
     """`input ^ other`."""
-    return elementwise(primitives.bitwise_xor, input, other)
+    return with_a_tensor(primitives.bitwise_xor, input, other)
 
 
 @operator
@@ -166,13 +178,13 @@ def bitwise_not(input: Tensor) -> Tensor:
 @operator
 def bitwise_left_shift(input: Tensor | Number, other: Tensor | Number) -> Tensor:
     """`input << other`."""
-    return elementwise(primitives.bitwise_left_shift, input, other)
+    return with_a_tensor(primitives.bitwise_left_shift, input, other)
 
 
 @operator
 def bitwise_right_shift(input: Tensor | Number, other: Tensor | Number) -> Tensor:
     """`input >> other`."""
-    return elementwise(primitives.bitwise_right_shift, input, other)
+    return with_a_tensor(primitives.bitwise_right_shift, input, other)
 
 
 @operator

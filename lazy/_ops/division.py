@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lazy._core.autocast import raised
-from lazy._core.elementwise import elementwise, infix, of_tensors, unary
+from lazy._core.elementwise import binary, elementwise, infix, of_tensors, unary, with_a_tensor
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number
 from lazy._core.record import require, without_gradient
@@ -27,9 +28,11 @@ __all__ = [
 _ROUNDED = {"trunc": primitives.trunc_divide, "floor": primitives.floor_divide}
 
 
-def _whole_division(primitive: Elementwise, input: Tensor | Number, other: Tensor | Number) -> Tensor:
+def _whole_division(
+    primitive: Elementwise, input: Any, other: Any, record: Callable[..., Tensor] = elementwise
+) -> Tensor:
     """An op that has no answer for an integer divisor of 0, for which XLA would make one up."""
-    result = elementwise(primitive, input, other)
+    result = record(primitive, input, other)
     dtype = result.dtype
     if dtype.kind is not Kind.INTEGER or not result.numel():
         return result
@@ -66,13 +69,13 @@ def floor_divide(input: Tensor | Number, other: Tensor | Number) -> Tensor:
 @operator
 def remainder(input: Tensor | Number, other: Tensor | Number) -> Tensor:
     """`input % other`, which has the sign of `other`."""
-    return _whole_division(primitives.remainder, input, other)
+    return _whole_division(primitives.remainder, input, other, with_a_tensor)
 
 
 @operator
 def fmod(input: Tensor, other: Tensor | Number) -> Tensor:
     """The remainder that has the sign of `input`."""
-    return _whole_division(primitives.fmod, input, other)
+    return _whole_division(primitives.fmod, input, other, binary)
 
 
 @operator

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from lazy._core.arguments import check_fits
 from lazy._core.autocast import raised
-from lazy._core.elementwise import elementwise, of_tensors, result_type, unary
+from lazy._core.elementwise import elementwise, of_tensors, result_type, unary, with_a_tensor
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number, as_number, floating
 from lazy._core.tensor import is_tensor
@@ -30,7 +30,7 @@ def pow(input: Tensor | Number, exponent: Tensor | Number) -> Tensor:
     base = raised(input) if is_tensor(input) else input
     number = exponent if type(exponent) is int or type(exponent) is float else as_number(exponent)
     if number is None or not is_tensor(base):
-        return elementwise(primitives.pow, base, raised(exponent) if is_tensor(exponent) else exponent)
+        return with_a_tensor(primitives.pow, base, raised(exponent) if is_tensor(exponent) else exponent)
     dtype = base._meta.dtype
     if not dtype.is_floating_point or isinstance(number, complex):
         dtype = result_type(base, number)
@@ -148,7 +148,7 @@ def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
 @operator
 def xlogy(input: Tensor | Number, other: Tensor | Number) -> Tensor:
     """`input * log(other)`, and 0 where `input` is 0."""
-    return elementwise(primitives.xlogy, input, other)
+    return with_a_tensor(primitives.xlogy, input, other)
 
 
 square_ = in_place(square)

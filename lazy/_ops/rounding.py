@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from lazy import return_types
 from lazy._core.elementwise import binary, elementwise, of_tensors, unary
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number
@@ -105,15 +106,10 @@ def nan_to_num(
     return elementwise(primitives.nan_to_num, input, *fills, dtype=input.dtype)
 
 
-class _Parts(NamedTuple):
-    mantissa: Tensor
-    exponent: Tensor
-
-
 @operator
-def frexp(input: Tensor) -> _Parts:
+def frexp(input: Tensor) -> return_types.frexp:
     """A mantissa of magnitude in [0.5, 1) and an exponent, such that `input` is `mantissa * 2 ** exponent`."""
-    return _Parts(unary(primitives.mantissa, input), unary(primitives.exponent, input))
+    return return_types.frexp(unary(primitives.mantissa, input), unary(primitives.exponent, input))
 
 
 @operator

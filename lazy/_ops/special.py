@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from operator import index
 from typing import TYPE_CHECKING
 
 from lazy._core.autocast import raised
-from lazy._core.elementwise import unary
+from lazy._core.elementwise import elementwise, of_tensors, unary
 from lazy._core.operator import in_place, operator
+from lazy._core.promotion import floating
+from lazy._ops.creation import arange
+from lowering import dtypes
 from lowering.primitives import special as primitives
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 __all__ = [
-    "erf", "erf_", "erfc", "erfc_", "erfinv", "lgamma",
+    "erf", "erf_", "erfc", "erfc_", "i0", "i0_", "erfinv", "lgamma", "digamma", "mvlgamma", "igamma", "igammac",
+    "polygamma",
 ]  # fmt: skip
 
 
@@ -41,8 +47,56 @@ def lgamma(input: Tensor) -> Tensor:
     return unary(primitives.lgamma, input)
 
 
+@operator
+def digamma(input: Tensor) -> Tensor:
+    """The derivative of `lgamma`."""
+    return polygamma(0, input)
+
+
+@operator
+def polygamma(n: int, input: Tensor) -> Tensor:
+    """The `n`th derivative of `digamma`."""
+    if index(n) < 0:
+        raise RuntimeError(f"polygamma(n, x) does not support negative n, got {n}")
+    return elementwise(primitives.polygamma, input, dtype=input.dtype, n=index(n))
+
+
+def _polygamma(input: Tensor, n: int) -> Tensor:
+    """The `n`th derivative of `digamma`."""
+    return polygamma(n, input)
+
+
+@operator
+def mvlgamma(input: Tensor, p: int) -> Tensor:
+    """The logarithm of the gamma function in `p` dimensions."""
+    if p < 1 or input.dtype is dtypes.bool_:
+        raise RuntimeError(f"mvlgamma: expected numbers and p >= 1, got {input.dtype} and p = {p}")
+    dtype = floating(input.dtype)
+    halves = arange(p, dtype=dtypes.working(dtype), device=input.device) / 2
+    return (lgamma(input.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) * math.log(math.pi) / 4).to(dtype)
+
+
+@operator
+def igamma(input: Tensor, other: Tensor) -> Tensor:
+    """The regularized lower incomplete gamma function. Unlike PyTorch's, it has a gradient for `input` too."""
+    return of_tensors(primitives.igamma, input, other)
+
+
+@operator
+def igammac(input: Tensor, other: Tensor) -> Tensor:
+    """`1 - igamma(input, other)`, accurate where that is small."""
+    return of_tensors(primitives.igammac, input, other)
+
+
+@operator
+def i0(input: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+    return unary(primitives.i0, input)
+
+
 erf_ = in_place(erf)
 erfc_ = in_place(erfc)
+i0_ = in_place(i0)
 
 
 class SpecialMethods:
@@ -50,5 +104,11 @@ class SpecialMethods:
 
     erf, erf_ = erf, erf_
     erfc, erfc_ = erfc, erfc_
+    i0, i0_ = i0, i0_
     erfinv, erfinv_ = erfinv, in_place(erfinv)
     lgamma, lgamma_ = lgamma, in_place(lgamma)
+    digamma, digamma_ = digamma, in_place(digamma)
+    mvlgamma, mvlgamma_ = mvlgamma, in_place(mvlgamma)
+    igamma, igamma_ = igamma, in_place(igamma)
+    igammac, igammac_ = igammac, in_place(igammac)
+    polygamma, polygamma_ = _polygamma, in_place(_polygamma)

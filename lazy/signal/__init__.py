@@ -1,0 +1,3 @@
+"""Signal processing."""
+
+from lazy.signal import windows as windows

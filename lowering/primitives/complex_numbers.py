@@ -1,0 +1,36 @@
+"""Complex numbers from their parts, and their angles and conjugates."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from lowering.dtypes import DType
+from lowering.primitive import Saves
+from lowering.primitives.elementwise import (
+    Elementwise,
+    with_tangents,
+)
+
+
+def _angle(x: Array) -> Array:
+    if jnp.iscomplexobj(x):
+        return lax.atan2(x.imag, x.real)
+    return jnp.where(x != x, x, jnp.where(x < 0, jnp.pi, 0))
+
+
+def _along_angle(tangent: Array, y: Array, x: Array) -> Array:
+    return jnp.where(x == 0, 0, (tangent / jnp.where(x == 0, 1, x)).imag) if jnp.iscomplexobj(x) else jnp.zeros_like(y)
+
+
+from_parts = Elementwise("complex", lax.complex, result=DType.to_complex, saves=Saves.NOTHING)
+polar = Elementwise(
+    "polar",
+    lambda size, angle: lax.complex(size * lax.cos(angle), size * lax.sin(angle)),
+    result=DType.to_complex,
+    saves=Saves.OUTPUT,
+)
+angle = Elementwise(
+    "angle", with_tangents(_angle, _along_angle), to_float=True, result=DType.to_real, saves=Saves.INPUTS
+)
+conjugate = Elementwise("conj_physical", jnp.conj, saves=Saves.NOTHING)

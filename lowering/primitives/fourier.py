@@ -1,0 +1,33 @@
+"""Discrete Fourier transforms. Each axis is first cut or padded to its entry of `sizes`."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jax import Array
+
+from lowering.primitive import Saves, primitive
+from lowering.types import Shape
+
+# The most axes that one XLA transform takes.
+_MOST_AXES = 3
+
+
+@primitive(saves=Saves.NOTHING)
+def fft(x: Array, *, axes: Shape, sizes: Shape, norm: str, inverse: bool = False) -> Array:
+    transform = jnp.fft.ifftn if inverse else jnp.fft.fftn
+    for start in range(0, len(axes), _MOST_AXES):
+        x = transform(x, sizes[start : start + _MOST_AXES], axes[start : start + _MOST_AXES], norm)
+    return x
+
+
+@primitive(saves=Saves.NOTHING)
+def rfft(x: Array, *, axes: Shape, sizes: Shape, norm: str) -> Array:
+    half: Array = fft.lower(jnp.fft.rfft(x, sizes[-1], axes[-1], norm), axes=axes[:-1], sizes=sizes[:-1], norm=norm)
+    return half
+
+
+@primitive(saves=Saves.NOTHING)
+def irfft(x: Array, *, axes: Shape, sizes: Shape, norm: str) -> Array:
+    """The real transform comes last and alone, which defines the result for input that is not quite Hermitian."""
+    half = fft.lower(x, axes=axes[:-1], sizes=sizes[:-1], norm=norm, inverse=True)
+    return jnp.fft.irfft(half, sizes[-1], axes[-1], norm)
