@@ -47,11 +47,13 @@ from lazy._ops.conversion import *
 from lazy._ops.creation import *
 from lazy._ops.cumulative import *
 from lazy._ops.diagonals import *
+from lazy._ops.differences import *
 from lazy._ops.division import *
 from lazy._ops.einsum import *
 from lazy._ops.extremes import *
 from lazy._ops.gathering import *
 from lazy._ops.grids import *
+from lazy._ops.histograms import *
 from lazy._ops.indexing import *
 from lazy._ops.joining import *
 from lazy._ops.linalg import *
@@ -68,6 +70,7 @@ from lazy._ops.rearranging import *
 from lazy._ops.reductions import *
 from lazy._ops.rounding import *
 from lazy._ops.scattering import *
+from lazy._ops.searching import *
 from lazy._ops.slicing import *
 from lazy._ops.softmax import *
 from lazy._ops.sorting import *

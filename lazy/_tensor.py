@@ -20,9 +20,11 @@ from lazy._ops.conversion import ConversionMethods
 from lazy._ops.creation import CreationMethods, from_sizes_or_data
 from lazy._ops.cumulative import CumulativeMethods
 from lazy._ops.diagonals import DiagonalMethods
+from lazy._ops.differences import DifferenceMethods
 from lazy._ops.division import DivisionMethods
 from lazy._ops.extremes import ExtremeMethods
 from lazy._ops.gathering import GatheringMethods
+from lazy._ops.histograms import HistogramMethods
 from lazy._ops.indexing import IndexingMethods
 from lazy._ops.linalg import LinalgMethods
 from lazy._ops.logic import LogicMethods
@@ -37,6 +39,7 @@ from lazy._ops.rearranging import RearrangingMethods
 from lazy._ops.reductions import ReductionMethods
 from lazy._ops.rounding import RoundingMethods
 from lazy._ops.scattering import ScatteringMethods
+from lazy._ops.searching import SearchingMethods
 from lazy._ops.slicing import SlicingMethods
 from lazy._ops.softmax import SoftmaxMethods
 from lazy._ops.sorting import SortingMethods
@@ -71,6 +74,9 @@ class Tensor(
     RandomMethods,
     RearrangingMethods,
     ReductionMethods,
+    DifferenceMethods,
+    HistogramMethods,
+    SearchingMethods,
     RoundingMethods,
     ScatteringMethods,
     NormMethods,

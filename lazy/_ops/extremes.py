@@ -105,7 +105,7 @@ def amin(input: Tensor, dim: Dims | None = (), keepdim: bool = False) -> Tensor:
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> return_types.aminmax:
     """The smallest and the largest values along `dim`, or of all elements."""
     dim = None if dim is None else axis_of("aminmax", dim, input.ndim)
-    low, high = (_extreme("aminmax", input, dim, keepdim, largest, dim is None) for largest in (False, True))
+    low, high = (_extreme("aminmax", input, dim, keepdim, largest, False) for largest in (False, True))
     return return_types.aminmax(low, high)
 
 

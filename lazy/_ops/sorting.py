@@ -21,6 +21,8 @@ __all__ = ["sort", "argsort", "msort", "topk", "kthvalue"]
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> return_types.sort:
     """The elements in order along `dim`, and their indices. Equal ones always keep their order."""
     check_ordered("sort", input)
+    if isinstance(dim, bool):
+        raise TypeError(f"sort: dim must be an integer, got {dim}. Did you mean descending={dim}?")
     return return_types.sort(*selection("sort", primitives.sort, input, dim, descending=descending))
 
 

@@ -19,4 +19,5 @@ from lazy.nn._functional.one_hot import *
 from lazy.nn._functional.padding import *
 from lazy.nn._functional.pooling import *
 from lazy.nn._functional.regression import *
+from lazy.nn._functional.similarity import *
 from lazy.nn._functional.softmax import *

@@ -4,6 +4,7 @@ from lazy.nn.modules.activation import *
 from lazy.nn.modules.batchnorm import *
 from lazy.nn.modules.container import *
 from lazy.nn.modules.conv import *
+from lazy.nn.modules.distance import *
 from lazy.nn.modules.dropout import *
 from lazy.nn.modules.flatten import *
 from lazy.nn.modules.instancenorm import *

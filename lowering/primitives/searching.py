@@ -1,0 +1,88 @@
+"""Binary search, groups of equal rows, and totals by index."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from lowering import dtypes
+from lowering.dtypes import DType
+from lowering.primitive import Result, Saves, as_given, primitive
+from lowering.primitives.elementwise import cast, widen
+from lowering.primitives.sorting import sorting_order
+from lowering.types import Shape, TensorType
+
+# Up to this many candidates, comparing with each is one fused loop and beats sorting them.
+_FEW_CANDIDATES = 64
+
+
+def _insertion_points(edges: Array, values: Array, right: bool) -> Array:
+    """`jnp.searchsorted` has no batches, and places NaN and searches unsorted edges otherwise than PyTorch."""
+    size = edges.shape[-1]
+    low = jnp.zeros(values.shape, jnp.int64)
+    if not size or not values.size:
+        return low
+
+    def halve(step: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) >> 1
+        edge = (
+            edges.at[middle].get(mode="clip")
+            if edges.ndim == 1
+            else jnp.take_along_axis(edges, middle, -1, mode="clip")
+        )
+        is_left = (edge > values if right else edge >= values) | (low == high)
+        return jnp.where(is_left, low, middle + 1), jnp.where(is_left, middle, high)
+
+    found: Array = lax.fori_loop(0, size.bit_length(), halve, (low, low + size))[0]
+    return found
+
+
+@primitive(shape=lambda edges, values, *, dtype, right: (values.shape, dtype), saves=Saves.NO_GRADIENT)
+def searchsorted(edges: Array, values: Array, *, dtype: DType, right: bool) -> Array:
+    return cast(_insertion_points(edges, values, right), dtype)
+
+
+@primitive(shape=lambda values, candidates: (values.shape, dtypes.bool_), saves=Saves.NO_GRADIENT)
+def isin(values: Array, candidates: Array) -> Array:
+    candidates = candidates.ravel()
+    if candidates.size <= _FEW_CANDIDATES:
+        return jnp.any(values[..., None] == candidates, -1)
+    ordered = jnp.sort(candidates)
+    edges = jnp.where(ordered != ordered, jnp.inf, ordered) if jnp.issubdtype(ordered.dtype, jnp.floating) else ordered
+    return ordered.at[_insertion_points(edges, values, False)].get(mode="clip") == values
+
+
+def _row_order(rows: Array) -> Array:
+    """Sorts by each column, the last first. As a loop, it compiles in the same time for any number of columns."""
+    order = sorting_order(rows[:, -1], 0)
+    if rows.shape[1] > 1:
+        columns = rows[:, :-1].T
+        order = lax.scan(lambda order, x: (order[sorting_order(x[order], 0)], None), order, columns, reverse=True)[0]
+    return order
+
+
+def _group_types(rows: TensorType, **params: Any) -> list[Result]:
+    each_row = rows.shape[:1], dtypes.int64
+    return [(rows.shape, rows.dtype), each_row, each_row, ((), dtypes.int64)]
+
+
+@primitive(shape=_group_types, saves=Saves.NO_GRADIENT)
+def groups(rows: Array, *, sort: bool) -> tuple[Array, ...]:
+    """Each run of equal rows once, each row's run, each run's length, and how many there are. The rest is padding."""
+    index = lax.iota(jnp.int64, len(rows))
+    order = _row_order(rows) if sort else index
+    ordered = rows[order] if sort else rows
+    starts = (index == 0) | jnp.any(ordered != jnp.roll(ordered, 1, 0), 1)
+    run = jnp.cumsum(starts, dtype=jnp.int64) - 1
+    distinct = jnp.zeros_like(rows).at[jnp.where(starts, run, len(rows))].set(ordered, mode="drop")
+    return distinct, jnp.zeros_like(run).at[order].set(run), jnp.zeros_like(run).at[run].add(1), run[-1] + 1
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def tally(bins: Array, weights: Array | None = None, *, shape: Shape, dtype: DType) -> Array:
+    """The total weight in each bin. Bins past the end are left out."""
+    amounts = jnp.ones((), jnp.int64) if weights is None else widen(cast(weights, dtype))
+    return cast(jnp.zeros(shape, amounts.dtype).at[bins].add(amounts, mode="drop"), dtype)
