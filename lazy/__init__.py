@@ -77,6 +77,7 @@ from lazy._ops.sorting import *
 from lazy._ops.special import *
 from lazy._ops.spectrograms import *
 from lazy._ops.statistics import *
+from lazy._ops.strides import *
 from lazy._ops.trigonometry import *
 from lazy._ops.views import *
 from lazy._ops.windows import *

@@ -46,6 +46,7 @@ from lazy._ops.sorting import SortingMethods
 from lazy._ops.special import SpecialMethods
 from lazy._ops.spectrograms import SpectrogramMethods
 from lazy._ops.statistics import StatisticMethods
+from lazy._ops.strides import StrideMethods
 from lazy._ops.trigonometry import TrigonometryMethods
 from lazy._ops.views import ViewMethods
 from lazy._printing import as_text
@@ -89,6 +90,7 @@ class Tensor(
     ExtremeMethods,
     SlicingMethods,
     TrigonometryMethods,
+    StrideMethods,
     ViewMethods,
     AutogradMethods,
     DLPackMethods,

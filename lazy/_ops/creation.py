@@ -39,10 +39,8 @@ def _dtypes_in(data: Any, found: set[DType]) -> set[DType]:
         found.add(dtype_of_number(type(data)))
     elif is_tensor(data):
         found.add(data.dtype)
-    elif (
-        isinstance(data, str | bytes | dict | set)
-        or (type(data).__module__.startswith("torch")
-        and hasattr(data, "grad"))
+    elif isinstance(data, str | bytes | dict | set) or (
+        type(data).__module__.startswith("torch") and hasattr(data, "grad")
     ):
         raise not_an_operand("tensor", data, "numbers, arrays or nested sequences of them")
     elif isinstance(data, Sequence):
@@ -206,7 +204,7 @@ def arange(start: Any = None, end: Any = None, step: Any = None, **options: Unpa
     return finished("arange", apply(primitives.arange, *operands, shape=shape, dtype=dtype), options)
 
 
-def _as(tensor: Tensor, options: Options) -> Options:
+def options_like(tensor: Tensor, options: Options) -> Options:
     """`options`, with the dtype and the device of `tensor` where they give none."""
     device = options.get("device")
     return {
@@ -221,25 +219,25 @@ class CreationMethods:
 
     def new_zeros(self: Any, *sizes: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
         """`zeros`, with this tensor's dtype and device."""
-        return zeros(*sizes, size=size, **_as(self, options))
+        return zeros(*sizes, size=size, **options_like(self, options))
 
     new_empty = new_zeros
 
     def new_ones(self: Any, *sizes: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
         """`ones`, with this tensor's dtype and device."""
-        return ones(*sizes, size=size, **_as(self, options))
+        return ones(*sizes, size=size, **options_like(self, options))
 
     def new_full(self: Any, size: Dims, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
         """`full`, with this tensor's dtype and device."""
-        return full(size, fill_value, **_as(self, options))
+        return full(size, fill_value, **options_like(self, options))
 
     def new_tensor(self: Any, data: Any, **options: Unpack[Options]) -> Tensor:
         """`tensor`, with this tensor's dtype and device."""
-        return tensor(data, **_as(self, options))
+        return tensor(data, **options_like(self, options))
 
     def new(self: Any, *args: Any, device: DeviceLike | None = None) -> Tensor:
         """`Tensor(*args)`, with this tensor's dtype and device."""
-        return from_sizes_or_data(args, _as(self, {"device": device}))
+        return from_sizes_or_data(args, options_like(self, {"device": device}))
 
 
 def from_sizes_or_data(args: tuple[Any, ...], options: Options) -> Tensor:

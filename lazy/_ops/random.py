@@ -14,6 +14,7 @@ from lazy._core.record import apply, require, scalar
 from lazy._core.tensor import is_tensor
 from lowering import dtypes
 from lowering.dtypes import DType, Kind
+from lowering.primitive import Primitive
 from lowering.primitives import random as primitives
 from lowering.types import Shape
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "normal", "bernoulli",
-    "multinomial",
+    "multinomial", "poisson",
 ]  # fmt: skip
 
 
@@ -216,6 +217,50 @@ def _random(
     return _integer_draw(input._meta.shape, input.dtype, input._meta.place, low, high, generator)
 
 
+@operator
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Poisson counts with the rate in each element."""
+    check_floating("poisson", input)
+    rates = require(input, input >= 0, "poisson: expected all rates to be non-negative")
+    return apply(primitives.poisson, next_key(generator, input._meta.place), rates)
+
+
+def _drawn_like(primitive: Primitive, input: Tensor, generator: Generator | None, *parameters: float) -> Tensor:
+    meta = input._meta
+    working = meta.dtype if meta.dtype.is_floating_point else dtypes.float32
+    operands = (scalar(parameter, working, meta.place) for parameter in parameters)
+    return apply(primitive, next_key(generator, meta.place), *operands, shape=meta.shape, dtype=meta.dtype)
+
+
+def _check_scale(name: str, input: Tensor, parameter: str, value: float) -> None:
+    check_floating(name, input)
+    if not value > 0:
+        raise RuntimeError(f"{name}: expected {parameter} > 0, got {value}")
+
+
+def _exponential(input: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
+    _check_scale("exponential_", input, "lambd", lambd)
+    return _drawn_like(primitives.exponential, input, generator, lambd)
+
+
+def _cauchy(input: Tensor, median: float = 0, sigma: float = 1, *, generator: Generator | None = None) -> Tensor:
+    _check_scale("cauchy_", input, "sigma", sigma)
+    return _drawn_like(primitives.cauchy, input, generator, median, sigma)
+
+
+def _log_normal(input: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None) -> Tensor:
+    _check_scale("log_normal_", input, "std", std)
+    return _normal(input.to(dtypes.working(input.dtype)), mean, std, generator=generator).exp()
+
+
+def _geometric(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    if input.dtype.kind not in (Kind.INTEGER, Kind.FLOATING):
+        raise NotImplementedError(f"geometric_: not defined for {input.dtype}")
+    if not 0 < p < 1:
+        raise RuntimeError(f"geometric_: expected p to be in (0, 1), got {p}")
+    return _drawn_like(primitives.geometric, input, generator, p)
+
+
 class RandomMethods:
     __slots__ = ()
 
@@ -225,3 +270,7 @@ class RandomMethods:
     uniform_ = in_place(_uniform)
     normal_ = in_place(_normal)
     random_ = in_place(_random)
+    exponential_ = in_place(_exponential)
+    cauchy_ = in_place(_cauchy)
+    log_normal_ = in_place(_log_normal)
+    geometric_ = in_place(_geometric)

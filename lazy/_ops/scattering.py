@@ -27,7 +27,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _combined(
+def combined(
     input: Tensor, axis: int, indices: Sequence[Tensor], values: Tensor, reduce: str | None, include_self: bool = True
 ) -> Tensor:
     """`values` meet `input` at checked indices of the axes from `axis` on. With no `reduce` they replace it."""
@@ -50,7 +50,7 @@ def _scatter(
     check_same_dtype(name, input, src)
     if index.numel() == 0:
         nothing = src.reshape(-1)[:0]
-        return _combined(input.reshape(-1), 0, [nothing.long()], nothing, "sum").view(input.shape)
+        return combined(input.reshape(-1), 0, [nothing.long()], nothing, "sum").view(input.shape)
     check_index_dtype(name, index)
     index = with_a_dimension(index)
     shape, place = index._meta.shape, index._meta.place
@@ -61,7 +61,7 @@ def _scatter(
         else source(creation.iota, place, shape=shape, dtype=dtypes.int64, axis=other)
         for other in range(len(shape))
     ]
-    return _combined(input, 0, indices, corner(name, with_a_dimension(src), shape), reduce, include_self)
+    return combined(input, 0, indices, corner(name, with_a_dimension(src), shape), reduce, include_self)
 
 
 @operator
@@ -123,7 +123,7 @@ def _by_position(
             f"got {source._meta.shape}"
         )
     index = checked(with_a_dimension(index), sizes[axis], axis, wrap=False, error=OutOfRangeError)
-    return _combined(input, axis, [index], source, reduce, include_self)
+    return combined(input, axis, [index], source, reduce, include_self)
 
 
 @operator

@@ -12,8 +12,10 @@ from lazy.nn._functional.ctc import *
 from lazy.nn._functional.divergence import *
 from lazy.nn._functional.dropout import *
 from lazy.nn._functional.embedding import *
+from lazy.nn._functional.embedding_bag import *
 from lazy.nn._functional.layer_norm import *
 from lazy.nn._functional.linear import *
+from lazy.nn._functional.linear_cross_entropy import *
 from lazy.nn._functional.margins import *
 from lazy.nn._functional.one_hot import *
 from lazy.nn._functional.padding import *

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -19,6 +20,7 @@ from lowering.types import Shape
 _INCREMENT = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _WORD = 2**64
+_LARGE_RATE = 1000
 
 
 def _scramble(state: int) -> int:
@@ -107,6 +109,33 @@ def multinomial(key: Array, weights: Array, *, count: int, replacement: bool) ->
     # The largest weights over exponential noise are a sample without replacement.
     scores = jnp.log(weights) - jnp.log(-jnp.log(open_unit(key, weights.shape, dtype)))
     return cast(jnp.argmax(scores, -1, keepdims=True) if count == 1 else lax.top_k(scores, count)[1], dtypes.int64)
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def exponential(key: Array, rate: Array, *, shape: Shape, dtype: DType) -> Array:
+    return cast(-jnp.log(open_unit(key, shape, dtype)) / rate, dtype)
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def cauchy(key: Array, median: Array, sigma: Array, *, shape: Shape, dtype: DType) -> Array:
+    return cast(median + sigma * jnp.tan(math.pi * (open_unit(key, shape, dtype) - 0.5)), dtype)
+
+
+@primitive(shape=as_given, saves=Saves.NO_GRADIENT)
+def geometric(key: Array, probability: Array, *, shape: Shape, dtype: DType) -> Array:
+    draws = open_unit(key, shape, dtypes.from_numpy(probability.dtype))
+    return cast(jnp.ceil(jnp.log(draws) / jnp.log1p(-probability)), dtype)
+
+
+@primitive(shape=lambda key, rate: (rate.shape, rate.dtype), saves=Saves.NOTHING)
+def poisson(key: Array, rate: Array) -> Array:
+    """Its gradient is zero. JAX's sampler tests in float32, so a large rate takes the Cornish-Fisher expansion."""
+    mean = lax.stop_gradient(widen(rate))
+    seed = jax.random.wrap_key_data(bits(~key, (2,)).astype(jnp.uint32), impl="threefry2x32")
+    exact = jax.random.poisson(seed, jnp.minimum(mean, _LARGE_RATE), dtype=jnp.int32).astype(mean.dtype)
+    noise = normal.lower(key, shape=mean.shape, dtype=dtypes.from_numpy(mean.dtype))
+    approximate = jnp.round(mean + jnp.sqrt(mean) * noise + (noise * noise - 1) / 6)
+    return jnp.where(mean < _LARGE_RATE, exact, approximate).astype(rate.dtype)
 
 
 def dropped(x: Array, key: Array, probability: Array, shape: Shape) -> Array:

@@ -1,6 +1,7 @@
 """The layers and losses, with a file for each family."""
 
 from lazy.nn.modules.activation import *
+from lazy.nn.modules.adaptive import *
 from lazy.nn.modules.batchnorm import *
 from lazy.nn.modules.container import *
 from lazy.nn.modules.conv import *

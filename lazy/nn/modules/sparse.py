@@ -13,12 +13,10 @@ from lazy.nn.modules.module import Module
 from lazy.nn.parameter import Parameter
 from lowering.dtypes import DType
 
-__all__ = ["Embedding"]
+__all__ = ["Embedding", "EmbeddingBag"]
 
 
-class Embedding(Module):
-    """A table of vectors that start standard normal. The row `padding_idx` starts at zero and gets no gradient."""
-
+class _Table(Module):
     def __init__(
         self,
         num_embeddings: int,
@@ -52,26 +50,87 @@ class Embedding(Module):
         if _weight is None:
             self.reset_parameters()
 
-    @classmethod
-    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> Self:
-        """A table that shares `embeddings`. The other arguments are the constructor's, from `padding_idx` on."""
-        if embeddings.ndim != 2:
-            raise AssertionError(f"Embedding: expected a matrix, got shape {tuple(embeddings.shape)}")
-        return cls(*embeddings.shape, *args, **kwargs | {"_weight": embeddings, "_freeze": freeze})
-
     def reset_parameters(self) -> None:
         """Draws the initial values again."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             self.weight.data[self.padding_idx] = 0
 
+    def _described(self, **defaults: Any) -> str:
+        """The sizes, and the options that differ from these defaults."""
+        changed = [
+            f", {name}={getattr(self, name)!r}" for name, usual in defaults.items() if getattr(self, name) != usual
+        ]
+        return f"{self.num_embeddings}, {self.embedding_dim}{''.join(changed)}"
+
+
+def _matrix_shape(embeddings: Tensor) -> tuple[int, ...]:
+    if embeddings.ndim != 2:
+        raise AssertionError(f"Embedding: expected a matrix, got shape {tuple(embeddings.shape)}")
+    return embeddings.shape
+
+
+class Embedding(_Table):
+    """A table of vectors that start standard normal. The row `padding_idx` starts at zero and gets no gradient."""
+
+    @classmethod
+    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> Self:
+        """A table that shares `embeddings`. The other arguments are the constructor's, from `padding_idx` on."""
+        return cls(*_matrix_shape(embeddings), *args, **kwargs | {"_weight": embeddings, "_freeze": freeze})
+
     def forward(self, input: Tensor) -> Tensor:
         options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
         return F.embedding(input, self.weight, *options)
 
     def extra_repr(self) -> str:
-        defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2, "scale_grad_by_freq": False, "sparse": False}
-        changed = [
-            f", {name}={getattr(self, name)}" for name, usual in defaults.items() if getattr(self, name) != usual
-        ]
-        return f"{self.num_embeddings}, {self.embedding_dim}{''.join(changed)}"
+        return self._described(padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, sparse=False)
+
+
+class EmbeddingBag(_Table):
+    """An `Embedding` that gives the "sum", "mean" or "max" of each bag of indices."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, _weight
+        super().__init__(num_embeddings, embedding_dim, *options, device=device, dtype=dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> Self:
+        """A table that shares `embeddings`."""
+        options = max_norm, norm_type, scale_grad_by_freq, mode, sparse, embeddings, include_last_offset, padding_idx
+        rows, columns = _matrix_shape(embeddings)
+        return cls(rows, columns, *options).requires_grad_(not freeze)
+
+    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
+        return F.embedding_bag(
+            input, self.weight, offsets, *options, per_sample_weights, self.include_last_offset, self.padding_idx
+        )
+
+    def extra_repr(self) -> str:
+        return self._described(max_norm=None, norm_type=2, scale_grad_by_freq=False, mode=None, padding_idx=None)
