@@ -41,7 +41,7 @@ def linear_cross_entropy(
     label_smoothing: float = 0.0,
     options: LinearCrossEntropyOptions | None = None,
 ) -> Tensor:
-    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`. The weight may have dimensions after its classes."""
+    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`. The classes are the weight's dimension 0."""
     outputs = linear_weight.shape[:-1]
     if input.ndim not in (1, 2) or not outputs or (len(outputs) > 1 and input.ndim == 1):
         raise RuntimeError(

@@ -186,7 +186,7 @@ def multi_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """How far the target's score falls short of leading each other class by `margin`, to the power `p`."""
-    name = "multi_margin_loss"
+    name, reduction = "multi_margin_loss", chosen_reduction(size_average, reduce, reduction)
     check_power_and_weight(p, weight)
     scores = _scores(name, input, target)
     count, classes = scores.shape
@@ -203,7 +203,7 @@ def multi_margin_loss(
         (weight,) = in_float32(weight)
         check_same_dtype(name, scores, weight)
         losses = losses * weight[chosen]
-    return reduced(losses.mean(1).view(target.shape), chosen_reduction(size_average, reduce, reduction))
+    return reduced(losses.mean(1).view(target.shape), reduction)
 
 
 @operator
@@ -211,7 +211,7 @@ def multilabel_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
     """How far each listed class falls short of leading each other class by 1. A row's list ends at its first -1."""
-    name = "multilabel_margin_loss"
+    name, reduction = "multilabel_margin_loss", chosen_reduction(size_average, reduce, reduction)
     scores = _scores(name, input, target)
     if (target.shape or (1,)) != (input.shape or (1,)):
         raise RuntimeError(f"{name}: expected a target of shape {tuple(input.shape)}, got {tuple(target.shape)}")
@@ -222,4 +222,4 @@ def multilabel_margin_loss(
     is_other = listed.new_zeros(scores.shape).scatter_add(1, labels, listed) == 0
     shortfall = 1 - scores.gather(1, labels)[:, :, None] + scores[:, None]
     losses = shortfall.where((shortfall > 0) & listed[:, :, None] & is_other[:, None], 0).sum((1, 2)) / classes
-    return reduced(losses.view(input.shape[:-1]), chosen_reduction(size_average, reduce, reduction))
+    return reduced(losses.view(input.shape[:-1]), reduction)
