@@ -26,8 +26,10 @@ from lazy import special as special
 from lazy import testing as testing
 from lazy import utils as utils
 from lazy import version as version
+from lazy._cache_dir import *
 from lazy._checkpoint import load as load
 from lazy._checkpoint import save as save
+from lazy._core import recompiles as _recompiles  # noqa: F401
 from lazy._core.device import device as device
 from lazy._core.device import get_default_device as get_default_device
 from lazy._core.device import set_default_device as set_default_device

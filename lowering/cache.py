@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lowering.executable import Executable
 from lowering.graph import POSITION, Node, Structure
@@ -14,6 +14,8 @@ from lowering.program import Program
 CAPACITY = 256
 
 _executables: OrderedDict[tuple[Structure, tuple[int, ...], tuple[int, ...]], Executable] = OrderedDict()
+#: Told of each graph that has no executable yet.
+miss_observers: list[Callable[[Structure], None]] = []
 
 
 def executable_for(
@@ -23,6 +25,8 @@ def executable_for(
     key = structure, outputs, donors
     found = _executables.get(key)
     if found is None:
+        for observer in miss_observers:
+            observer(structure)
         constants = {number: node.value for number, node in enumerate(nodes) if node.op.primitive is POSITION}
     else:
         constants = {number: value for number, value in found.constants.items() if nodes[number].value == value}

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from lowering import devices, dtypes, passes, taint, target
+from lowering import compiler, devices, dtypes, passes, taint, target
 from lowering.emit import emit
 from lowering.graph import INPUT, POSITION, SCALAR, Node
 from lowering.metrics import counters
@@ -82,12 +82,8 @@ class Executable:
             return jitted.lower(*specs(self._arguments, sharding))
 
     def compile(self) -> None:
-        start = time.perf_counter()
-        lowered = self.lower()
-        with jax.enable_x64(True):
-            self._compiled = lowered.compile(_COMPILER_OPTIONS)
-        counters.compilations += 1
-        counters.compilation_seconds += time.perf_counter() - start
+        # Every attribute goes into the key on disk, so that a new one cannot be forgotten.
+        self._compiled = compiler.compiled(self.lower, self.device, _COMPILER_OPTIONS, vars(self))
 
     def vectors(self, nodes: Sequence[Node] | Mapping[int, Node], vetoes: list[bool]) -> list[NDArray[Any]]:
         """The numbers of one call, packed."""

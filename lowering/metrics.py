@@ -17,6 +17,9 @@ class Metrics(Mapping[str, float]):
     compilations: int = 0
     compilation_seconds: float = 0.0
     cache_hits: int = 0
+    #: Programs loaded from the cache on disk. They are not compilations.
+    disk_hits: int = 0
+    disk_seconds: float = 0.0
     executions: int = 0
     execution_seconds: float = 0.0
     transfers: int = 0

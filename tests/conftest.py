@@ -1,6 +1,7 @@
 """Gives each test a fixed seed and no pending work."""
 
 import contextlib
+import os
 
 import pytest
 import torch
@@ -9,6 +10,9 @@ import lazy
 from lazy._core.recorder import Recorder, local
 
 torch.set_num_threads(1)
+# Tests count compilations, here and in the processes that they start.
+lazy.set_cache_dir(None)
+os.environ["LAZY_CACHE_DIR"] = ""
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,15 @@ from __future__ import annotations
 import os
 import sys
 
+import lowering
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LOWERING = os.path.dirname(lowering.__file__) + os.sep
+
+
+def is_ours(file: str) -> bool:
+    """Whether a source file is part of the library."""
+    return file.startswith((_PACKAGE, _LOWERING))
 
 
 def user_line() -> str:
