@@ -15,6 +15,7 @@ from lazy import distributed as distributed
 from lazy import distributions as distributions
 from lazy import export as export
 from lazy import fft as fft
+from lazy import jit as jit
 from lazy import linalg as linalg
 from lazy import multiprocessing as multiprocessing
 from lazy import nn as nn
@@ -26,6 +27,7 @@ from lazy import special as special
 from lazy import testing as testing
 from lazy import utils as utils
 from lazy import version as version
+from lazy import xpu as xpu
 from lazy._cache_dir import *
 from lazy._checkpoint import load as load
 from lazy._checkpoint import save as save
@@ -92,6 +94,7 @@ from lazy.amp.autocast_mode import *
 from lazy.amp.grad_scaler import GradScaler as GradScaler
 from lazy.autograd._methods import detach as detach
 from lazy.autograd.grad_mode import *
+from lazy.backends import mps as mps
 from lazy.random import get_rng_state as get_rng_state
 from lazy.random import initial_seed as initial_seed
 from lazy.random import manual_seed as manual_seed

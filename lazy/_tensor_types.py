@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.device import DeviceLike, device
+from lazy._core.device import DeviceLike, device, set_default_device
+from lazy._core.promotion import set_default_dtype
 from lazy._core.tensor import is_tensor
 from lazy._ops.creation import from_sizes_or_data
 from lowering import dtypes
@@ -23,6 +24,7 @@ __all__ = [
     "BFloat16Tensor",
     "FloatTensor",
     "DoubleTensor",
+    "set_default_tensor_type",
 ]
 
 _Device = device
@@ -64,3 +66,10 @@ HalfTensor = tensor_type("HalfTensor", dtypes.float16)
 BFloat16Tensor = tensor_type("BFloat16Tensor", dtypes.bfloat16)
 FloatTensor = tensor_type("FloatTensor", dtypes.float32)
 DoubleTensor = tensor_type("DoubleTensor", dtypes.float64)
+
+
+def set_default_tensor_type(t: TensorType | str, /) -> None:
+    """The older way to set the default dtype and device at once, from a type or a name such as "torch.FloatTensor"."""
+    example = from_sizes_or_data(([],), {"device": "cpu"}).type(t)
+    set_default_dtype(example.dtype)
+    set_default_device(example.device)

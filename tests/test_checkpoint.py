@@ -10,6 +10,7 @@ import pathlib
 import pickle
 import random
 import stat
+import sys
 import zlib
 
 import numpy as np
@@ -160,6 +161,21 @@ def test_pytorchs_files_open(zipped):
     assert_same(loaded[1], tensors)
     assert repr(loaded[2]) == repr(plain)
     assert loaded[3] == {lazy.Size([2]): (lazy.half, lazy.device("cpu"))}
+
+
+def test_pytorchs_files_remember_their_device(monkeypatch):
+    monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:7")
+    contents = by_pytorch({"w": torch.tensor(X)})
+    with pytest.raises(RuntimeError, match=r"'w' was saved from cuda:7.*map_location"):
+        lazy.load(io.BytesIO(contents))
+    assert_same(lazy.load(io.BytesIO(contents), {"cuda:7": "cpu"}), [torch.tensor(X)])
+
+
+def test_pytorchs_files_say_so_when_pytorch_is_absent(monkeypatch):
+    contents = by_pytorch([1])
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(RuntimeError, match="pip install torch"):
+        lazy.load(io.BytesIO(contents))
 
 
 def by_lazy(value):

@@ -54,6 +54,19 @@ def test_typed_constructors_make_test_and_convert():
     assert_same(run(lazy), run(torch))
 
 
+def test_the_default_tensor_type_sets_the_default_dtype():
+    try:
+        lazy.set_default_tensor_type(lazy.DoubleTensor)
+        assert lazy.tensor(1.5).dtype is lazy.float64
+    finally:
+        lazy.set_default_tensor_type("torch.FloatTensor")
+    assert lazy.get_default_dtype() is lazy.float32
+
+
+def test_a_scripted_function_runs_as_it_is():
+    assert lazy.jit.script(lambda x: x * 2)(lazy.tensor(3)).item() == 6
+
+
 def test_the_tf32_switches_reach_the_lowering(monkeypatch):
     monkeypatch.setattr(lazy.backends.cuda.matmul, "allow_tf32", True)
     monkeypatch.setattr(lazy.backends.cudnn, "allow_tf32", True)

@@ -83,6 +83,9 @@ def _replace(path: str, arrays: Arrays, metadata: dict[str, str]) -> None:
     parent = os.path.dirname(path)
     if not os.path.isdir(parent):
         raise RuntimeError(f"save: cannot write {path}: the parent directory {parent} does not exist")
+    # Renaming over a file needs no permission on the file itself.
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise RuntimeError(f"save: cannot write {path}: it is read-only")
     try:
         with tempfile.TemporaryDirectory(prefix=".lazy-save-", dir=parent) as folder:
             draft, probe = os.path.join(folder, "draft"), os.path.join(folder, "probe")

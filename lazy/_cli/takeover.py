@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
+from multiprocessing import spawn
 from types import ModuleType
 from typing import Any
 
@@ -45,7 +46,11 @@ class _Importer:
     """Finds and loads `torch` and its submodules. It fails only on loading, since libraries probe with `find_spec`."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if _is_torch(name) or (name in _BUILT_ON_PYTORCH and not _is_beside_the_script(name)):
+        if (
+            _is_torch(name)
+            or name == "safetensors.torch"
+            or (name in _BUILT_ON_PYTORCH and not _is_beside_the_script(name))
+        ):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None
 
@@ -54,10 +59,10 @@ class _Importer:
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        if name in _BUILT_ON_PYTORCH:
+        if not _is_torch(name):
+            fix = _USE_BOTH if name in _BUILT_ON_PYTORCH else "Use torch.load and torch.save, which speak safetensors."
             raise ImportError(
-                f"{name} is built on the real PyTorch, but under `lazy run` the name torch means lazy. {_USE_BOTH}",
-                name=name,
+                f"{name} is built on the real PyTorch, but under `lazy run` the name torch means lazy. {fix}", name=name
             )
         if name.startswith("torch.distributed."):
             vars(module)["__getattr__"] = _missing.Distributed(name).__getattr__
@@ -83,8 +88,18 @@ def _withdraw() -> dict[str, ModuleType]:
     return {name: sys.modules.pop(name) for name in list(sys.modules) if _is_torch(name)}
 
 
+class _Heirloom:
+    """Calls `install` in the process that unpickles it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return install, ()
+
+
 def install() -> None:
-    """From now on, in this process, `torch` and its submodules mean lazy."""
+    """From now on, in this process and those that `multiprocessing` starts, `torch` and its submodules mean lazy."""
+    # A spawned process imports the script afresh, and would get the real PyTorch. There is no public hook before that.
+    prepare = spawn.get_preparation_data
+    spawn.get_preparation_data = lambda name: {**prepare(name), "lazy": _Heirloom()}
     _real_modules.update(_withdraw())
     sys.meta_path.insert(0, _importer)
     lazy.__version__ = f"{FOLLOWED_RELEASE}+lazy.{lazy.__version__}"

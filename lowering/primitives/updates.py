@@ -56,9 +56,9 @@ class Update(Primitive):
         if tallies:
             results[held] += 1
         if self.schedule is not None:
-            step, *others = [vector.astype(numbers["lr"].dtype) for vector in results[held:]] or [None]
+            totals = {name: vector.astype(numbers["lr"].dtype) for name, vector in zip(tallies, results[held:])}
             # The barrier keeps XLA from working these out again for every element.
-            numbers |= lax.optimization_barrier(self.schedule(step, **numbers, **dict(zip(tallies[1:], others))))
+            numbers |= lax.optimization_barrier(self.schedule(totals.pop("step", None), **numbers, **totals))
             results[held + 1 :] = [numbers[name].astype(jnp.float32) for name in tallies[1:]]
         for place, gradient in enumerate(gradients):
             parameter, *values = map(_as_real, results[place:held:count])

@@ -58,16 +58,22 @@ def test_a_script_runs_as_under_python_with_torch_meaning_lazy(tmp_path):
     assert "does not have torch.distributed.init_process_group" in done.stderr
 
 
-def test_pytorchs_files_open_while_its_name_is_taken(tmp_path):
+def test_pytorchs_files_open_and_its_name_stays_taken_even_in_a_spawned_process(tmp_path):
     torch.save({"w": torch.nn.Parameter(torch.tensor([1.5, 2.0]))}, tmp_path / "theirs.pt")
     source = """
-        import sys, torch
-        for _ in range(2):
-            print(torch.load(sys.argv[1], weights_only=True)["w"].tolist())
-        import torch.nn as nn, torch.utils.data as data
-        print(nn.__name__, data.__name__, sys.modules["torch"].__name__)
-        batches = iter(data.DataLoader(range(99), num_workers=2))
-        sys.exit(7)
+        import multiprocessing, sys, torch
+
+        def meaning():
+            return torch.__name__
+
+        if __name__ == "__main__":
+            for _ in range(2):
+                print(torch.load(sys.argv[1], weights_only=True)["w"].tolist())
+            import torch.nn as nn, torch.utils.data as data
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(nn.__name__, data.__name__, pool.apply(meaning))
+            batches = iter(data.DataLoader(range(99), num_workers=2))
+            sys.exit(7)
     """
     done = run(tmp_path, source, tmp_path / "theirs.pt")
     assert (done.stdout, done.stderr) == ("[1.5, 2.0]\n[1.5, 2.0]\nlazy.nn lazy.utils.data lazy\n", "")

@@ -150,6 +150,22 @@ def test_draws_in_workers_repeat_and_leave_the_main_stream_alone():
     assert state == run(1)[1]
 
 
+def test_seeding_in_a_worker_leaves_the_scripts_generators_alone():
+    def seed(worker):
+        np.random.seed(worker)
+        lazy.manual_seed(worker)
+
+    np.random.seed(5)
+    seeds = data.DataLoader(indexed(lazy, lambda i: lazy.initial_seed(), 2), None, num_workers=2, worker_init_fn=seed)
+    lazy.manual_seed(5)
+    assert (list(seeds), lazy.initial_seed(), np.random.rand()) == ([0, 1], 5, np.random.RandomState(5).rand())
+
+
+def test_an_exception_in_worker_init_fn_is_passed_on():
+    with pytest.raises(ZeroDivisionError):
+        next(iter(data.DataLoader(range(3), num_workers=1, worker_init_fn=lambda worker: 1 / worker)))
+
+
 def test_workers_run_ahead_and_order_is_kept():
     later_done = threading.Event()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import copy
+import random
 import threading
 import weakref
 from collections import deque
@@ -12,6 +13,8 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
+
+import numpy as np
 
 import lazy
 from lazy._core.recorder import local
@@ -65,6 +68,11 @@ class _Worker(threading.Thread):
         self.stopped = False
         self.tasks: SimpleQueue[tuple[Future[Any], Task] | None] = SimpleQueue()
 
+    def submit(self, task: Task) -> Future[Any]:
+        result: Future[Any] = Future()
+        self.tasks.put((result, task))
+        return result
+
     def run(self) -> None:
         _current.info = self.info
         local.recorder.generator = lazy.Generator().manual_seed(self.info.seed)
@@ -72,8 +80,6 @@ class _Worker(threading.Thread):
             self._serve(*entry)
 
     def _serve(self, result: Future[Any], task: Task) -> None:
-        if not result.set_running_or_notify_cancel():
-            return
         try:
             if self.initialize is not None:
                 self.initialize(self.info.id)
@@ -107,6 +113,16 @@ class Pool:
         weakref.finalize(self, _stop, self.workers)
         for worker in self.workers:
             worker.start()
+        if initialize is not None:
+            self._initialize()
+
+    def _initialize(self) -> None:
+        """Runs each `worker_init_fn`, and undoes its seeding of the generators that threads share with the script."""
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        for worker in self.workers:
+            wait([worker.submit(id)])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 class Prefetcher(Iterator[Any]):
@@ -123,9 +139,7 @@ class Prefetcher(Iterator[Any]):
     def _submit(self, worker: _Worker) -> None:
         task = self._task_for(worker.info.id)
         if task is not None:
-            result: Future[Any] = Future()
-            self._waiting.append((worker, result))
-            worker.tasks.put((result, task))
+            self._waiting.append((worker, worker.submit(task)))
 
     def __next__(self) -> Any:
         while self._waiting:

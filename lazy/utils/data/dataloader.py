@@ -63,7 +63,7 @@ class _Stream:
         if self._items is None:
             samples = map(settle, dataset)
             self._items = samples if self._size is None else _batches(samples, self._size, self._drop_last)
-        item = next(self._items, EXHAUSTED)
+        item: Any = next(self._items, EXHAUSTED)
         return item if item is EXHAUSTED else settle(self._collate(item))
 
 

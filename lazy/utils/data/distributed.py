@@ -44,7 +44,7 @@ class DistributedSampler(Sampler[int]):
         order = np.arange(len(self.dataset))
         if self.shuffle:
             np.random.default_rng((self.seed + self.epoch) % 2**64).shuffle(order)
-        return iter(np.resize(order, self.total_size)[self.rank :: self.num_replicas].tolist())
+        yield from np.resize(order, self.total_size)[self.rank :: self.num_replicas].tolist()
 
     def __len__(self) -> int:
         return self.num_samples
