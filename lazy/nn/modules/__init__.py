@@ -8,12 +8,17 @@ from lazy.nn.modules.conv import *
 from lazy.nn.modules.distance import *
 from lazy.nn.modules.dropout import *
 from lazy.nn.modules.flatten import *
+from lazy.nn.modules.fold import *
 from lazy.nn.modules.instancenorm import *
 from lazy.nn.modules.linear import *
 from lazy.nn.modules.loss import *
 from lazy.nn.modules.margin_loss import *
 from lazy.nn.modules.module import Module as Module
+from lazy.nn.modules.multihead import *
 from lazy.nn.modules.normalization import *
 from lazy.nn.modules.padding import *
 from lazy.nn.modules.pooling import *
+from lazy.nn.modules.rnn import *
 from lazy.nn.modules.sparse import *
+from lazy.nn.modules.transformer import *
+from lazy.nn.modules.upsampling import *

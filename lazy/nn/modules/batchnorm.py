@@ -14,7 +14,7 @@ from lazy.nn.parameter import Parameter
 from lowering import dtypes
 from lowering.dtypes import DType
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
 
 
 class _ChannelAffine(Module):
@@ -116,3 +116,32 @@ class BatchNorm3d(_BatchNorm):
     """`batch_norm` of an input of shape (N, C, D, H, W)."""
 
     _ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch normalization of any rank. Statistics always cover the whole batch, however it is sharded."""
+
+    _ranks = (2, 3, 4, 5)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: None = None,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        self.convert_sync_batchnorm(self, process_group)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: object = None) -> Module:
+        """`module` itself, whose batch norms need no conversion."""
+        if process_group is not None:
+            raise NotImplementedError("SyncBatchNorm: process_group is not supported")
+        return module

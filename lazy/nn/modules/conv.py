@@ -10,8 +10,9 @@ from lazy._core.arguments import Dims, integers, repeated
 from lazy._core.device import DeviceLike
 from lazy._ops.creation import empty
 from lazy._tensor import Tensor
-from lazy.nn import functional, init
+from lazy.nn import functional
 from lazy.nn._functional.conv import convolve, padding_pairs
+from lazy.nn.modules.linear import draw_uniformly
 from lazy.nn.modules.module import Module
 from lazy.nn.parameter import Parameter
 from lowering.dtypes import DType
@@ -69,10 +70,7 @@ class _ConvNd(Module):
 
     def reset_parameters(self) -> None:
         """Draws the weight and the bias uniformly, within 1 / sqrt(fan in) of zero."""
-        bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]) or 1)
-        for parameter in (self.weight, self.bias):
-            if parameter is not None:
-                init.uniform_(parameter, -bound, bound)
+        draw_uniformly(math.prod(self.weight.shape[1:]), self.weight, self.bias)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding: Dims | str = self.padding

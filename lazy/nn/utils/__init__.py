@@ -1,3 +1,4 @@
 """Functions on the parameters and gradients of modules."""
 
+from lazy.nn.utils import rnn as rnn
 from lazy.nn.utils.clip_grad import *

@@ -1,0 +1,161 @@
+"""Values between and around the elements of the last axes: resizing, sampling on a grid, and sliding blocks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from lowering.primitive import Result, Saves, primitive
+from lowering.primitives.elementwise import widen
+from lowering.primitives.pooling import Window, resized
+from lowering.types import Shape, TensorType
+
+#: A row for each output: the inputs that it blends, and their weights. An input out of range counts as zero.
+Taps = tuple[NDArray[Any], NDArray[Any]]
+
+
+def _cubic(distance: Any, a: float, xp: Any = np) -> Any:
+    """Keys' kernel, at distances from 0 to 2."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return xp.where(distance < 1, near, ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a)
+
+
+#: How far each antialiasing filter reaches, and its value within that distance.
+_FILTERS: dict[str, tuple[int, Callable[[Any], Any]]] = {
+    "linear": (1, lambda distance: 1 - distance),
+    "cubic": (2, lambda distance: _cubic(distance, -0.5)),
+    "lanczos": (3, lambda distance: np.sinc(distance) * np.sinc(distance / 3)),
+}
+
+
+def _antialiased_taps(mode: str, length: int, count: int, step: Any) -> Taps:
+    """The filter is stretched to the distance between outputs, so that shrinking skips no input."""
+    (reach, kernel), stretch = _FILTERS[mode], max(float(step), 1.0)
+    centres = float(step) * (np.arange(count)[:, None] + 0.5)
+    rows = np.floor(centres - reach * stretch + 0.5).astype(int) + np.arange(math.ceil(2 * reach * stretch) + 1)
+    distances = np.abs(rows + 0.5 - centres) / stretch
+    counted = (rows >= 0) & (rows < length) & (distances < reach)
+    weights = np.where(counted, kernel(distances), 0)
+    totals = weights.sum(1, keepdims=True)
+    return np.where(counted, rows, length), weights / np.where(totals == 0, 1, totals)
+
+
+def _interpolating_taps(mode: str, length: int, count: int, step: Any, align_corners: bool) -> Taps:
+    order = np.arange(count, dtype=step.dtype)[:, None]
+    points = order * step if align_corners else (order + 0.5) * step - 0.5
+    points = np.maximum(points, 0) if mode == "linear" else points
+    below = np.minimum(np.floor(points), length - 1)
+    offsets = np.arange(2) if mode == "linear" else np.arange(-1, 3)
+    distances = np.abs(np.clip(points - below, 0, 1) - offsets)
+    weights = 1 - distances if mode == "linear" else _cubic(distances, -0.75)
+    return np.clip(below.astype(int) + offsets, 0, length - 1), weights
+
+
+def _nearest(x: Array, axis: int, count: int, step: Any, is_exact: bool) -> Array:
+    length = x.shape[axis]
+    points = (np.arange(count, dtype=step.dtype) + (0.5 if is_exact else 0)) * step
+    sources = np.minimum(points.astype(int), length - 1)
+    if np.array_equal(sources, np.arange(length).repeat(count // length)):
+        # The gradient of a repetition is a sum, where that of a gather is a scatter.
+        return jnp.repeat(x, count // length, axis)
+    return jnp.take(x, sources, axis, mode="clip")
+
+
+@primitive(shape=resized, saves=Saves.NOTHING)
+def interpolate(
+    x: Array, *, size: Shape, scales: tuple[float | None, ...], mode: str, align_corners: bool, antialias: bool
+) -> Array:
+    """`mode` is "nearest", "nearest-exact" or one of the filters. Points are worked out in PyTorch's precision."""
+    result, real = widen(x), np.float64 if x.dtype == jnp.float64 else np.float32
+    for axis, (count, scale) in enumerate(zip(size, scales), x.ndim - len(size)):
+        length = x.shape[axis]
+        if align_corners:
+            step = real(length - 1) / real(count - 1) if count > 1 else real(0)
+        else:
+            step = real(length) / real(count) if scale is None else real(1 / scale)
+        if mode.startswith("nearest"):
+            result = _nearest(result, axis, count, step, mode == "nearest-exact")
+        elif count != length or (mode == "cubic" and not antialias and step != 1):
+            if antialias:
+                rows, weights = _antialiased_taps(mode, length, count, step)
+            else:
+                rows, weights = _interpolating_taps(mode, length, count, step, align_corners)
+            weights = weights.astype(real).reshape(*rows.shape, *[1] * (x.ndim - axis - 1))
+            result = (jnp.take(result, rows, axis, mode="fill", fill_value=0) * weights).sum(axis + 1)
+    return result.astype(x.dtype)
+
+
+def _brought_inside(points: Array, length: int, padding_mode: str, align_corners: bool) -> Array:
+    if padding_mode == "zeros":
+        return points
+    if padding_mode == "reflection" and length > 1:
+        low, span = (0, length - 1) if align_corners else (-0.5, length)
+        within = jnp.fmod(jnp.abs(points - low), 2 * span)
+        points = jnp.where(within < span, within, 2 * span - within) + low
+    # Unlike `clip`, this has no gradient at the bounds.
+    return jnp.where(points > 0, jnp.where(points < length - 1, points, length - 1), 0)
+
+
+def _grid_taps(grid: Array, length: int, mode: str, padding_mode: str, align_corners: bool) -> tuple[Array, Array]:
+    """The coordinates along one axis that each point blends, and their weights, both on a new last axis."""
+    points = ((grid + 1) / 2 * (length - 1) if align_corners else ((grid + 1) * length - 1) / 2)[..., None]
+    if mode == "bicubic":
+        taps = jnp.floor(points) + jnp.arange(-1, 3, dtype=points.dtype)
+        distances = (points - taps) * jnp.array([1, 1, -1, -1], points.dtype)
+        return _brought_inside(taps, length, padding_mode, align_corners), _cubic(distances, -0.75, jnp)
+    points = _brought_inside(points, length, padding_mode, align_corners)
+    if mode == "nearest":
+        return jnp.round(points), jnp.ones_like(points)
+    below = jnp.floor(points)
+    return jnp.concatenate([below, below + 1], -1), jnp.concatenate([1 - (points - below), points - below], -1)
+
+
+def _sampled_type(x: TensorType, grid: TensorType, **params: Any) -> Result:
+    return (*x.shape[:2], *grid.shape[1:-1]), x.dtype
+
+
+@primitive(shape=_sampled_type, saves=Saves.INPUTS)
+def grid_sample(x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: bool) -> Array:
+    """`grid` lists each point's coordinates from the last axis to the first, between -1 and 1."""
+    rank, total = x.ndim - 2, math.prod(x.shape[2:])
+    positions, weights, inside = jnp.zeros((), jnp.int64), jnp.ones((), widen(x).dtype), jnp.ones((), bool)
+    for axis, length in enumerate(x.shape[2:]):
+        others = [other - rank for other in range(rank) if other != axis]
+        along = _grid_taps(widen(grid[..., rank - 1 - axis]), length, mode, padding_mode, align_corners)
+        taps, shares = (jnp.expand_dims(part, others) for part in along)
+        inside &= (taps >= 0) & (taps < length)
+        positions, weights = positions * length + taps.astype(jnp.int64), weights * shares
+    chosen = jnp.where(inside, positions, total).reshape(x.shape[0], 1, math.prod(positions.shape[1:]))
+    values = jnp.take_along_axis(widen(x).reshape(*x.shape[:2], total), chosen, 2, mode="fill", fill_value=0)
+    blended = values.reshape(*x.shape[:2], *positions.shape[1:]) * weights[:, None]
+    return blended.sum(range(-rank, 0)).astype(x.dtype)
+
+
+def _block_coordinates(window: Window, size: Shape, blocks: Shape) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Rows and columns, which broadcast to (*kernel, *blocks). Those in the padding are past the end."""
+    axes = []
+    for length, count, taps, step, pad, gap in zip(size, blocks, *window):
+        places = np.arange(taps)[:, None] * gap + np.arange(count) * step - pad
+        axes.append(np.where(places < 0, length, places))
+    return axes[0][:, None, :, None], axes[1][None, :, None, :]
+
+
+@primitive(shape=lambda x, window, blocks: ((*x.shape[:-2], *window.kernel, *blocks), x.dtype), saves=Saves.NOTHING)
+def unfold(x: Array, *, window: Window, blocks: Shape) -> Array:
+    """Replaces the last two axes by the kernel's two and the blocks' two."""
+    rows, columns = _block_coordinates(window, x.shape[-2:], blocks)
+    return widen(x).at[..., rows, columns].get(mode="fill", fill_value=0).astype(x.dtype)
+
+
+@primitive(shape=lambda x, window, size: ((*x.shape[:-4], *size), x.dtype), saves=Saves.NOTHING)
+def fold(x: Array, *, window: Window, size: Shape) -> Array:
+    """The transpose of `unfold`."""
+    rows, columns = _block_coordinates(window, size, x.shape[-2:])
+    wide = x.astype(jnp.int32) if x.dtype == jnp.bool_ else widen(x)
+    return jnp.zeros((*x.shape[:-4], *size), wide.dtype).at[..., rows, columns].add(wide, mode="drop").astype(x.dtype)
