@@ -83,7 +83,7 @@ def test_a_machine_with_no_gpu_answers_as_pytorch_does():
         T.cuda.manual_seed_all(5)
         T.cuda.empty_cache()
         cuda = T.cuda.is_available(), T.cuda.device_count(), T.cuda.memory_allocated(), T.cuda.get_rng_state_all()
-        others = T.accelerator.current_accelerator(), T.backends.mps.is_available(), T.distributed.is_initialized()
+        others = T.accelerator.current_accelerator(True), T.backends.mps.is_available(), T.distributed.is_initialized()
         return cuda, others, state.tolist() == T.get_rng_state().tolist()
 
     assert ask(lazy) == ask(torch)
