@@ -63,7 +63,8 @@ def _difference(
         rtol, atol = map(max, zip(*(_TOLERANCES.get(x.dtype.to_real(), (0.0, 0.0)) for x in (actual, expected))))
     dtype = promote_types(actual.dtype, expected.dtype)
     actual, expected = actual.to(expected.device, dtype), expected.to(dtype)
-    wrong = ~actual.isclose(expected, rtol, atol, equal_nan)
+    exact = not (rtol or atol or dtypes.is_inexact(dtype))
+    wrong = actual != expected if exact else ~actual.isclose(expected, rtol, atol, equal_nan)
     count = int(wrong.sum())
     if not count:
         return None

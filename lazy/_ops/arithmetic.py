@@ -17,6 +17,7 @@ from lazy._core.elementwise import (
 )
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number
+from lazy._core.record import require
 from lazy._core.tensor import is_tensor
 from lowering import dtypes
 from lowering.dtypes import DType, Kind
@@ -217,6 +218,8 @@ def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
         value = check_fits("masked_fill", value, input.dtype)
     elif value.ndim:
         raise RuntimeError(f"masked_fill: expected a 0-dim value tensor, got shape {tuple(value.shape)}")
+    elif value.dtype.is_complex and not input.dtype.is_complex:
+        value = require(value, value.imag == 0, f"masked_fill: a complex value cannot be converted to {input.dtype}")
     return elementwise(primitives.where, mask, value, input, dtype=input.dtype)
 
 

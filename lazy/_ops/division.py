@@ -119,7 +119,7 @@ class DivisionMethods:
     __mod__, __imod__ = remainder, remainder_
 
     def __rtruediv__(self: Any, other: Tensor | Number) -> Tensor:
-        return elementwise(primitives.div, other, raised(self))
+        return reciprocal(self) * other
 
     __rdiv__ = __rtruediv__
 

@@ -66,7 +66,7 @@ def _elu(x: Array, alpha: Array, scale: Array, input_scale: Array) -> Array:
 
 
 def _elu_derivative(y: Array, x: Array, alpha: Array, scale: Array, input_scale: Array) -> Array:
-    return scale * jnp.where(x <= 0, alpha * input_scale * lax.exp(jnp.where(x <= 0, x, 0) * input_scale), 1)
+    return scale * jnp.where(x <= 0, alpha * input_scale * lax.exp(jnp.where(x < 0, x, 0) * input_scale), 1)
 
 
 def _ramp(x: Array) -> Array:
@@ -112,7 +112,7 @@ hardswish = _activation(
     "hardswish",
     with_tangents(
         lambda x: x * _ramp(x) / 6,
-        lambda tangent, y, x: jnp.where(x <= -3, 0, tangent * jnp.where(x < 3, x / 3 + 0.5, 1)),
+        lambda tangent, y, x: jnp.where(x <= -3, 0, tangent * jnp.where(jnp.abs(x) >= 3, 1, x / 3 + 0.5)),
     ),
 )
 hardshrink = Elementwise(

@@ -13,6 +13,12 @@ from lowering.primitives.elementwise import (
 )
 
 
+def _from_polar(size: Array, angle: Array) -> Array:
+    # PyTorch takes the direction from the result, so there is no gradient at the origin.
+    size = jnp.where(size == 0, lax.stop_gradient(size), size)
+    return lax.complex(size * lax.cos(angle), size * lax.sin(angle))
+
+
 def _angle(x: Array) -> Array:
     if jnp.iscomplexobj(x):
         return lax.atan2(x.imag, x.real)
@@ -24,12 +30,7 @@ def _along_angle(tangent: Array, y: Array, x: Array) -> Array:
 
 
 from_parts = Elementwise("complex", lax.complex, result=DType.to_complex, saves=Saves.NOTHING)
-polar = Elementwise(
-    "polar",
-    lambda size, angle: lax.complex(size * lax.cos(angle), size * lax.sin(angle)),
-    result=DType.to_complex,
-    saves=Saves.OUTPUT,
-)
+polar = Elementwise("polar", _from_polar, result=DType.to_complex, saves=Saves.OUTPUT)
 angle = Elementwise(
     "angle", with_tangents(_angle, _along_angle), to_float=True, result=DType.to_real, saves=Saves.INPUTS
 )

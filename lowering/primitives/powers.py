@@ -34,11 +34,16 @@ def _integer_power(base: Array, exponent: Array) -> Array:
     return jnp.where((exponent < 0) & (jnp.abs(base) != 1), 0, power)
 
 
+def _to_the(base: Array, exponent: Array) -> Array:
+    if is_integral(base):
+        return _integer_power(base, exponent)
+    power = lax.pow(base, exponent)
+    return jnp.where((base == 0) & (exponent.real > 0), 0, power) if jnp.iscomplexobj(base) else power
+
+
 def _along_base(tangent: Array, y: Array, base: Array, exponent: Array) -> Array:
     constant = exponent == 0
-    return jnp.where(
-        constant, 0, tangent * (exponent * _power(jnp.where(constant & (base == 0), 1, base), exponent - 1))
-    )
+    return jnp.where(constant, 0, tangent * (exponent * _power(jnp.where(constant, 1, base), exponent - 1)))
 
 
 def _along_exponent(tangent: Array, y: Array, base: Array, exponent: Array) -> Array:
@@ -46,9 +51,7 @@ def _along_exponent(tangent: Array, y: Array, base: Array, exponent: Array) -> A
     return tangent * jnp.where(flat, 0, y * jnp.log(jnp.where(flat, 1, base)))
 
 
-_power = with_tangents(
-    lambda a, b: _integer_power(a, b) if is_integral(a) else lax.pow(a, b), _along_base, _along_exponent
-)
+_power: Callable[..., Array] = with_tangents(_to_the, _along_base, _along_exponent)
 
 
 def _to_constant(x: Array, *, exponent: complex) -> Array:
@@ -58,7 +61,7 @@ def _to_constant(x: Array, *, exponent: complex) -> Array:
         return lax.integer_pow(x, int(exponent.real))
     if exponent in (0.5, -0.5):
         return lax.sqrt(x) if exponent == 0.5 else lax.rsqrt(x)
-    return lax.pow(x, jnp.full_like(x, exponent if jnp.iscomplexobj(x) else exponent.real))
+    return _to_the(x, jnp.full_like(x, exponent if jnp.iscomplexobj(x) else exponent.real))
 
 
 def _along_constant(tangent: Array, y: Array, x: Array, *, exponent: complex) -> Array:
@@ -68,7 +71,7 @@ def _along_constant(tangent: Array, y: Array, x: Array, *, exponent: complex) ->
     return tangent * (factor * _constant_power(x, exponent=exponent - 1))
 
 
-_constant_power = with_tangents(_to_constant, _along_constant)
+_constant_power: Callable[..., Array] = with_tangents(_to_constant, _along_constant)
 
 
 def _times_logarithm(name: str, logarithm: Callable[[Array], Array], pole: int) -> Elementwise:
@@ -96,21 +99,19 @@ def power_of_two(x: Array) -> Array:
     return lax.pow(jnp.full_like(x, 2), x)
 
 
-def _binary_logarithm(x: Array) -> Array:
-    """Exact at powers of two, so that `floor` and `ceil` of it are."""
-    rough = jnp.log(x) * (1 / math.log(2))
-    if jnp.iscomplexobj(x):
-        return rough
-    return jnp.where(jnp.frexp(x)[0] == 0.5, jnp.rint(rough), rough)
+def _logarithm(base: int) -> Elementwise:
+    """Exact at the powers of `base`, so that its `floor` and `ceil` are right."""
+    scale = 1 / math.log(base)
 
+    def logarithm(x: Array) -> Array:
+        natural = jnp.log(x)
+        if jnp.iscomplexobj(x):
+            return lax.complex(natural.real * scale, natural.imag * scale)
+        nearest = jnp.rint(natural * scale)
+        is_power = jnp.frexp(x)[0] == 0.5 if base == 2 else lax.pow(jnp.full_like(x, base), nearest) == x
+        return jnp.where(is_power, nearest, natural * scale)
 
-def _decimal_logarithm(x: Array) -> Array:
-    """Exact at powers of ten."""
-    rough = jnp.log(x) * (1 / math.log(10))
-    if jnp.iscomplexobj(x):
-        return rough
-    nearest = jnp.rint(rough)
-    return jnp.where(lax.pow(jnp.full_like(x, 10), nearest) == x, nearest, rough)
+    return analytic(f"log{base}", logarithm, lambda y, x: scale / x)
 
 
 def _log_odds(x: Array, eps: Array) -> Array:
@@ -121,7 +122,7 @@ def _log_odds(x: Array, eps: Array) -> Array:
 
 def _along_log_odds(tangent: Array, y: Array, x: Array, eps: Array) -> Array:
     edge = jnp.maximum(eps, 0)
-    outside = (x < edge) | (x > 1 - edge)
+    outside = ~((x >= edge) & (x <= 1 - edge))
     slope = jnp.where(outside, jnp.nan, 1 / jnp.where(outside, 1, x * (1 - x)))
     clamped = outside & (eps >= 0)
     return jnp.where(clamped, 0, tangent * jnp.where(clamped, 0, slope))
@@ -141,8 +142,8 @@ expm1 = analytic("expm1", lax.expm1, saves=Saves.OUTPUT)
 sigmoid = analytic("sigmoid", lax.logistic, saves=Saves.OUTPUT)
 
 log = analytic("log", lax.log)
-log2 = analytic("log2", _binary_logarithm, lambda y, x: 1 / (x * math.log(2)))
-log10 = analytic("log10", _decimal_logarithm, lambda y, x: 1 / (x * math.log(10)))
+log2 = _logarithm(2)
+log10 = _logarithm(10)
 log1p = analytic("log1p", lax.log1p)
 logit = analytic("logit", with_tangents(_log_odds, _along_log_odds), kinds=ORDERED)
 logaddexp = _log_of_sum("logaddexp", jnp.logaddexp, 1, INEXACT)

@@ -76,7 +76,7 @@ def _finite(x: Array, nan: Array, posinf: Array, neginf: Array) -> Array:
 
 def _scaled_by_two_to_the(x: Array, exponent: Array) -> Array:
     """In three steps, since the power of two may be out of range while the product is not."""
-    third = jnp.where(jnp.isfinite(exponent), jnp.trunc(exponent / 3), 0)
+    third = jnp.where(jnp.isfinite(exponent), jnp.trunc(exponent.real / 3), 0).astype(x.dtype)
     return x * power_of_two(third) * power_of_two(third) * power_of_two(exponent - 2 * third)
 
 

@@ -41,6 +41,12 @@ def _log_ndtr(x: Array) -> Array:
     return jnp.where(x < -1, jnp.log(_erfcx(-t) / 2) - t * t, lax.log1p(-lax.erfc(t) / 2))
 
 
+def _log_ndtr_derivative(y: Array, x: Array) -> Array:
+    """The density over the distribution function, both of which underflow in the left tail."""
+    left = 2 / _erfcx(jnp.where(x < 0, -x * _ROOT_HALF, 0))
+    return (_ROOT_HALF / _ROOT_PI) * jnp.where(x < 0, left, lax.exp(jnp.where(x < 0, 0, -y - x * x / 2)))
+
+
 def _entropy(x: Array) -> Array:
     return jnp.where(x < 0, -jnp.inf, jnp.where(x == 0, 0, -x * jnp.log(x)))
 
@@ -52,7 +58,7 @@ def _hurwitz(s: Array, q: Array) -> Array:
     above, first, last = lax.zeta(jnp.broadcast_to(s, starts.shape), starts)
     reflected = jnp.where(s == jnp.floor(s), above + (1 - 2 * (s % 2)) * (first - last), jnp.nan)
     value = jnp.where(q > 0, above, jnp.where(q == jnp.floor(q), jnp.inf, reflected))
-    return jnp.where(s == 1, jnp.inf, jnp.where(s < 1, jnp.nan, value))
+    return jnp.where(s == 1, jnp.inf, jnp.where(s < 1, jnp.nan, jnp.where(q == jnp.inf, 0, value)))
 
 
 _zeta: Callable[..., Array] = with_derivatives(_hurwitz, lambda y, s, q: 0, lambda y, s, q: -s * _zeta(s + 1, q))
@@ -68,19 +74,26 @@ def _gamma_derivative(x: Array, *, n: int) -> Array:
 _polygamma: Callable[..., Array] = with_derivatives(_gamma_derivative, lambda y, x, *, n: _polygamma(x, n=n + 1))
 
 
-def _incomplete_gamma(name: str, function: Callable[..., Array], whole: int) -> Elementwise:
-    """`whole` is the value once the integral covers everything."""
+def _incomplete_gamma(name: str, function: Callable[..., Array], direction: int) -> Elementwise:
+    """`direction` is 1 for the lower integral and -1 for the upper.
 
-    def with_limits(a: Array, x: Array) -> Array:
-        return jnp.where(
-            (a == 0) & (x > 0), whole, jnp.where((a == jnp.inf) & (x >= 0) & (x < a), 1 - whole, function(a, x))
-        )
+    XLA's series loses about `a * log(a)` ulps. So it runs in float64, and gives way to the normal limit for a huge `a`.
+    """
 
-    return Elementwise(name, with_limits, kinds=FLOATS, saves=Saves.INPUTS)
+    def integral(*operands: Array) -> Array:
+        a, x = (operand.astype(jnp.float64) for operand in operands)
+        huge = (a > 1e8) & (x > 0)
+        shape, ratio = jnp.where(huge, a, 1), jnp.where(huge, x, 1) / jnp.where(huge, a, 1)
+        normal = lax.erfc(-direction * _ROOT_HALF * 3 * lax.sqrt(shape) * (lax.cbrt(ratio) - 1 + 1 / (9 * shape))) / 2
+        value = jnp.where(huge, normal, function(jnp.where(huge, 1, a), x))
+        return jnp.where((a == 0) & (x > 0), (1 + direction) / 2, value)
+
+    return Elementwise(name, integral, kinds=FLOATS, saves=Saves.INPUTS)
 
 
 def _i1_derivative(y: Array, x: Array) -> Array:
-    return jnp.where(x == 0, 0.5, _i0(x) - y / jnp.where(x == 0, 1, x))
+    tiny = jnp.abs(x) < 1e-8
+    return jnp.where(tiny, 0.5, _i0(x) - y / jnp.where(tiny, 1, x))
 
 
 _i0: Callable[..., Array] = with_derivatives(lambda x: lax.exp(jnp.abs(x)) * lax.bessel_i0e(x), lambda y, x: _i1(x))
@@ -91,7 +104,7 @@ erfc = _real("erfc", lax.erfc)
 erfcx = _real("erfcx", _erfcx)
 erfinv = _real("erfinv", lax.erf_inv)
 ndtr = _real("ndtr", lambda x: lax.erfc(-x * _ROOT_HALF) / 2, saves=Saves.UNCHECKED)
-log_ndtr = _real("log_ndtr", _log_ndtr, lambda y, x: (2 * _ROOT_HALF / _ROOT_PI) / _erfcx(-x * _ROOT_HALF))
+log_ndtr = _real("log_ndtr", _log_ndtr, _log_ndtr_derivative)
 ndtri = _real(
     "ndtri",
     lambda x: jax.scipy.special.ndtri(x),
@@ -104,7 +117,7 @@ lgamma = _real("lgamma", lax.lgamma, lambda y, x: _polygamma(x, n=0))
 polygamma = _real("polygamma", _polygamma)
 zeta = _real("zeta", _zeta)
 igamma = _incomplete_gamma("igamma", lax.igamma, 1)
-igammac = _incomplete_gamma("igammac", lax.igammac, 0)
+igammac = _incomplete_gamma("igammac", lax.igammac, -1)
 
 i0 = _real("i0", _i0)
 i1 = _real("i1", _i1)
