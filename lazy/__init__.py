@@ -93,6 +93,7 @@ from lazy._types import *
 from lazy.amp.autocast_mode import *
 from lazy.amp.grad_scaler import GradScaler as GradScaler
 from lazy.autograd._methods import detach as detach
+from lazy.autograd.anomaly_mode import *
 from lazy.autograd.grad_mode import *
 from lazy.backends import mps as mps
 from lazy.random import get_rng_state as get_rng_state
@@ -100,6 +101,7 @@ from lazy.random import initial_seed as initial_seed
 from lazy.random import manual_seed as manual_seed
 from lazy.random import seed as seed
 from lazy.random import set_rng_state as set_rng_state
+from lazy.utils import checkpoint as _recomputation  # noqa: F401
 from lazy.utils import data as _data  # noqa: F401
 from lazy.utils.dlpack import from_dlpack as from_dlpack
 from lazy.utils.dlpack import to_dlpack as to_dlpack

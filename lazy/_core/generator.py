@@ -82,4 +82,9 @@ def chosen(generator: Any = None) -> Generator:
 
 def next_key(generator: Generator | None, place: str) -> Tensor:
     """The key of a new draw, as an operand on the device named `place`."""
+    return (local.recorder.draw or fresh_key)(generator, place)
+
+
+def fresh_key(generator: Generator | None, place: str) -> Tensor:
+    """`next_key` as it is outside a checkpoint, which replays its keys."""
     return live_scalar(chosen(generator)._next_key, dtypes.int64, place)

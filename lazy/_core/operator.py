@@ -64,16 +64,33 @@ def operator(function: Callable[P, R]) -> Operator[P, R]:
     return cast("Operator[P, R]", call)
 
 
-def _deliver(name: str, result: Any, out: Any) -> Any:
+def exact_operator(function: Callable[P, R]) -> Operator[P, R]:
+    """An `operator` that does not cast into `out`. If it has a `dtype` keyword, that defaults to the dtype of `out`."""
+    plain: Callable[..., Any] = operator(function)
+    name, takes_dtype = function.__name__, "dtype" in (function.__kwdefaults__ or ())
+
+    @wraps(function)
+    def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if takes_dtype and is_tensor(out) and kwargs.get("dtype") is None:
+            kwargs["dtype"] = out.dtype
+        result = plain(*args, **kwargs)
+        return result if out is None else _deliver(name, result, out, exact=True)
+
+    return cast("Operator[P, R]", call)
+
+
+def _deliver(name: str, result: Any, out: Any, exact: bool = False) -> Any:
     if isinstance(result, tuple):
         if not isinstance(out, tuple | list) or len(out) != len(result):
             raise TypeError(f"{name}: out must be a tuple of {len(result)} tensors")
-        written = [_deliver(name, one, target) for one, target in zip(result, out)]
+        written = [_deliver(name, one, target, exact) for one, target in zip(result, out)]
         return type(result)(*written) if hasattr(result, "_fields") else tuple(written)
     if not is_tensor(out):
         raise not_an_operand(name, out, "a Tensor as out")
     if local.recorder.grad and (edge_of(result) or edge_of(out)):
         raise RuntimeError(f"{name}: out= does not support automatic differentiation, but an argument requires grad")
+    if exact and out.dtype is not result.dtype:
+        raise RuntimeError(f"{name}: expected out to have the dtype {result.dtype}, got {out.dtype}")
     value = _fitted(name, result, out)
     if value.shape == out.shape:
         check_no_overlap(name, out)

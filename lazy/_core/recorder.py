@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from lazy._core.capture import Capture
     from lazy._core.generator import Generator
     from lazy._core.tape import GradFn
+    from lazy._tensor import Tensor
 
 #: How many pending ops end a step when no module or gradient is involved, and when one is.
 PLAIN_BUDGET = 4096
@@ -30,6 +32,7 @@ class Storage:
     persistent = False
     #: Whether this is a `.grad`. Like an in-place update, it is computed along with any read.
     gradient = False
+    #: How many writes there have been, apart from those through `.data`.
     version = 0
 
     def __init__(self, node: Node) -> None:
@@ -41,6 +44,7 @@ class Recorder:
 
     __slots__ = (
         *("grad", "inference", "autocast", "autocast_dtypes", "devices", "guarding", "capture", "generator"),
+        *("region", "draw", "anomalies"),
         *("pending", "tape", "setup", "limit", "step", "cut_site", "taped", "entered", "depth"),
     )
 
@@ -56,6 +60,11 @@ class Recorder:
         self.capture: Capture | None = None
         #: What stands in for the default generator in a loader's worker, whose draws must not race with others.
         self.generator: Generator | None = None
+        #: Inside a checkpoint: the entries that have saved values, and what gives each random draw its key.
+        self.region: list[GradFn] | None = None
+        self.draw: Callable[[Generator | None, str], Tensor] | None = None
+        #: Whether anomaly detection looks for NaN, or None while it is off.
+        self.anomalies: bool | None = None
 
         #: Storages given a pending value, and tape entries that hold values, in order.
         self.pending: list[ref[Storage]] = []

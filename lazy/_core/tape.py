@@ -10,12 +10,14 @@ from weakref import ref
 
 from lazy._core.meta import MEMO_SIZE, Meta, meta_of
 from lazy._core.recorder import local
+from lazy._core.sites import user_line
 from lazy._core.tensor import TensorState, node_of, pending
 from lowering.dtypes import is_inexact
 from lowering.graph import POSITION, Node
 from lowering.primitive import Op, Saves
 from lowering.primitives.gradient import Mask, vjp
 from lowering.primitives.structure import getters
+from lowering.types import TensorType
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -26,6 +28,8 @@ Gradients = Sequence["Tensor | None"]
 
 #: Orders entries, and in-place writes among them.
 clock = count(1)
+#: The write refusal of a view whose gradient cannot be derived again from its base.
+CUSTOM_VIEW = "a view that a custom Function returned"
 _CHECKED = Saves.INPUTS, Saves.OTHERS, Saves.DIVISOR
 
 
@@ -38,6 +42,10 @@ class GradFn:
     hooks: dict[int, dict[int, Callable[[Tensor], Tensor | None]]] | None = None
     #: For each result that retains its gradient, the tensor that does.
     retained: dict[int, ref[Tensor]] | None = None
+    #: In a checkpoint, which has released the saved values: given the cotangents, a twin entry that has them again.
+    recompute: Callable[[list[Tensor | None]], GradFn] | None = None
+    #: The user's line, under anomaly detection.
+    site: str | None = None
 
     def __init__(self, edges: Sequence[Edge | None], saved: Sequence[Node], results: int = 1) -> None:
         self.edges = edges
@@ -49,6 +57,10 @@ class GradFn:
             recorder.taped = True
             if saved:
                 recorder.tape.append(ref(self))
+            if recorder.region is not None:
+                recorder.region.append(self)
+            if recorder.anomalies is not None:
+                self.site = user_line()
 
     def name(self) -> str:
         return type(self).__name__
@@ -56,6 +68,10 @@ class GradFn:
     def backward(self, cotangents: Gradients) -> Gradients:
         """The gradient for each edge, from that of each result."""
         raise NotImplementedError
+
+    def kept_types(self) -> list[TensorType]:
+        """The types of the values that `release` would let go of."""
+        return [node.op.types[0] for node in self.saved or () if node.op.primitive is not POSITION]
 
     def release(self) -> None:
         """Lets go of the saved values after a backward pass that does not retain the graph."""
@@ -90,10 +106,10 @@ class AccumulateGrad(GradFn):
         self.step: object = None
 
 
-def modified_in_place(entry: GradFn, node: Node) -> RuntimeError:
+def modified_in_place(name: str, node: Node) -> RuntimeError:
     return RuntimeError(
         "one of the variables needed for gradient computation has been modified by an inplace operation: "
-        f"{entry.name()} needs the {node.op.types[0]} tensor as it was. Clone it before the write."
+        f"{name} needs the {node.op.types[0]} tensor as it was. Clone it before the write."
     )
 
 
@@ -137,7 +153,7 @@ class Pullback(GradFn):
         saves = self.op.primitive.saves
         for node in (self.result,) if self.result else saved if saves in _CHECKED else ():
             if node.overwritten > self.time:
-                raise modified_in_place(self, node)
+                raise modified_in_place(self.name(), node)
         given = [cotangent for cotangent in cotangents if cotangent is not None]
         op = _backward_op(self.op, self.needs, tuple([cotangent is not None for cotangent in cotangents]))
         edges = None
@@ -179,6 +195,8 @@ def edge_of(tensor: TensorState) -> Edge | None:
     """A tensor's place in the tape. A view whose base has been written since is derived from the base again."""
     base = tensor._base
     if base is not None and base._edge is not tensor._base_edge and shares_history(tensor, base):
+        if tensor._write_refusal is CUSTOM_VIEW:
+            raise RuntimeError(f"the base of {CUSTOM_VIEW} has been modified inplace. Clone the Function's result.")
         edge = tensor._base_edge = base._edge
         for view in tensor._view.chain(tensor._base_view) if tensor._view else ():
             edge = view.taped(edge)

@@ -96,7 +96,7 @@ def _guard_op(type: TensorType) -> Op:
     return structure.guard.bind((type, type))
 
 
-def store(storage: Storage, node: Node) -> None:
+def store(storage: Storage, node: Node, tracked: bool = True) -> None:
     """Gives a storage its next value. The old one's buffer is donated to it."""
     recorder = local.recorder
     old = storage.node
@@ -105,7 +105,7 @@ def store(storage: Storage, node: Node) -> None:
     if old.op.is_leaf or storage.previous is None:
         storage.previous = ref(old)
     storage.node = node
-    storage.version += 1
+    storage.version += tracked
     recorder.pending.append(ref(storage))
     if len(recorder.pending) > recorder.limit:
         schedule.check_budget(recorder)
@@ -138,7 +138,7 @@ def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -
         node = Node(_guard_op(old.op.types[0]), (old, node))
     if not target._untracked:
         old.overwritten = since or next(clock)
-    store(storage, node)
+    store(storage, node, not target._untracked)
     return target
 
 

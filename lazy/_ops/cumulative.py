@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from lazy import return_types
 from lazy._core.arguments import check_floating
-from lazy._core.operator import in_place, operator
+from lazy._core.operator import exact_operator, in_place, operator
 from lazy._core.record import apply
 from lazy._ops.extremes import check_ordered, selection
 from lazy._ops.reductions import accumulated_dtype, one_axis
@@ -27,13 +27,13 @@ def _running(primitive: Primitive, input: Tensor, dim: int, dtype: DType) -> Ten
     return apply(primitive, input, axes=one_axis(primitive.name, input, dim), dtype=dtype)
 
 
-@operator
+@exact_operator
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running sum along `dim`."""
     return _running(primitives.cumsum, input, dim, accumulated_dtype(input, dtype))
 
 
-@operator
+@exact_operator
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product along `dim`."""
     return _running(primitives.cumprod, input, dim, accumulated_dtype(input, dtype))
@@ -46,14 +46,14 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     return _running(primitives.logcumsumexp, input, dim, input.dtype)
 
 
-@operator
+@exact_operator
 def cummax(input: Tensor, dim: int) -> return_types.cummax:
     """The largest value so far along `dim`, and the index of its latest occurrence."""
     check_ordered("cummax", input)
     return return_types.cummax(*selection("cummax", primitives.running_extreme, input, dim, largest=True))
 
 
-@operator
+@exact_operator
 def cummin(input: Tensor, dim: int) -> return_types.cummin:
     """The smallest value so far along `dim`, and the index of its latest occurrence."""
     check_ordered("cummin", input)

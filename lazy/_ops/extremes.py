@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import lazy
 from lazy import return_types
 from lazy._core.arguments import Dims, axis_of
-from lazy._core.operator import operator
+from lazy._core.operator import exact_operator, operator
 from lazy._core.record import apply, apply_many
 from lazy._core.tensor import is_tensor
 from lazy._ops.reductions import one_axis, reduced_axes
@@ -89,19 +89,19 @@ def min(
     return _max_or_min("min", input, dim, keepdim, other)
 
 
-@operator
+@exact_operator
 def amax(input: Tensor, dim: Dims | None = (), keepdim: bool = False) -> Tensor:
     """The largest values over `dim`. Ties share the gradient."""
     return _extreme("amax", input, dim, keepdim, True, False)
 
 
-@operator
+@exact_operator
 def amin(input: Tensor, dim: Dims | None = (), keepdim: bool = False) -> Tensor:
     """The smallest values over `dim`. Ties share the gradient."""
     return _extreme("amin", input, dim, keepdim, False, False)
 
 
-@operator
+@exact_operator
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> return_types.aminmax:
     """The smallest and the largest values along `dim`, or of all elements."""
     dim = None if dim is None else axis_of("aminmax", dim, input.ndim)
@@ -116,13 +116,13 @@ def _index(name: str, input: Tensor, dim: int | None, keepdim: bool, largest: bo
     return apply(primitives.arg_extreme, input, axes=axes, keepdim=keepdim, dtype=dtypes.int64, largest=largest)
 
 
-@operator
+@exact_operator
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest element or NaN, along `dim` or in the flattened tensor."""
     return _index("argmax", input, dim, keepdim, True)
 
 
-@operator
+@exact_operator
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first smallest element or NaN, along `dim` or in the flattened tensor."""
     return _index("argmin", input, dim, keepdim, False)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from lazy._core import autocast
 from lazy._core.arguments import Dims, axes_of, axis_of, check_floating, integers
-from lazy._core.operator import operator
+from lazy._core.operator import exact_operator, operator
 from lazy._core.promotion import as_dtype
 from lazy._core.record import apply
 from lowering import dtypes
@@ -44,14 +44,14 @@ def accumulated_dtype(input: Tensor, dtype: DType | None) -> DType:
     return input.dtype if dtypes.is_inexact(input.dtype) else dtypes.int64
 
 
-@operator
+@exact_operator
 def sum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum over `dim`, or of all elements."""
     axes = reduced_axes("sum", input, dim)
     return apply(primitives.sum, input, axes=axes, keepdim=keepdim, dtype=accumulated_dtype(input, dtype))
 
 
-@operator
+@exact_operator
 def mean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The mean over `dim`, or of all elements."""
     dtype = input.dtype if dtype is None else as_dtype(dtype)
@@ -60,7 +60,7 @@ def mean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype
     return apply(primitives.mean, input, axes=reduced_axes("mean", input, dim), keepdim=keepdim, dtype=dtype)
 
 
-@operator
+@exact_operator
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The product over `dim`, or of all elements."""
     axes = tuple(range(input.ndim)) if dim is None else one_axis("prod", input, dim)
@@ -69,7 +69,7 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     return apply(primitives.prod, input, axes=axes, keepdim=keepdim, dtype=accumulated_dtype(input, dtype))
 
 
-@operator
+@exact_operator
 def nansum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum of the elements that are not NaN."""
     if dtypes.is_inexact(input.dtype):
@@ -77,7 +77,7 @@ def nansum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dty
     return sum(input, dim, keepdim, dtype=dtype)
 
 
-@operator
+@exact_operator
 def nanmean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The mean of the elements that are not NaN."""
     check_floating("nanmean", input, complex_too=True)

@@ -6,7 +6,7 @@ from operator import index
 from typing import TYPE_CHECKING
 
 from lazy import return_types
-from lazy._core.operator import operator
+from lazy._core.operator import exact_operator, operator
 from lazy._ops.extremes import check_not_empty, check_ordered, chosen, selection
 from lazy._ops.reductions import one_axis
 from lowering.primitives import sorting as primitives
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["sort", "argsort", "msort", "topk", "kthvalue"]
 
 
-@operator
+@exact_operator
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> return_types.sort:
     """The elements in order along `dim`, and their indices. Equal ones always keep their order."""
     check_ordered("sort", input)
@@ -32,7 +32,7 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: b
     return sort(input.detach(), dim, descending).indices
 
 
-@operator
+@exact_operator
 def msort(input: Tensor) -> Tensor:
     """The elements in order along the first dimension."""
     return sort(input, 0).values
@@ -47,7 +47,7 @@ def _checked_rank(name: str, input: Tensor, k: int, dim: int, least: int) -> int
     return index(k)
 
 
-@operator
+@exact_operator
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> return_types.topk:
     """The `k` largest or smallest elements along `dim`, and their indices. They always come in order."""
     k = _checked_rank("topk", input, k, dim, 0)
@@ -55,7 +55,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     return return_types.topk(*selection("topk", primitives.topk, input, dim, count=count, largest=largest))
 
 
-@operator
+@exact_operator
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> return_types.kthvalue:
     """The `k`th smallest element along `dim`, counting from 1, and its index."""
     check_not_empty("kthvalue", input, one_axis("kthvalue", input, dim))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lazy import return_types
 from lazy._core import autocast
 from lazy._core.arguments import Dims, check_floating, check_same_dtype
-from lazy._core.operator import operator
+from lazy._core.operator import exact_operator, operator
 from lazy._core.record import apply, require, scalar
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import peek
@@ -36,9 +36,7 @@ def _spread(
     correction = float(unbiased is not False) if correction is None else float(correction)
     axes = reduced_axes(name, input, dim)
     if math.prod(input.shape[axis] for axis in axes) <= correction:
-        warnings.warn(
-            f"{name}: degrees of freedom is <= 0: too few elements for the correction", stacklevel=4
-        )
+        warnings.warn(f"{name}: degrees of freedom is <= 0: too few elements for the correction", stacklevel=4)
     over = {"axes": axes, "keepdim": keepdim}
     root, dtype = name.startswith("std"), input.dtype
     spread = apply(reductions.variance, input, **over, dtype=dtype.to_real(), correction=correction, root=root)
@@ -107,19 +105,19 @@ def _median(name: str, input: Tensor, dim: int | None, keepdim: bool, skip_nan: 
     return apply(sorting.median, input.reshape(-1), axes=(0,), keepdim=False, dtype=input.dtype, skip_nan=skip_nan)
 
 
-@operator
+@exact_operator
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle element, or the lower of two; or those along `dim` with their indices."""
     return _median("median", input, dim, keepdim, False)
 
 
-@operator
+@exact_operator
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """`median` of the elements that are not NaN."""
     return _median("nanmedian", input, dim, keepdim, True)
 
 
-@operator
+@exact_operator
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> return_types.mode:
     """The smallest of the commonest values along `dim`, and the index of its last occurrence."""
     return return_types.mode(*chosen("mode", sorting.mode, input, dim, keepdim))
@@ -158,7 +156,7 @@ def _quantile(
     return result.movedim(-1, 0).reshape((*q.shape, *reductions.reduced_shape(input.shape, axes, keepdim)))
 
 
-@operator
+@exact_operator
 def quantile(
     input: Tensor, q: Tensor | float, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
@@ -166,7 +164,7 @@ def quantile(
     return _quantile("quantile", input, q, dim, keepdim, interpolation)
 
 
-@operator
+@exact_operator
 def nanquantile(
     input: Tensor, q: Tensor | float, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:

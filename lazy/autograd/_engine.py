@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
+import lazy
 from lazy._core import schedule
 from lazy._core.elementwise import binary, not_an_operand
 from lazy._core.meta import meta_like
@@ -14,6 +15,7 @@ from lazy._core.record import apply, different_devices
 from lazy._core.recorder import local
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
 from lazy._core.tensor import is_tensor, node_of, pending
+from lazy.autograd.anomaly_mode import NanWatch
 from lowering.primitives import arithmetic, structure
 
 if TYPE_CHECKING:
@@ -92,6 +94,7 @@ def _propagate(
     cotangents: dict[GradFn, list[Tensor | None]] = {}
     queue: list[tuple[int, GradFn]] = []
     arrived: list[tuple[Edge, Tensor]] = []
+    watch = NanWatch() if local.recorder.anomalies else None
 
     def send(edge: Edge, gradient: Tensor) -> None:
         entry, index = edge
@@ -116,11 +119,18 @@ def _propagate(
                     if is_wanted or (is_leaf and wanted is None) or (accumulate and index in (entry.retained or ())):
                         arrived.append(((entry, index), slot))
         if not is_leaf and (leading is None or entry in leading):
-            for target, result in zip(entry.edges, entry.backward(slots)):
+            results = (entry if entry.recompute is None else entry.recompute(slots)).backward(slots)
+            if watch is not None:
+                watch.add(entry, results)
+            for target, result in zip(entry.edges, results):
                 if target is not None and result is not None:
                     send(target, result)
             if not retain_graph:
                 entry.release()
+                if entry.recompute is not None:
+                    entry.recompute = None
+    if watch is not None:
+        watch.raise_first()
     return arrived
 
 
@@ -197,8 +207,12 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of `outputs` with respect to each of `inputs`. No `.grad` changes."""
-    if is_grads_batched or not only_inputs:
-        raise NotImplementedError("grad: is_grads_batched=True and only_inputs=False are not supported")
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs=False is not supported")
+    if is_grads_batched:
+        options = {"create_graph": create_graph, "allow_unused": allow_unused, "materialize_grads": materialize_grads}
+        keeps = create_graph if retain_graph is None else retain_graph
+        return _batched_grad(_listed(outputs), _listed(inputs), _listed(grad_outputs), keeps, options)
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or unset")
     roots, tensors = _roots("grad", _listed(outputs), _listed(grad_outputs)), _listed(inputs)
@@ -216,3 +230,18 @@ def grad(
                 "Set allow_unused=True if this is the desired behavior."
             )
     return tuple(found.get(edge) for edge in edges)
+
+
+def _batched_grad(
+    outputs: list[Tensor], inputs: list[Tensor], batches: list[Tensor], retain_graph: bool, options: dict[str, Any]
+) -> tuple[Any, ...]:
+    """One backward pass for each position along the first dimension of the cotangents."""
+    sizes = {batch.shape[0] if is_tensor(batch) and batch.ndim else 0 for batch in batches}
+    if len(sizes) != 1 or 0 in sizes:
+        raise RuntimeError("grad: is_grads_batched=True needs grad_outputs that share a first dimension, not of size 0")
+    (size,) = sizes
+    rows = [
+        grad(outputs, inputs, [batch[row] for batch in batches], retain_graph or row < size - 1, **options)
+        for row in range(size)
+    ]
+    return tuple(None if column[0] is None else lazy.stack(column) for column in zip(*rows))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial as _partial
 from typing import Any
 
 from lazy import amp as _amp
@@ -22,3 +23,7 @@ class GradScaler(_amp.GradScaler):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("cuda", *args, **kwargs)
+
+
+custom_fwd = _partial(_amp.custom_fwd, device_type="cuda")
+custom_bwd = _partial(_amp.custom_bwd, device_type="cuda")

@@ -36,7 +36,8 @@ def one_selected(x: TensorType, *, axis: int, keepdim: bool, **params: Any) -> l
 def shares(x: Array, result: Array, axes: Axes, nan_ties: bool = True) -> Array:
     """Splits 1 evenly among the elements that equal their slice's result. With `nan_ties`, NaN equals NaN."""
     chosen = (x == result) | ((x != x) & (result != result)) if nan_ties else x == result
-    return (chosen / jnp.sum(chosen, axes, widen(x).dtype, keepdims=True)).astype(x.dtype)
+    count = jnp.sum(chosen, axes, widen(x).dtype, keepdims=True)
+    return jnp.where(count == 0, jnp.nan, chosen / count).astype(x.dtype)
 
 
 def extreme_of(x: Array, axes: Axes, largest: bool) -> Array:

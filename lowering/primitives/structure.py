@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jax import Array
+from jax import Array, lax
 
 from lowering.primitive import Op, Result, Saves, like_first, primitive
 from lowering.types import TensorType
@@ -33,3 +33,9 @@ def copy(x: Array) -> Array:
 def guard(old: Array, new: Array) -> Array:
     """`new`, or `old` if a check that `new` depends on fails."""
     return new
+
+
+@primitive(shape=lambda *types: [(type.shape, type.dtype) for type in types], saves=Saves.NO_GRADIENT)
+def barrier(*values: Array) -> tuple[Array, ...]:
+    """The same values, all ready at once. XLA does not merge what uses them with what used the originals."""
+    return tuple(lax.optimization_barrier(values))

@@ -1,0 +1,190 @@
+"""Saves memory by computing a function's intermediate values again in the backward pass."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from lazy._core.generator import Generator, chosen, fresh_key
+from lazy._core.meta import meta_like
+from lazy._core.record import apply_many
+from lazy._core.recorder import local
+from lazy._core.tape import GradFn, edge_of
+from lazy._core.tensor import is_tensor, map_tensors
+from lazy.autograd.function import SavedTensor
+from lazy.autograd.grad_mode import inference_mode, no_grad
+from lowering.primitives import structure
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+__all__ = ["checkpoint", "checkpoint_sequential", "CheckpointError", "noop_context_fn"]
+
+_Context = AbstractContextManager[Any]
+
+
+class CheckpointError(RuntimeError):
+    """The function did something else when it was called again."""
+
+
+def noop_context_fn() -> tuple[_Context, _Context]:
+    """Contexts for the first call and for the recomputation that do nothing."""
+    return nullcontext(), nullcontext()
+
+
+def _behind_barrier(values: Any, place: str) -> Any:
+    """`values` with each tensor on one device replaced by its equal, which is ready only when all of them are."""
+    tensors: dict[int, Tensor] = {}
+    map_tensors(lambda x: x._meta.place == place and tensors.setdefault(id(x), x), values)
+    copies = dict(zip(tensors, apply_many(structure.barrier, *tensors.values())))
+    for key, copy in copies.items():
+        original = tensors[key]
+        copy._meta, copy._edge = meta_like(original._meta), edge_of(original)
+        vars(copy).update(original._attributes())
+    return map_tensors(lambda x: copies.get(id(x), x), values)
+
+
+class _Region:
+    """One call. Its entries let go of their saved values, and get twins from a second call when they need them."""
+
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, same_draws: bool, again: _Context) -> None:
+        recorder = local.recorder
+        self.function = function
+        self.arguments = map_tensors(lambda x: x, (args, kwargs))
+        self.inputs = [SavedTensor(x) for x in args if is_tensor(x)]
+        self.modes = dict(recorder.autocast), list(recorder.devices)
+        self.again = again
+        #: Replaying the keys themselves, and not a generator's state, also holds in a captured program.
+        self.keys: list[Tensor] | None = [] if same_draws else None
+        self.signatures: list[tuple[Any, ...]] = []
+        self.twins: dict[int, GradFn] = {}
+
+    def _run(self, args: Any, kwargs: Any, draw: Any) -> tuple[Any, list[GradFn], list[tuple[Any, ...]]]:
+        """The result, the entries that saved values, and what each saved."""
+        entries: list[GradFn] = []
+        recorder = local.recorder
+        outer = recorder.region, recorder.draw, recorder.autocast, recorder.devices
+        recorder.region, recorder.draw, (recorder.autocast, recorder.devices) = entries, draw, self.modes
+        try:
+            result = self.function(*args, **kwargs)
+        finally:
+            recorder.region, recorder.draw, recorder.autocast, recorder.devices = outer
+        entries = [entry for entry in entries if entry.kept_types()]
+        return result, entries, [(entry.name(), *entry.kept_types()) for entry in entries]
+
+    def forward(self, args: Any, kwargs: Any) -> Any:
+        outer = local.recorder.draw or fresh_key
+
+        def draw(generator: Generator | None, place: str) -> Tensor:
+            key = outer(generator, place)
+            if self.keys is not None:
+                self.keys.append(key)
+            return key
+
+        result, entries, self.signatures = self._run(args, kwargs, draw)
+        for index, entry in enumerate(entries):
+            entry.release()
+            entry.recompute = partial(self.twin, index, entry.edges)
+        return result
+
+    def twin(self, index: int, edges: Any, cotangents: list[Tensor | None]) -> GradFn:
+        if index not in self.twins:
+            self._recompute(cotangents)
+        twin = self.twins.pop(index)
+        twin.edges = edges
+        return twin
+
+    def _recompute(self, cotangents: list[Tensor | None]) -> None:
+        """Calls the function again. Unless that waits for the cotangents, XLA merges it with the first call."""
+        for saved in self.inputs:
+            saved.unpack("checkpoint")
+        place = next(x._meta.place for x in cotangents if x is not None)
+        cotangents[:], (args, kwargs), keys = _behind_barrier((cotangents, self.arguments, self.keys), place)
+        replayed = iter(keys or ())
+
+        def draw(generator: Generator | None, place: str) -> Tensor:
+            key = fresh_key(generator, place) if keys is None else next(replayed, None)
+            if key is None:
+                raise CheckpointError("checkpoint: the function made more random draws when it was called again")
+            return key
+
+        generator = chosen()
+        state = generator._seed, generator._draws
+        # At a greater depth, a module that the function calls does not look like the start of a step.
+        local.recorder.depth += 1
+        try:
+            with inference_mode(False), self.again:
+                _, entries, signatures = self._run(args, kwargs, draw)
+        finally:
+            local.recorder.depth -= 1
+        if keys is not None:
+            generator._seed, generator._draws = state
+        if signatures != self.signatures:
+            pairs = zip([*self.signatures, "nothing"], [*signatures, "nothing"])
+            first, second = next(pair for pair in pairs if pair[0] != pair[1])
+            raise CheckpointError(f"checkpoint: the function saved {first} at first, but {second} when called again")
+        self.twins = dict(enumerate(entries))
+
+
+def checkpoint(
+    function: Callable[..., Any],
+    *args: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+    context_fn: Callable[[], tuple[_Context, _Context]] = noop_context_fn,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """`function(*args, **kwargs)`, keeping only the arguments for the backward pass, which calls it again.
+
+    With `use_reentrant`, as in PyTorch, there is no gradient unless an argument requires one. Nothing that the backward
+    pass does not need is computed again, whatever `early_stop` is, and the two calls are always compared.
+    """
+    if debug:
+        raise NotImplementedError("checkpoint: debug=True is not supported")
+    if determinism_check not in ("default", "none"):
+        raise ValueError(f'checkpoint: determinism_check must be "default" or "none", got {determinism_check!r}')
+    if use_reentrant is None:
+        warnings.warn("checkpoint: pass use_reentrant. It defaults to True, and False is recommended.", stacklevel=2)
+    if use_reentrant is None or use_reentrant:
+        if kwargs or context_fn is not noop_context_fn:
+            raise ValueError(f"checkpoint: {', '.join(kwargs) or 'context_fn'} needs use_reentrant=False")
+        if local.recorder.grad and not any(is_tensor(x) and x.requires_grad for x in args):
+            warnings.warn("checkpoint: no input requires grad, so with use_reentrant nothing gets one", stacklevel=2)
+            with no_grad():
+                return function(*args)
+    first, again = context_fn()
+    with first:
+        if not local.recorder.grad:
+            return function(*args, **kwargs)
+        return _Region(function, args, kwargs, preserve_rng_state, again).forward(args, kwargs)
+
+
+def checkpoint_sequential(
+    functions: Iterable[Callable[[Any], Any]],
+    segments: int,
+    input: Any,
+    use_reentrant: bool | None = None,
+    *,
+    preserve_rng_state: bool = True,
+) -> Any:
+    """Applies `functions` in turn. They are split into `segments`, and each but the last is checkpointed."""
+    stages = list(functions)
+    if not 0 < segments <= len(stages):
+        raise ValueError(f"checkpoint_sequential: expected 1 to {len(stages)} segments, got {segments}")
+    length = len(stages) // segments
+
+    def run(start: int, stop: int | None, value: Any) -> Any:
+        for stage in stages[start:stop]:
+            value = stage(value)
+        return value
+
+    for start in range(0, length * (segments - 1), length):
+        segment = partial(run, start, start + length)
+        input = checkpoint(segment, input, use_reentrant=use_reentrant, preserve_rng_state=preserve_rng_state)
+    return run(length * (segments - 1), None, input)
