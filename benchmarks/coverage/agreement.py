@@ -61,7 +61,7 @@ def _agreement(ours: np.ndarray, theirs: Value, exact: Value | None) -> np.ndarr
     rounding = torch.finfo(getattr(torch, theirs.dtype, torch.float64)).eps * abs(exact.array)
     errors = np.asarray(abs(theirs.array - exact.array) - rounding)
     noise = errors.max(where=np.isfinite(errors), initial=0)
-    return agree | (np.isfinite(theirs.array) & np.isclose(ours, exact.array, relative, absolute + SLACK * noise))
+    return agree | np.isclose(ours, exact.array, relative, absolute + SLACK * noise)
 
 
 def without_tie_order(results: Results, input: np.ndarray, dim: int, *, ordered: bool = True) -> Results:

@@ -19,7 +19,7 @@ _RULES = """\
   after the call too. The method and the in-place form each run on {forms} samples of a variant.
 - Floats must be within these relative and absolute tolerances: {tolerances}.
   Failing that, an element must be as near to PyTorch's float64 result, give or take {slack} times PyTorch's own
-  largest error in that tensor beyond rounding. NaN and infinity must be in the same places.
+  largest error in that tensor beyond rounding. NaN and infinity match only themselves.
 - gradients: float32, against `torch.autograd.grad` with the same random cotangent. No gradient counts as zeros.
 - modules: PyTorch's `state_dict` is loaded, with noise on the parameters. The outputs, the gradients of inputs and
   parameters, and the state afterwards are compared: in training, and in evaluation where the two differ.

@@ -72,6 +72,7 @@ def einsum(*args: Any) -> Tensor:
     """`einsum("ij,jk->ik", a, b)`, or `einsum(a, [0, 1], b, [1, 2], [0, 2])`. Dimensions of size 1 broadcast."""
     if len(args) < 2:
         raise ValueError("einsum: expected an equation and operands, or operands that each have a list of labels")
+    operands: Sequence[Any]
     if is_tensor(args[0]):
         equation = ",".join(map(_term, args[1::2])) + (f"->{_term(args[-1])}" if len(args) % 2 else "")
         operands = args[:-1:2]
@@ -149,4 +150,4 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Dims] | Tensor = 2) -> 
     a, b = a.to(dtype), b.to(dtype)
     paired = dict(zip(right, left))
     first, second = tuple(range(a.ndim)), tuple(paired.get(axis, a.ndim + axis) for axis in range(b.ndim))
-    return contract("tensordot", (a, b), (first, second), tuple(i for i in first + second if i not in left))
+    return contract("tensordot", (a, b), (first, second), tuple(i for i in first + second if i not in left)).to(dtype)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 __all__ = [
-    "det", "logdet", "slogdet", "inverse", "pinverse", "matrix_power", "matrix_exp", "cross",
+    "det", "logdet", "slogdet", "inverse", "pinverse", "matrix_power", "matrix_exp", "cross", "vander",
     "cholesky", "cholesky_solve", "cholesky_inverse", "triangular_solve", "lu_solve", "lu_unpack",
     "qr", "geqrf", "orgqr", "ormqr", "svd",
 ]  # fmt: skip
@@ -73,6 +73,15 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     if dim is None and 3 not in input.shape:
         raise RuntimeError(f"cross: no dimension of size 3 in the shape {tuple(input.shape)}")
     return _products.cross(input, other, dim=input.shape.index(3) if dim is None else dim)
+
+
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """`linalg.vander` of one vector, by default with the highest power first."""
+    if x.ndim != 1 or (N is not None and N < 0):
+        raise RuntimeError(f"vander: expected a vector and a non-negative N, got the shape {tuple(x.shape)} and N={N}")
+    count = len(x) if N is None else N
+    powers = _products.vander(x, N=max(count, 2))[:, :count]
+    return powers.clone() if increasing else powers.flip(1)
 
 
 @operator

@@ -8,7 +8,7 @@ import lazy
 from lazy._core import autocast
 from lazy._core.arguments import broadcast, check_floating, check_same_dtype
 from lazy._core.operator import operator
-from lazy._core.promotion import floating
+from lazy._core.promotion import floating, promote_types
 from lazy._core.record import apply, require
 from lowering import dtypes
 from lowering.dtypes import Kind
@@ -75,7 +75,7 @@ def cov(
         raise RuntimeError(
             f"cov: expected numbers in at most 2 dimensions, got {input.dtype} of shape {tuple(input.shape)}"
         )
-    dtype = floating(input.dtype)
+    dtype = floating(input.dtype if aweights is None else promote_types(input.dtype, aweights.dtype))
     x = (input if input.ndim == 2 else input.reshape(1, input.numel())).to(dtypes.working(dtype))
     count = x.shape[1]
     weights = x.new_ones(count, dtype=x.dtype.to_real())

@@ -64,14 +64,17 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 @operator
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """The dot product of two vectors, with the first conjugated."""
-    return lazy.dot(input.conj(), other)
+    with lazy.autocast(input.device.type, enabled=False):
+        return lazy.dot(input.conj(), other)
 
 
 @operator
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     _check_ranks("trace", (input,), 2)
-    return input.diagonal().sum()
+    if input.dtype is dtypes.bool_:
+        raise NotImplementedError(f"trace: not defined for {input.dtype}")
+    return autocast.raised(input, on_cpu=True).diagonal().sum()
 
 
 @operator
@@ -122,7 +125,9 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     operands = [x.to(dtype) for x in (input1, weight, input2)]
     batch = tuple(range(input1.ndim - 1))
     result = contract("bilinear", operands, ((*batch, "i"), ("k", "i", "j"), (*batch, "j")), (*batch, "k"))
-    return result if bias is None else result + autocast.lowered(bias)
+    # Autocast lowers the products, but not the result.
+    result = result.to(promote_types(input1.dtype, weight.dtype))
+    return result if bias is None else result + bias
 
 
 class ProductMethods:

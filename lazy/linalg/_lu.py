@@ -100,4 +100,4 @@ def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoin
     pivots = _checked_pivots("linalg.lu_solve", factors, pivots)
     if left:
         return apply(primitives.lu_solve, factors, pivots, b, adjoint=adjoint)
-    return apply(primitives.lu_solve, factors, pivots, b.mH, adjoint=not adjoint).mH.resolve_conj()
+    return apply(primitives.lu_solve, factors, pivots, b.mH, adjoint=not adjoint).mH.clone()

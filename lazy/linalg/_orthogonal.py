@@ -89,7 +89,7 @@ def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, tran
         raise RuntimeError(f"ormqr: the batch dimensions of {tuple(a.shape)} and {tuple(b.shape)} differ")
     if left:
         return apply(primitives.reflect, a, input2, b, inverse=transpose)
-    return apply(primitives.reflect, a, input2, b.mH, inverse=not transpose).mH.resolve_conj()
+    return apply(primitives.reflect, a, input2, b.mH, inverse=not transpose).mH.clone()
 
 
 def _full_rank_solution(a: Tensor, b: Tensor) -> Tensor:
@@ -113,9 +113,14 @@ def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str |
         raise RuntimeError(f"linalg.lstsq: b needs as many dimensions as {tuple(a.shape)} or one fewer, got {b.ndim}")
     vectors = holds_vectors(a, b)
     b = right_side("linalg.lstsq", a, b.unsqueeze(-1) if vectors else b)
+    with lazy.autocast(a.device.type, enabled=False):
+        x, *others = _least_squares(a, b, rcond, driver)
+    return LeastSquares(x.squeeze(-1) if vectors else x, *others)
+
+
+def _least_squares(a: Tensor, b: Tensor, rcond: float | None, driver: str) -> LeastSquares:
     rows, columns = a.shape[-2:]
-    residuals, values = (a.new_zeros(0, dtype=a.dtype.to_real()) for _ in range(2))
-    rank = a.new_zeros(0, dtype=dtypes.int64)
+    values, rank = a.new_zeros(0, dtype=a.dtype.to_real()), a.new_zeros(0, dtype=dtypes.int64)
     if driver == "gels":
         x = _full_rank_solution(a, b)
     else:
@@ -125,4 +130,6 @@ def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str |
         values = svdvals(a.detach())
     if rows > columns and driver != "gelsy" and (driver == "gels" or lazy.all(rank == columns)):
         residuals = (a @ x - b).abs().square().sum(-2)
-    return LeastSquares(x.squeeze(-1) if vectors else x, residuals, rank, values)
+    else:
+        residuals = x.flatten()[:0].abs()
+    return LeastSquares(x, residuals, rank, values)

@@ -105,7 +105,8 @@ def pinv(
     """The pseudoinverse. Singular values up to `atol`, or `rtol` times the largest, count as 0. `rcond` is `rtol`."""
     if rcond is not None and (atol is not None or rtol is not None):
         raise TypeError("linalg.pinv: expected either rcond, or atol and rtol")
-    a = finite("linalg.pinv", matrices("linalg.pinv", input, square=hermitian))
+    a = matrices("linalg.pinv", input, square=hermitian)
+    a = a if hermitian else finite("linalg.pinv", a)
     tolerances = _tolerances("linalg.pinv", a, atol, rtol if rcond is None else rcond)
     batch = lazy.broadcast_shapes(a.shape[:-2], *(tolerance.shape for tolerance in tolerances))
     return apply(primitives.pinv, a.expand(*batch, -1, -1), *tolerances, is_hermitian=hermitian)

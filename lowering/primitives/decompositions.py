@@ -161,8 +161,8 @@ def _exponential(a: Array) -> Array:
     orders = jnp.arange(degree, 0, -1, dtype=norm.dtype)
     series = lax.scan(lambda tail, order: (one + product(small, tail) / order, None), one, orders)[0]
     square = lambda step, x: jnp.where(step < halvings, product(x, x), x)  # noqa: E731
-    result: Array = lax.fori_loop(jnp.int32(0), halvings.max(initial=0), square, series)
-    return result
+    result = lax.fori_loop(jnp.int32(0), halvings.max(initial=0), square, series)
+    return jnp.where(jnp.isfinite(norm), result, jnp.nan)
 
 
 def _exponential_pullback(result: Array, cotangent: Array, a: Array) -> list[Array]:
@@ -176,4 +176,5 @@ def _exponential_pullback(result: Array, cotangent: Array, a: Array) -> list[Arr
 
 @primitive(shape=like_first, saves=Saves.INPUTS)
 def matrix_exp(a: Array) -> Any:
-    return with_pullback(_exponential, _exponential_pullback)(widen(a)).astype(a.dtype)
+    exponential = jnp.exp if a.shape[-1] == 1 else with_pullback(_exponential, _exponential_pullback)
+    return exponential(widen(a)).astype(a.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import jax
@@ -17,7 +17,7 @@ def adjoint(a: Array) -> Array:
 
 def product(*matrices: Array) -> Array:
     """The matrix product from left to right, never in reduced precision."""
-    return reduce(partial(jnp.matmul, precision="highest"), matrices)
+    return reduce(lambda a, b: jnp.matmul(a, b, precision="highest"), matrices)
 
 
 def diagonal_of(a: Array) -> Array:
@@ -25,7 +25,7 @@ def diagonal_of(a: Array) -> Array:
 
 
 def identity_like(a: Array) -> Array:
-    return jnp.broadcast_to(jnp.eye(*a.shape[-2:], dtype=a.dtype), a.shape)
+    return jnp.broadcast_to(jnp.eye(a.shape[-2], a.shape[-1], dtype=a.dtype), a.shape)
 
 
 def broadcast_batches(*matrices: Array) -> list[Array]:

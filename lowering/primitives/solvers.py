@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from lowering.primitive import Saves, primitive
@@ -82,33 +83,40 @@ def solve(a: Array, b: Array) -> tuple[Array, Array]:
     return x, _first(diagonal_of(factors) == 0)
 
 
-def _signed_product(factors: Array, pivots: Array) -> Array:
+def _signed_product(diagonal: Array, pivots: Array) -> Array:
     swaps = jnp.sum(pivots != jnp.arange(pivots.shape[-1], dtype=pivots.dtype), axis=-1)
-    size = diagonal_of(factors).prod(-1)
+    size = diagonal.prod(-1)
     return jnp.where(swaps % 2 == 1, -size, size)
+
+
+def _eliminated(a: Array) -> tuple[Array, Array]:
+    """The diagonal of U, and the pivots. JAX's closed forms for small determinants overflow, and lose more digits."""
+    factors, pivots, _ = lax.linalg.lu(a)
+    return diagonal_of(factors), pivots
 
 
 def _det_pullback(result: Array, cotangent: Array, a: Array) -> list[Array]:
     factors, pivots, order = lax.linalg.lu(a)
     # The cofactors are the determinant times the inverse, and are continuous, so a zero pivot may be nudged.
     scale = lax.stop_gradient(abs(factors).max((-2, -1), keepdims=True, initial=0))
-    nudge = jnp.finfo(a.dtype).eps * jnp.where(scale == 0, 1, scale)
+    nudge = np.finfo(a.dtype).eps * jnp.where(scale == 0, 1, scale)
     factors += jnp.where(factors == 0, nudge * identity_like(a), 0)
-    weight = cotangent * _signed_product(factors, pivots).conj()
+    weight = cotangent * _signed_product(diagonal_of(factors), pivots).conj()
     return [_lu_solve(factors, order, weight[..., None, None] * identity_like(a), True)]
 
 
 @primitive(saves=Saves.INPUTS)
 def det(a: Array) -> Array:
-    # JAX's closed form for 3 x 3 matrices loses far more digits than elimination does.
-    result: Array = with_pullback(lambda a: _signed_product(*lax.linalg.lu(a)[:2]), _det_pullback)(a)
+    result: Array = with_pullback(lambda a: _signed_product(*_eliminated(a)), _det_pullback)(a)
     return result
 
 
 @primitive(saves=Saves.INPUTS)
 def slogdet(a: Array) -> tuple[Array, Array]:
-    sign, logarithm = jnp.linalg.slogdet(a, method="lu")
-    return sign, logarithm
+    diagonal, pivots = _eliminated(a)
+    sizes = abs(diagonal)
+    signs = diagonal / jnp.where(sizes == 0, 1, sizes) if jnp.iscomplexobj(a) else jnp.sign(diagonal)
+    return _signed_product(signs, pivots), jnp.log(sizes).sum(-1)
 
 
 def _first_bad_minor(a: Array) -> Array:

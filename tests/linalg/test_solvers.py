@@ -6,7 +6,7 @@ import pytest
 import lazy
 from tests.compare import compare, compare_errors, counting, normal
 
-SINGULAR = np.array([[1.0, 2.0, 3.0], [2.0, 4.0, 6.0], [1.0, 0.0, 1.0]])
+SINGULAR = np.array([[1.0, 2.0, 4.0], [2.0, 4.0, 8.0], [1.0, 0.0, 1.0]])
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,23 @@ def test_measures_of_a_singular_matrix():
 def test_the_gradient_of_a_singular_determinant_is_the_cofactors():
     a = lazy.tensor(SINGULAR, requires_grad=True)
     a.det().backward()
-    np.testing.assert_allclose(a.grad.tolist(), [[4, 4, -4], [-2, -2, 2], [0, 0, 0]], atol=1e-12)
+    np.testing.assert_allclose(a.grad.tolist(), [[4, 6, -4], [-2, -3, 2], [0, 0, 0]], atol=1e-12)
+
+
+def test_slogdet_holds_where_the_determinant_overflows():
+    compare(lambda T, a, b: (T.slogdet(a * 1e30), T.slogdet(b * 1e-30)), normal(2, 2), normal(3, 3), grad=True)
+
+
+def test_vander_orders_its_powers():
+    compare(lambda T, x: (T.vander(x), T.vander(x, 1), T.vander(x, 4, increasing=True)), np.arange(3, dtype=np.int32))
+
+
+def test_autocast_leaves_least_squares_and_bilinear_in_float32():
+    def results(T, a):
+        with T.autocast(a.device.type, dtype=T.bfloat16):
+            return T.linalg.lstsq(a, a + 1).solution, T.nn.functional.bilinear(a, a, a[None]), T.vdot(a[0], a[1])
+
+    compare(results, np.array([[2, 1], [1, 3]], np.float32))
 
 
 def test_matrix_exp_holds_at_every_scale():
