@@ -31,6 +31,7 @@ from lazy import xpu as xpu
 from lazy._cache_dir import *
 from lazy._checkpoint import load as load
 from lazy._checkpoint import save as save
+from lazy._compile.function import compile as compile
 from lazy._core import recompiles as _recompiles  # noqa: F401
 from lazy._core.device import device as device
 from lazy._core.device import get_default_device as get_default_device

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import jax
@@ -20,6 +21,9 @@ from lowering.taint import Taints
 # in 1.1 s with a barrier after every 200.
 _LONGEST_CHAIN = 200
 
+#: An op, the places of its operands, and which of them need gradients.
+_Call = tuple[Op, tuple[int, ...], tuple[bool, ...]]
+
 
 def emit(
     program: Program, leaves: Mapping[int, Any], taints: Taints | None = None, vetoes: Mapping[int, Array] | None = None
@@ -29,10 +33,14 @@ def emit(
     `vetoes` says, for each guarded instruction, whether a check that it depends on failed in an earlier program.
     """
     wanted = _wanted_pullbacks(program)
-    pullbacks: dict[tuple[Op, tuple[int, ...], tuple[bool, ...]], gradient.Pullback] = {}
     values: list[tuple[Any, ...]] = []
     chains: list[int] = []
     codes: list[Array] = []
+
+    @cache
+    def differentiated(call: _Call) -> tuple[tuple[Array, ...], gradient.Pullback]:
+        return gradient.differentiate(call[0], [values[operand][0] for operand in call[1]], call[2])
+
     for place, instruction in enumerate(program.instructions):
         op, primitive = instruction.op, instruction.op.primitive
         operands = [values[operand][0] for operand in instruction.operands]
@@ -42,9 +50,10 @@ def emit(
         elif primitive is get:
             results = (values[instruction.operands[0]][op.params["index"]],)
         elif needs is not None:
-            results, pullbacks[op, instruction.operands, needs] = gradient.differentiate(op, operands, needs)
-        elif primitive is gradient.vjp and (call := _forward_call(op, instruction.operands)) in pullbacks:
-            results = pullbacks[call](operands[len(call[1]) :], op.params["present"])
+            results = differentiated((op, instruction.operands, needs))[0]
+        elif primitive is gradient.vjp and all(op.params["kept"]):
+            call = _forward_call(op, instruction.operands)
+            results = differentiated(call)[1](operands[len(call[1]) :], op.params["present"])
         else:
             results = op.lower(*operands)
         if not op.is_leaf:
@@ -67,7 +76,7 @@ def emit(
     return [values[place][0] for place in program.outputs], codes
 
 
-def _forward_call(op: Op, operands: tuple[int, ...]) -> tuple[Op, tuple[int, ...], tuple[bool, ...]]:
+def _forward_call(op: Op, operands: tuple[int, ...]) -> _Call:
     return op.params["forward"], operands[: sum(op.params["kept"])], op.params["needs"]
 
 

@@ -95,6 +95,10 @@ class Executable:
                 vetoes = []
         return packed
 
+    def sites(self, nodes: Sequence[Node]) -> list[str]:
+        """The source line of each check."""
+        return [check.site or nodes[check.origin].value for check in self.checks]
+
     def __call__(self, arguments: Sequence[Any]) -> list[jax.Array]:
         start = time.perf_counter()
         with jax.enable_x64(True):

@@ -26,8 +26,10 @@ class Node:
     `value` is a leaf's data, or the source line of a check.
     """
 
-    __slots__ = ("op", "inputs", "value", "__dict__", "__weakref__")
+    __slots__ = ("op", "inputs", "value", "owner", "__dict__", "__weakref__")
 
+    #: A weak reference to a storage, or unset.
+    owner: Any
     #: The run and output that produced this value, while a check that it depends on has failed or is undecided.
     fault: tuple[Run, int] | None = None
     #: Whether a host array has been passed to a program before.
@@ -39,6 +41,11 @@ class Node:
         self.op = op
         self.inputs = inputs
         self.value = value
+
+    def storage(self) -> Any:
+        """The storage that was last given this value, if it is alive."""
+        owner = getattr(self, "owner", None)
+        return None if owner is None else owner()
 
 
 def walk(roots: Iterable[Node]) -> tuple[list[Node], dict[Node, int], Structure]:

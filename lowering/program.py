@@ -16,6 +16,8 @@ class Instruction:
     op: Op
     operands: tuple[int, ...]
     origin: int
+    #: The source line of a check inside a body, which has no node to hold it.
+    site: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -22,7 +22,7 @@ from lowering.types import tensor_type
 Held = Mapping[Node, "weakref.ref[Node] | None"]
 
 # Threads may share pending nodes, and evaluating changes nodes in place.
-_lock = threading.RLock()
+lock = threading.RLock()
 # Passing a NumPy array is cheaper than a transfer of its own, but has to be repeated at each call.
 _LARGEST_PASSED_BYTES = 1 << 20
 _LARGEST_MOVED_GRAPH = 64
@@ -32,19 +32,19 @@ _latest: dict[str, weakref.ref[jax.Array]] = {}
 
 def evaluate(targets: Sequence[Node], held: Held) -> None:
     """Starts one program for each device, which computes `targets` and those of their ancestors that are `held`."""
-    with _lock:
+    with lock:
         by_device: dict[str, list[Node]] = {}
         for node in targets:
             if not node.op.is_leaf:
                 by_device.setdefault(node.op.device, []).append(node)
         for roots in by_device.values():
-            _execute(*_prepare(roots, held))
+            execute(*_prepare(roots, held))
 
 
 def _prepare(
     roots: list[Node], held: Held
 ) -> tuple[Executable, list[Node], list[weakref.ref[Node]], list[Any], list[str], list[Any]]:
-    """All that a call needs. It returns no strong reference to an input node, so that `_execute` can see donors die."""
+    """All that a call needs. It returns no strong reference to an input node, so that `execute` can see donors die."""
     nodes, numbers, structure = walk(roots)
     donations: dict[int, int] = {}
     others: list[int] = []
@@ -66,12 +66,12 @@ def _prepare(
     inputs = [nodes[number] for number in executable.inputs]
     suspects = suspects_among(executable, inputs)
     arguments = [*buffers_of(inputs, len(donors)), *executable.vectors(nodes, vetoes(executable, suspects))]
-    sites = [nodes[check.origin].value for check in executable.checks]
+    sites = executable.sites(nodes)
     watched = [weakref.ref(node) for node in inputs[: len(donors)]]
     return executable, [nodes[number] for number in outputs], watched, arguments, sites, suspects
 
 
-def _execute(
+def execute(
     executable: Executable,
     outputs: list[Node],
     donors: list[weakref.ref[Node]],
@@ -116,8 +116,12 @@ def buffers_of(inputs: list[Node], donated: int) -> list[Any]:
     """The argument for each input node. The first `donated` are on the device, as is any that has been passed before."""
     buffers = [node.value for node in inputs]
     for place, buffer in enumerate(buffers):
-        if buffer is None:
-            raise _lost()
+        if buffer is None or type(buffer) is str:
+            # Another thread's pending value.
+            evaluate([inputs[place]], {})
+            if (buffer := inputs[place].value) is None:
+                raise _lost()
+            buffers[place] = buffer
         if type(buffer) is np.ndarray:
             node = inputs[place]
             if node.reused or place < donated or buffer.nbytes > _LARGEST_PASSED_BYTES:
@@ -177,18 +181,19 @@ def transfer(node: Node, device: str) -> Node:
     return moved
 
 
-def relocate(root: Node, device: str, notes: dict[Node, Any]) -> Node | None:
+def relocate(root: Node, device: str, notes: dict[Node, Any], fixed: Container[Node]) -> Node | None:
     """The same computation on another device, if it is short and reads no tensor; otherwise None.
 
     So `arange(n).to("cuda")` and a new model's initial values are made where they are wanted. The copy of a node
-    that is in `notes` gets the same note.
+    that is in `notes` gets the same note. A node in `fixed` counts as a tensor.
     """
     moved: dict[Node, Node] = {}
     stack = [root]
-    with _lock:
+    with lock:
         while stack:
             node = stack[-1]
-            if node.op.primitive is INPUT or len(moved) + len(stack) > _LARGEST_MOVED_GRAPH:
+            is_fixed = node.op.primitive is INPUT or "body" in node.op.params or node in fixed
+            if is_fixed or len(moved) + len(stack) > _LARGEST_MOVED_GRAPH:
                 return None
             waiting = [operand for operand in node.inputs if operand not in moved]
             if waiting:

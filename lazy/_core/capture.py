@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
 from lazy._core import schedule
 from lazy._core.meta import meta_like
@@ -11,9 +11,11 @@ from lazy._core.promotion import Number
 from lazy._core.recorder import Storage, local
 from lazy._core.sites import user_line
 from lazy._core.tensor import wrap
+from lowering import runtime
 from lowering.graph import INPUT, Node, walk
 
 if TYPE_CHECKING:
+    from lazy._core.generator import Generator
     from lazy._tensor import Tensor
 
 
@@ -27,7 +29,9 @@ class Capture:
         #: The value that each written storage had on entry, and the one that it had on leaving.
         self.before: dict[Storage, Node] = {}
         self.after: dict[Storage, Node] = {}
-        self.created_state = False
+        #: Pending values from before the function, and the tape's clock then. Here all of them have been evaluated.
+        self.boundary: set[Node] = set()
+        self.horizon = 0
         self._placeholders: set[Node] = set()
 
     def placeholder(self, like: Tensor) -> Tensor:
@@ -49,10 +53,61 @@ class Capture:
     def refuse_read(self, node: Node) -> None:
         """Raises if the value of `node` could differ from one call to the next."""
         if any(leaf in self._placeholders or leaf in self.providers for leaf in walk([node])[0]):
-            raise RuntimeError(
-                f"{self.name}: {user_line()} needs a tensor's value on the host, which is not known while the function "
-                "is being recorded. Use tensor ops such as lazy.where instead of item(), a branch or a mask index."
-            )
+            raise self._read_error()
+
+    def _read_error(self) -> RuntimeError:
+        return RuntimeError(
+            f"{self.name}: {user_line()} needs a tensor's value on the host, which is not known while the function "
+            "is being recorded. Use tensor ops such as lazy.where instead of item(), a branch or a mask index."
+        )
+
+    def evaluate(self, node: Node) -> None:
+        """Computes a value that the host wants, if it is the same in every call."""
+        self.refuse_read(node)
+        runtime.evaluate([node], {})
+
+    def moved(self, tensor: Tensor, node: Node, place: str) -> Node:
+        """`node`, the value of `tensor`, on another device."""
+        self.evaluate(node)
+        return runtime.transfer(node, place)
+
+    def is_constant(self, node: Node) -> bool:
+        """Whether host data is the same in every call."""
+        return True
+
+    def note_live(self, node: Node, provider: Callable[[], Number]) -> None:
+        self.providers[node] = provider
+
+    def key_provider(self, generator: Generator) -> Callable[[], int]:
+        """What gives the key of the generator's next draw."""
+        return generator._next_key
+
+    def defer(self, effect: Callable[[], None]) -> bool:
+        """Whether host work is put off until the call's end, so that it can follow each replay too."""
+        return False
+
+    # What follows matters only to a function that is replayed.
+
+    def obstruct(self, reason: str) -> None:
+        """The function does something that a replay would not."""
+
+    def watch(self, label: str, view: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
+        """The function depends on what a live view, or a function, gives."""
+
+    def note_constant(self, node: Node) -> None:
+        """The function has made a tensor of host data."""
+
+    def note_state(self, node: Node) -> None:
+        """The function has made state, such as an optimizer's, that later calls will find in place."""
+
+    def note_gradient(self, tensor: Tensor, is_read: bool) -> None:
+        """The function is about to read or to replace `tensor.grad`."""
+
+    def note_module(self, module: object) -> None:
+        """The function is about to call a module."""
+
+    def note_step_end(self) -> None:
+        """A plain call would end the step here."""
 
     def __enter__(self) -> Capture:
         schedule.set_aside()

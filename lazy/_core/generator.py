@@ -35,6 +35,8 @@ class Generator:
         """Starts the stream that this seed fixes."""
         if not -(2**63) <= index(seed) < 2**64:
             raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits")
+        if local.recorder.capture is not None:
+            local.recorder.capture.obstruct("it sets a seed")
         self._seed, self._draws = index(seed) % 2**64, 0
         return self
 
@@ -87,4 +89,5 @@ def next_key(generator: Generator | None, place: str) -> Tensor:
 
 def fresh_key(generator: Generator | None, place: str) -> Tensor:
     """`next_key` as it is outside a checkpoint, which replays its keys."""
-    return live_scalar(chosen(generator)._next_key, dtypes.int64, place)
+    stream, capture = chosen(generator), local.recorder.capture
+    return live_scalar(stream._next_key if capture is None else capture.key_provider(stream), dtypes.int64, place)

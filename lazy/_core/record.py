@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 from numpy.typing import NDArray
 
@@ -86,7 +87,7 @@ def live_scalar(provider: Callable[[], Number], dtype: DType, place: str) -> Ten
     tensor = scalar(provider(), dtype, place)
     capture = local.recorder.capture
     if capture is not None:
-        capture.providers[tensor._storage.node] = provider
+        capture.note_live(tensor._storage.node, provider)
     return tensor
 
 
@@ -99,7 +100,12 @@ def _input_signature(shape: Shape, dtype: DType, place: str) -> tuple[Op, Meta]:
 def from_host(array: NDArray[Any], place: str) -> Tensor:
     """A tensor of a contiguous array to which nothing else can write."""
     op, meta = _input_signature(array.shape, dtypes.from_numpy(array.dtype), place)
-    return wrap(Node(op, (), array), meta)
+    node = Node(op, (), array)
+    tensor = wrap(node, meta)
+    node.owner = ref(tensor._storage)
+    if local.recorder.capture is not None:
+        local.recorder.capture.note_constant(node)
+    return tensor
 
 
 def operand(node: Node) -> Tensor:

@@ -85,14 +85,24 @@ def end_step() -> None:
     if recorder.capture is None:
         recorder.step = object()
         _evaluate(recorder, None)
+    else:
+        recorder.capture.note_step_end()
+
+
+def catch_up() -> None:
+    """`end_step`, for a caller that mostly finds nothing pending."""
+    recorder = local.recorder
+    if recorder.pending or recorder.setup:
+        end_step()
+    recorder.entered.clear()
 
 
 def evaluate(node: Node) -> None:
     """Starts computing one node, with its held ancestors and the pending updates, so that nothing is computed twice."""
     recorder = local.recorder
     if recorder.capture is not None:
-        recorder.capture.refuse_read(node)
-    if not node.op.is_leaf:
+        recorder.capture.evaluate(node)
+    elif not node.op.is_leaf:
         _evaluate(recorder, node)
 
 
@@ -112,7 +122,7 @@ def evaluate_apart(storages: Iterable[Storage]) -> None:
     for storage in storages:
         runtime.evaluate([storage.node], {})
         if recorder.capture is not None:
-            recorder.capture.created_state = True
+            recorder.capture.note_state(storage.node)
     _pending_storages(recorder)
 
 

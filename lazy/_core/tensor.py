@@ -110,9 +110,17 @@ def pending(node: Node, meta: Meta, edge: Edge | None = None) -> Tensor:
     tensor._edge = edge
     recorder = local.recorder
     queue = recorder.pending
-    queue.append(ref(storage))
+    node.owner = owner = ref(storage)
+    queue.append(owner)
     if len(queue) > recorder.limit:
         schedule.check_budget(recorder)
+    return tensor
+
+
+def on_storage(storage: Storage, meta: Meta, view: View | None) -> Tensor:
+    """A tensor with no history that shows a storage."""
+    tensor = _new(lazy.Tensor)
+    tensor._meta, tensor._storage, tensor._view, tensor._edge = meta, storage, view, None
     return tensor
 
 

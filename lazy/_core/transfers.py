@@ -39,7 +39,8 @@ def peek(tensor: TensorState) -> NDArray[Any] | None:
     array = tensor._storage.node.value
     if type(array) is not np.ndarray or (tensor._view is not None and not tensor._view.plain):
         return None
-    return _as_viewed(array, tensor)
+    capture = local.recorder.capture
+    return _as_viewed(array, tensor) if capture is None or capture.is_constant(tensor._storage.node) else None
 
 
 def read(tensor: TensorState) -> NDArray[Any]:
@@ -81,8 +82,10 @@ def _node_on(tensor: Tensor, place: str) -> Node:
         return node_of(from_host(np.array(array, order="C", copy=None), place))
     node = node_of(tensor)
     capture = local.recorder.capture
-    relocated = runtime.relocate(node, place, capture.providers if capture else {})
+    relocated = runtime.relocate(node, place, capture.providers if capture else {}, capture.boundary if capture else ())
     if relocated is not None:
         return relocated
+    if capture is not None:
+        return capture.moved(tensor, node, place)
     schedule.evaluate(node)
     return runtime.transfer(node, place)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from lazy._core.device import device
 from lazy._core.tensor import TensorState
+from lowering.dtypes import DType
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -25,6 +28,9 @@ def flatten(tree: Any, tensors: list[Tensor]) -> Skeleton:
         return kind, None, tuple([flatten(item, tensors) for item in tree])
     if isinstance(tree, dict):
         return kind, tuple(tree), tuple([flatten(item, tensors) for item in tree.values()])
+    if kind is float:
+        # 0.0 equals -0.0, and a NaN does not equal itself.
+        return tree.hex(), tree if tree == tree else math.nan
     if dataclasses.is_dataclass(kind):
         names = tuple(field.name for field in dataclasses.fields(kind))
         return kind, names, tuple([flatten(getattr(tree, name), tensors) for name in names])
@@ -45,3 +51,17 @@ def unflatten(skeleton: Skeleton, tensors: Iterator[Any]) -> Any:
     for key, item in zip(keys, items):
         tree.__setitem__(key, item) if isinstance(tree, dict) else object.__setattr__(tree, key, item)
     return tree
+
+
+def others(skeleton: Skeleton) -> list[Any]:
+    """The leaves that are not tensors."""
+    if skeleton is None:
+        return []
+    return [skeleton[1]] if len(skeleton) == 2 else [leaf for child in skeleton[2] for leaf in others(child)]
+
+
+def is_plain(skeleton: Skeleton) -> bool:
+    """Whether no leaf could be hiding a tensor."""
+    return all(
+        leaf is None or isinstance(leaf, int | float | complex | str | DType | device) for leaf in others(skeleton)
+    )

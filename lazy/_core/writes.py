@@ -106,7 +106,8 @@ def store(storage: Storage, node: Node, tracked: bool = True) -> None:
         storage.previous = ref(old)
     storage.node = node
     storage.version += tracked
-    recorder.pending.append(ref(storage))
+    node.owner = owner = ref(storage)
+    recorder.pending.append(owner)
     if len(recorder.pending) > recorder.limit:
         schedule.check_budget(recorder)
 

@@ -87,10 +87,15 @@ def _hooked(entry: GradFn, index: int, gradient: Tensor) -> Tensor:
 
 
 def _propagate(
-    roots: Sequence[tuple[Edge, Tensor]], wanted: Collection[Edge] | None, retain_graph: bool, accumulate: bool
+    roots: Sequence[tuple[Edge, Tensor]],
+    wanted: Collection[Edge] | None,
+    retain_graph: bool,
+    accumulate: bool,
+    horizon: int = 0,
 ) -> list[tuple[Edge, Tensor]]:
     """The gradient at each wanted edge that the roots reach. With no `wanted`, at each leaf and retaining tensor."""
     leading = None if wanted is None else _leading_to(roots, wanted)
+    capture = local.recorder.capture
     cotangents: dict[GradFn, list[Tensor | None]] = {}
     queue: list[tuple[int, GradFn]] = []
     arrived: list[tuple[Edge, Tensor]] = []
@@ -111,6 +116,9 @@ def _propagate(
         entry = heappop(queue)[1]
         slots = cotangents.pop(entry)
         is_leaf = type(entry) is AccumulateGrad
+        if entry.time < horizon:
+            arrived += [((entry, index), slot) for index, slot in enumerate(slots) if slot is not None]
+            continue
         if is_leaf or entry.hooks or entry.retained or wanted is not None:
             for index, slot in enumerate(slots):
                 is_wanted = wanted is not None and (entry, index) in wanted
@@ -119,6 +127,8 @@ def _propagate(
                     if is_wanted or (is_leaf and wanted is None) or (accumulate and index in (entry.retained or ())):
                         arrived.append(((entry, index), slot))
         if not is_leaf and (leading is None or entry in leading):
+            if capture is not None and entry.time < capture.horizon:
+                capture.obstruct("its backward pass goes on into what was computed before the call")
             results = (entry if entry.recompute is None else entry.recompute(slots)).backward(slots)
             if watch is not None:
                 watch.add(entry, results)
@@ -134,8 +144,21 @@ def _propagate(
     return arrived
 
 
+def propagate_to_horizon(roots: Sequence[tuple[Edge, Tensor]], horizon: int) -> list[tuple[Edge, Tensor]]:
+    """The gradients that leave the part of the tape that is newer than `horizon`. No hook beyond it is called."""
+    with _backward_modes(create_graph=False):
+        return _propagate(roots, None, retain_graph=True, accumulate=False, horizon=horizon)
+
+
+def note_gradient(tensor: Any, is_read: bool) -> None:
+    capture = local.recorder.capture
+    if capture is not None:
+        capture.note_gradient(tensor, is_read)
+
+
 def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
     """Adds to `.grad`, which has a storage of its own."""
+    note_gradient(tensor, is_read=True)
     old = tensor._grad
     if old is None:
         if gradient._storage.node.op.is_leaf:

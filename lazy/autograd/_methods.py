@@ -11,6 +11,7 @@ from lazy._core.operator import operator
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
 from lazy._core.tensor import TensorState, alias, is_tensor
 from lazy.autograd import _engine
+from lazy.autograd._engine import note_gradient
 from lazy.utils.hooks import RemovableHandle
 from lowering.dtypes import is_inexact
 
@@ -80,6 +81,7 @@ class AutogradMethods(TensorState):
     @property
     def grad(self) -> Tensor | None:
         """The sum of the gradients that backward passes have left here."""
+        note_gradient(self, is_read=True)
         return self._grad
 
     @grad.setter
@@ -92,11 +94,12 @@ class AutogradMethods(TensorState):
                     f"grad: cannot give a {self._meta.type} tensor on {self.device} the gradient {value._meta.type} on "
                     f"{value.device}"
                 )
+        note_gradient(self, is_read=False)
         self._grad = value
 
     @grad.deleter
     def grad(self) -> None:
-        self._grad = None
+        self.grad = None
 
     @property
     def data(self) -> Tensor:
@@ -161,6 +164,7 @@ class AutogradMethods(TensorState):
         return RemovableHandle._adding(self._accumulation_hooks, hook)
 
     def _clear_grad(self, set_to_none: bool) -> None:
+        note_gradient(self, is_read=not set_to_none)
         if set_to_none or self._grad is None:
             self._grad = None
         else:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from lazy._core import schedule
+from lazy._core.capture import Capture
 from lazy._core.record import live_scalar
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import update_all
@@ -70,11 +71,21 @@ class FusedOptimizer(Optimizer):
             for number, group in enumerate(self.param_groups):
                 by_device: dict[str, list[Tensor]] = {}
                 for parameter in group["params"]:
-                    if parameter._grad is not None:
+                    if parameter.grad is not None:
                         by_device.setdefault(parameter._meta.place, []).append(parameter)
                 for place, parameters in by_device.items():
                     self._update_group(number, place, parameters)
         return loss
+
+    def _structure(self, group: Group) -> list[Any]:
+        """The numbers among the settings are live, so only what chooses the update is watched."""
+        tensors = [value for value in (*group.values(), *group.get("betas", ())) if is_tensor(value)]
+        flags = self._flags(group).values()
+        return [*self._slots(group), *flags, self._is_counted(group), group["maximize"], *tensors, *group["params"]]
+
+    def _watch(self, capture: Capture, is_before: bool) -> None:
+        if not is_before:
+            super()._watch(capture, True)
 
     def _update_group(self, number: int, place: str, parameters: list[Tensor]) -> None:
         group = self.param_groups[number]

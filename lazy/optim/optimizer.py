@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from lazy._core import schedule
+from lazy._core.capture import Capture
 from lazy._core.elementwise import not_an_operand
 from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
@@ -28,6 +29,15 @@ class _Required:
 
 #: The default of an option that each group has to give.
 required = _Required()
+
+
+class _Group(dict[str, Any]):
+    """A parameter group, which tells a compiled function that it sets an option: a replay would not."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if local.recorder.capture is not None:
+            local.recorder.capture.obstruct(f"it sets an optimizer's {key!r}; set that before the call")
+        super().__setitem__(key, value)
 
 
 def _unguarded(closure: Any) -> Any:
@@ -57,11 +67,15 @@ def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
             if changed is not None:
                 args, kwargs = changed[0][1:], changed[1]
         given = {**kwargs, "closure": _unguarded(kwargs["closure"])} if "closure" in kwargs else kwargs
+        if recorder.capture is not None:
+            self._watch(recorder.capture, is_before=True)
         recorder.guarding = True
         try:
             result = step(self, *map(_unguarded, args[:1]), *args[1:], **given)
         finally:
             recorder.guarding = False
+        if recorder.capture is not None:
+            self._watch(recorder.capture, is_before=False)
         for hook in list(self._step_post_hooks.values()):
             hook(self, (self, *args), kwargs)
         schedule.end_step()
@@ -99,6 +113,21 @@ class Optimizer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_step_pre_hooks": {}, "_step_post_hooks": {}} | vars(self) | state)
 
+    def _structure(self, group: Group) -> list[Any]:
+        """What a compiled step depends on in a group."""
+        return [*group.values(), *group["params"]]
+
+    def _watch(self, capture: Capture, is_before: bool) -> None:
+        if is_before:
+            label = f"the state of {type(self).__name__}"
+            capture.watch(
+                label, lambda: (self.state, *self.param_groups, len(self._step_pre_hooks), len(self._step_post_hooks))
+            )
+            for state in (self.state, *(state for state in self.state.values() if isinstance(state, dict))):
+                capture.watch(label, state.values())
+            for group in self.param_groups:
+                capture.watch(f"an option of {type(self).__name__}", partial(self._structure, group))
+
     def add_param_group(self, param_group: Group) -> None:
         """Adds parameters with options of their own."""
         if not isinstance(param_group, dict):
@@ -120,7 +149,7 @@ class Optimizer:
                 raise ValueError(f"a parameter group gives no value for the required option {name}")
         if not set(parameters).isdisjoint(p for group in self.param_groups for p in group["params"]):
             raise ValueError("some parameters appear in more than one parameter group")
-        self.param_groups.append(param_group)
+        self.param_groups.append(_Group(param_group))
         schedule.set_aside()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -165,7 +194,7 @@ class Optimizer:
         state: defaultdict[Any, Any] = defaultdict(dict)
         for key, value in state_dict["state"].items():
             state[parameters.get(key, key)] = _beside(parameters[key], value) if key in parameters else value
-        self.__setstate__({"state": state, "param_groups": groups})
+        self.__setstate__({"state": state, "param_groups": list(map(_Group, groups))})
         schedule.set_aside()
 
     def __repr__(self) -> str:

@@ -37,6 +37,8 @@ class Module(Stateful):
         recorder = local.recorder
         if not recorder.depth:
             schedule.enter_outermost_module(self)
+        if recorder.capture is not None:
+            recorder.capture.note_module(self)
         recorder.depth += 1
         try:
             if self._forward_pre_hooks or self._forward_hooks:

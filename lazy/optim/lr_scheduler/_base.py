@@ -6,9 +6,11 @@ import copy
 import inspect
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 import lazy
+from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
 
 if TYPE_CHECKING:
@@ -32,12 +34,28 @@ def restore_function(function: Callable[..., Any] | None, state: dict[str, Any] 
         vars(function).update(state)
 
 
+def _following_replays(step: Callable[..., None]) -> Callable[..., None]:
+    """Inside a compiled function, a step with no argument is put off until the end of each call."""
+
+    @wraps(step)
+    def call(self: LRScheduler, *args: Any, **kwargs: Any) -> None:
+        capture = local.recorder.capture
+        if capture is None or args or kwargs or self._is_initial or not capture.defer(partial(step, self)):
+            step(self, *args, **kwargs)
+
+    return call
+
+
 class LRScheduler:
     """The base of all schedulers. A subclass defines `get_lr`, which gives each group's rate at `last_epoch`."""
 
     #: Whether the constructor is taking its step, in which a resumed rate must not decay once more.
     _is_initial = False
     _get_lr_called_within_step = False
+
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls):
+            cls.step = _following_replays(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
@@ -106,6 +124,7 @@ class LRScheduler:
         """The rate that this scheduler last gave each parameter group."""
         return self._last_lr
 
+    @_following_replays
     def step(self, epoch: int | None = None) -> None:
         """Advances the schedule by one step. Passing `epoch` jumps there, and is deprecated as in PyTorch."""
         if epoch is not None:

@@ -1,0 +1,1 @@
+"""`lazy.compile`: records a function once and replays it."""

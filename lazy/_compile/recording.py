@@ -1,0 +1,164 @@
+"""Runs a function for real, with no step ending, and notes all that it reads and changes."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+import numpy as np
+
+from lazy._compile.guards import Guards
+from lazy._core import schedule
+from lazy._core.capture import Capture
+from lazy._core.generator import Generator
+from lazy._core.recorder import Storage, local
+from lazy._core.sites import user_line
+from lazy._core.tape import clock
+from lowering import runtime
+from lowering.graph import INPUT, Node, walk
+from lowering.primitives.random import key_of
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+
+def _host_random_state() -> Any:
+    state: Any = np.random.get_state()
+    return random.getstate(), state[1].tobytes(), state[2:]
+
+
+class Recording(Capture):
+    """The pending graph that it leaves is the one that a plain call would, until `undo` takes the call back."""
+
+    def __init__(self, arguments: list[Tensor]) -> None:
+        super().__init__("compile")
+        self.arguments = arguments
+        self.guards = Guards()
+        #: Why a replay would not do what a call does.
+        self.obstacle: str | None = None
+        #: Tape entries from before this time are outside the function.
+        self.horizon = next(clock)
+        self.boundary = {*schedule.pending_nodes(), *(argument._storage.node for argument in arguments)}
+        self._previous: dict[Storage, ref[Node] | None] = {}
+        #: Host data that the function itself made into tensors.
+        self.constants: set[Node] = set()
+        #: Each tensor whose `.grad` was touched: the gradient then, and whether that mattered.
+        self.gradients: dict[Tensor, tuple[Tensor | None, bool]] = {}
+        #: Each generator's count of draws on entry, and how many draws the function makes.
+        self.draws: dict[Generator, list[int]] = {}
+        #: For each value brought from another device, the tensor that it came from.
+        self.moves: dict[Node, Tensor] = {}
+        #: Host work, such as a scheduler's step, that has to follow each replay.
+        self.effects: list[Callable[[], None]] = []
+        self.ends_step = False
+
+    def __enter__(self) -> Recording:
+        self._random_state = _host_random_state()
+        local.recorder.capture = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        local.recorder.capture = None
+        for generator, draws in self.draws.items():
+            draws[1] = generator._draws - draws[0]
+        if _host_random_state() != self._random_state:
+            self.obstruct("it draws random numbers with Python or NumPy")
+
+    def obstruct(self, reason: str) -> None:
+        self.obstacle = self.obstacle or reason
+
+    def is_from_outside(self, node: Node) -> bool:
+        """Whether a node is a tensor's value from before the call."""
+        return node in self.boundary or (node.op.primitive is INPUT and node not in self.constants)
+
+    def is_constant(self, node: Node) -> bool:
+        return node in self.constants
+
+    def note_constant(self, node: Node) -> None:
+        self.constants.add(node)
+
+    def note_state(self, node: Node) -> None:
+        self.constants.discard(node)
+
+    def note_write(self, storage: Storage) -> None:
+        if self.is_from_outside(storage.node):
+            super().note_write(storage)
+            self._previous.setdefault(storage, storage.previous)
+
+    def note_step_end(self) -> None:
+        self.ends_step = True
+
+    def note_gradient(self, tensor: Tensor, is_read: bool) -> None:
+        self.gradients.setdefault(tensor, (tensor._grad, is_read))
+
+    def note_module(self, module: object) -> None:
+        self.guards.watch(module, type(module).__name__)
+
+    def watch(self, label: str, view: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
+        self.guards.add(label, view)
+
+    def note_live(self, node: Node, provider: Callable[[], Any]) -> None:
+        super().note_live(node, provider)
+        if self.effects and not isinstance(provider, _Key):
+            self.obstruct("a scheduler steps before the optimizer does")
+            self.run_effects()
+            node.value = provider()
+
+    def key_provider(self, generator: Generator) -> Callable[[], int]:
+        """Keys are counted back from the end of the call, so a replay advances the generator first."""
+        draws = self.draws.setdefault(generator, [generator._draws, 0])
+        generator._draws += 1
+        return _Key(generator, draws, generator._draws - draws[0])
+
+    def defer(self, effect: Callable[[], None]) -> bool:
+        self.effects.append(effect)
+        return True
+
+    def run_effects(self) -> None:
+        effects, self.effects = self.effects, []
+        recorder = local.recorder
+        capture, recorder.capture = recorder.capture, None
+        try:
+            for effect in effects:
+                effect()
+        finally:
+            recorder.capture = capture
+
+    def refuse_read(self, node: Node) -> None:
+        if any(self.is_from_outside(other) or other in self.providers for other in walk([node])[0]):
+            raise self._read_error()
+
+    def evaluate(self, node: Node) -> None:
+        super().evaluate(node)
+        self.constants.add(node)
+
+    def moved(self, tensor: Tensor, node: Node, place: str) -> Node:
+        storage = tensor._storage
+        is_argument = any(tensor is argument for argument in self.arguments)
+        is_whole = tensor._view is None and not any(storage is argument._storage for argument in self.arguments)
+        if not self.is_from_outside(storage.node) or not (is_argument or is_whole):
+            self.obstruct(f"{user_line()} moves a computed tensor to another device")
+        runtime.evaluate([node], {})
+        result = runtime.transfer(node, place)
+        self.moves[result] = tensor
+        return result
+
+    def undo(self) -> None:
+        """Gives each storage, `.grad` and generator the state that it had on entry."""
+        for storage, node in self.before.items():
+            storage.node, storage.previous, node.overwritten = node, self._previous[storage], 0
+        for tensor, (gradient, _) in self.gradients.items():
+            tensor._grad = gradient
+        for generator, (start, _) in self.draws.items():
+            generator._draws = start
+
+
+class _Key:
+    def __init__(self, generator: Generator, draws: list[int], number: int) -> None:
+        self._generator, self._draws, self._number = generator, draws, number
+
+    def __call__(self) -> int:
+        generator, (start, count) = self._generator, self._draws
+        return key_of(generator._seed, (generator._draws - count if count else start) + self._number)

@@ -1,0 +1,50 @@
+"""Replaces each `call` with its body. What two bodies both compute from the same operands is kept once.
+
+So a compiled function's backward pass, which holds the parts of the forward pass that it needs, shares them with it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lowering.primitive import Op
+from lowering.primitives.call import Body, call
+from lowering.primitives.structure import get
+from lowering.program import Instruction, Program
+
+
+class _Inliner:
+    def __init__(self) -> None:
+        self.instructions: list[Instruction] = []
+        self._known: dict[tuple[Op, tuple[int, ...]], int] = {}
+
+    def add(self, program: Program, given: dict[int, int], origin: int | None) -> list[int]:
+        """Adds a program whose leaves are `given` by origin, and returns the places of its outputs."""
+        places: list[list[int]] = []
+        for instruction in program.instructions:
+            op = instruction.op
+            operands = tuple(places[operand][0] for operand in instruction.operands)
+            source = instruction.origin if origin is None else origin
+            if instruction.origin in given:
+                places.append([given[instruction.origin]])
+            elif op.primitive is call:
+                body: Body = op.params["body"]
+                places.append(self.add(body.program, dict(zip(body.parameters, operands)), source))
+            elif op.primitive is get and program.instructions[instruction.operands[0]].op.primitive is call:
+                places.append([places[instruction.operands[0]][op.params["index"]]])
+            else:
+                new = len(self.instructions)
+                place = new if origin is None else self._known.setdefault((op, operands), new)
+                if place == new:
+                    self.instructions.append(replace(instruction, operands=operands, origin=source))
+                places.append([place])
+        return [places[output][0] for output in program.outputs]
+
+
+def inline_calls(program: Program) -> Program:
+    """The same program with no `call` left in it."""
+    if not any(instruction.op.primitive is call for instruction in program.instructions):
+        return program
+    inliner = _Inliner()
+    outputs = inliner.add(program, {}, None)
+    return Program(tuple(inliner.instructions), tuple(outputs))

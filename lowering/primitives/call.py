@@ -1,0 +1,67 @@
+"""A part of the graph, cut out so that it can be applied again to other operands."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from lowering.graph import INPUT, Node
+from lowering.primitive import Op, Primitive, Result, Saves
+from lowering.program import Program
+from lowering.types import Interner, TensorType
+
+
+class Body:
+    """A program, and the origin of the leaf that each operand replaces. Interned on its structure."""
+
+    __slots__ = ("program", "parameters", "__weakref__")
+
+    def __init__(self, program: Program, parameters: tuple[int, ...]) -> None:
+        self.program = program
+        self.parameters = parameters
+
+    def __repr__(self) -> str:
+        return f"<{len(self.program.instructions)} instructions>"
+
+
+_bodies: Interner[Body] = Interner()
+
+
+def cut(outputs: Sequence[Node], boundary: Container[Node]) -> tuple[Body, list[Node]]:
+    """The body that computes `outputs`, and its operands: the leaves and the nodes of `boundary` that it reaches."""
+    nodes = list(dict.fromkeys(outputs))
+    numbers = {node: number for number, node in enumerate(nodes)}
+    structure: list[Op | int] = []
+    parameters = []
+    for number, node in enumerate(nodes):
+        if node.op.is_leaf or node in boundary:
+            parameters.append(number)
+            structure.append(node.op if node.op.is_leaf else INPUT.of(node.op.types[0]))
+            continue
+        structure.append(node.op)
+        for operand in node.inputs:
+            if operand not in numbers:
+                numbers[operand] = len(nodes)
+                nodes.append(operand)
+            structure.append(numbers[operand])
+    key = tuple(structure), tuple(numbers[node] for node in outputs)
+
+    def make() -> Body:
+        program = Program.of(*key)
+        sited = (replace(i, site=nodes[i.origin].value) if i.op.primitive.check else i for i in program.instructions)
+        return Body(replace(program, instructions=tuple(sited)), tuple(parameters))
+
+    return _bodies.get(key, make), [nodes[number] for number in parameters]
+
+
+def _not_inlined(*operands: Any, **params: Any) -> NoReturn:
+    raise AssertionError("call has no lowering: the inlining pass rewrites it")
+
+
+def _result_types(*operands: TensorType, body: Body) -> list[Result]:
+    types = (body.program.instructions[place].op.types[0] for place in body.program.outputs)
+    return [(type.shape, type.dtype) for type in types]
+
+
+call = Primitive("call", _not_inlined, shape=_result_types, saves=Saves.NO_GRADIENT)

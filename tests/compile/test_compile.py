@@ -1,0 +1,338 @@
+"""A compiled function does what the plain one does, and is replayed rather than run."""
+
+import copy
+import random
+
+import numpy as np
+import pytest
+import torch
+
+import lazy
+from lazy import nn
+from lazy._compile import function
+from tests.compare import DEVICE, assert_same, compare, counting, normal
+
+
+@pytest.fixture(autouse=True)
+def _on_device():
+    with lazy.device(DEVICE):
+        yield
+
+
+@pytest.fixture
+def recordings(monkeypatch):
+    made = []
+    record = function.Compiled._record
+    monkeypatch.setattr(function.Compiled, "_record", lambda *args: made.append(args[-1]) or record(*args))
+    return made
+
+
+def compiled(T, f):
+    return f if T is torch else lazy.compile(f)
+
+
+def batch(T, step):
+    return T.tensor(normal(6, 4, seed=step)), T.tensor(np.random.default_rng(step).integers(0, 3, 6))
+
+
+def classifier(T, dropout=0.0):
+    model = T.nn.Sequential(T.nn.Linear(4, 8, False), T.nn.BatchNorm1d(8), T.nn.Dropout(dropout), T.nn.Linear(8, 3))
+    for number, parameter in enumerate(model.parameters()):
+        parameter.data.copy_(T.tensor(normal(*parameter.shape, seed=number)))
+    return model
+
+
+def train(T, style, dropout=0.0, steps=8):
+    model = classifier(T, dropout)
+    optimizer = T.optim.AdamW(model.parameters(), lr=0.05)
+    scheduler = T.optim.lr_scheduler.StepLR(optimizer, 3, 0.5)
+    forward = compiled(T, model) if style == "module" else model
+
+    def step(x, y, update):
+        loss = T.nn.functional.cross_entropy(forward(x), y)
+        loss.backward()
+        if update:
+            T.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+            scheduler.step()
+        return loss
+
+    step = compiled(T, step) if style == "step" else step
+    losses = [step(*batch(T, number), number % 2 == 1) for number in range(steps)]
+    return losses, model.state_dict(), optimizer.param_groups[0]["lr"]
+
+
+@pytest.mark.parametrize("style", ["module", "step"])
+def test_training_with_a_schedule_batch_norm_and_accumulation_follows_pytorch(style, recordings):
+    assert_same(train(lazy, style, steps=16), train(torch, style, steps=16), 1e-3)
+    assert len(recordings) == (1 if style == "module" else 2)
+
+
+@pytest.mark.parametrize("style", ["module", "step"])
+def test_dropout_draws_the_masks_of_the_plain_loop(style):
+    def run(style):
+        lazy.manual_seed(3)
+        return [loss.item() for loss in train(lazy, style, dropout=0.5)[0]] + [lazy.rand(()).item()]
+
+    assert run(style) == pytest.approx(run("plain"), rel=1e-4)
+
+
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_a_whole_step_compiles_once_and_leaves_its_gradients(set_to_none):
+    def run(T):
+        model = classifier(T)
+        optimizer = T.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+
+        def step(x, y):
+            optimizer.zero_grad(set_to_none)
+            loss = T.nn.functional.cross_entropy(model(x), y)
+            loss.backward()
+            optimizer.step()
+            return {"loss": loss}
+
+        step = compiled(T, step)
+        losses = [step(*batch(T, number)) for number in range(2 - set_to_none)]
+        with counting() as later:
+            for number in range(2, 6):
+                optimizer.param_groups[0]["lr"] = 0.1 / number
+                losses.append(step(*batch(T, number)))
+        assert T is torch or (later.compilations, later.executions) == (0, 4)
+        return losses, [p.grad for p in model.parameters()], model.state_dict()
+
+    assert_same(run(lazy), run(torch), 1e-3)
+
+
+def cache_written_at_a_tensor_position(T, x):
+    cache = T.zeros(4, 3)
+
+    def write(row, at):
+        cache[at] = row
+        at += 1
+        return cache.sum(0), cache[1:]
+
+    write, at = compiled(T, write), T.tensor(0)
+    results = [write(x[i], at) for i in range(4)]
+    results[0][1].mul_(2)
+    return results, cache, at
+
+
+def slices_at_changing_offsets(T, x):
+    double = compiled(T, lambda part: (part.mul_(2), part[1:] + 1))
+    return [double(x[i : i + 2]) for i in range(3)], x
+
+
+def arguments_that_alias(T, x):
+    def update(a, b):
+        a.add_(1)
+        return a * b
+
+    update, y = compiled(T, update), x.clone()
+    return update(x, y), update(x, x), update(x, y), update(x[0], x[0]), update(x[0], y[0]), x
+
+
+def an_argument_that_is_also_state(T, x):
+    scaled = compiled(T, lambda a: a * x)
+    return scaled(x), scaled(x + 1), scaled(x)
+
+
+def python_arguments(T, x):
+    divided = compiled(T, lambda a, by, *, dim: (a / by).sum(dim))
+    return [divided(x.abs(), by, dim=dim) for by in (2, 0.0, -0.0, 2.5, 2) for dim in (0, 1)]
+
+
+def variables_that_are_rebound(T, x):
+    factor, offset = 2, x[0].clone()
+    apply = compiled(T, lambda a: a * factor + offset)
+    results = [apply(x), apply(x)]
+    factor = 3
+    results.append(apply(x))
+    offset = x[1].clone()
+    results.append(apply(x))
+    offset.data = x[2].clone()
+    return results, apply(x)
+
+
+def state_that_the_function_rebinds(T, x):
+    total, count = T.zeros(3), 0
+
+    def add(a):
+        nonlocal total
+        total = total + a
+        return total
+
+    def ramp(a):
+        nonlocal count
+        count += 1
+        return a * count
+
+    add, ramp = compiled(T, add), compiled(T, ramp)
+    return [(add(x[i]), ramp(x[0])) for i in range(4)], total, count
+
+
+def host_data_and_host_randomness(T, x):
+    rows, _ = iter(normal(4, 3)), random.seed(0)
+    fed, shaken = compiled(T, lambda a: a + T.tensor(next(rows))), compiled(T, lambda a: a * random.random())
+    return [(fed(x), shaken(x)) for _ in range(4)]
+
+
+def modes_and_attributes_of_a_module(T, x):
+    model = T.nn.Sequential(T.nn.BatchNorm1d(3), T.nn.LeakyReLU(0.1))
+    fast = compiled(T, model)
+    results = [fast(x), fast(x), fast.eval()(x)]
+    model[1].negative_slope = 0.5
+    results.append(fast(x))
+    model[0].weight = T.nn.Parameter(T.full((3,), 2.0))
+    results.append(fast(x))
+    model[1].register_forward_hook(lambda module, args, output: output + 1)
+    return results, fast(x), fast.train()(x), model.state_dict()
+
+
+def a_rate_set_inside(T, x):
+    weight = T.nn.Parameter(x.clone())
+    optimizer = T.optim.SGD([weight], lr=0.5)
+
+    def step(rate):
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        weight.square().sum().backward()
+        optimizer.step()
+
+    step = compiled(T, step)
+    for rate in (0.5, 0.1, 0.5, 0.1):
+        step(rate / 2)
+    return weight
+
+
+def an_optimizer_of_the_users(T, x):
+    class Decaying(T.optim.Optimizer):
+        @T.no_grad()
+        def step(self):
+            for p in self.param_groups[0]["params"]:
+                self.state[p]["n"] = self.state[p].get("n", 0) + 1
+                p.sub_(p.grad * self.param_groups[0]["lr"] / self.state[p]["n"])
+
+    weight = T.nn.Parameter(x.clone())
+    optimizer = Decaying([weight], {"lr": 0.1})
+    step = compiled(T, lambda: (optimizer.zero_grad(), weight.square().sum().backward(), optimizer.step()))
+    for _ in range(4):
+        step()
+    return weight
+
+
+def backward_into_an_argument(T, x):
+    run = compiled(T, lambda a: a.square().sum().backward())
+    leaves = [(x * i).requires_grad_() for i in range(4)]
+    for number, leaf in enumerate(leaves):
+        run(leaf if number < 2 else leaf * 3)
+    return [leaf.grad for leaf in leaves]
+
+
+def an_unused_output_gives_no_gradient(T, x):
+    a, b = T.nn.Parameter(x.clone()), T.nn.Parameter(x.clone())
+    both = compiled(T, lambda y: (a * y, b * y.detach()))
+    both(x)[0].sum().backward()
+    return a.grad, b.grad
+
+
+def a_copy_of_a_compiled_module(T, x):
+    fast = compiled(T, classifier(T)[3:])
+    first, twin = fast(T.ones(8)), copy.deepcopy(fast)
+    next(twin.parameters()).data.zero_()
+    return first, twin(T.ones(8)), fast(T.ones(8))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        cache_written_at_a_tensor_position,
+        slices_at_changing_offsets,
+        arguments_that_alias,
+        an_argument_that_is_also_state,
+        python_arguments,
+        variables_that_are_rebound,
+        state_that_the_function_rebinds,
+        host_data_and_host_randomness,
+        modes_and_attributes_of_a_module,
+        a_rate_set_inside,
+        an_optimizer_of_the_users,
+        backward_into_an_argument,
+        an_unused_output_gives_no_gradient,
+        a_copy_of_a_compiled_module,
+    ],
+)
+def test_gives_pytorchs_answer(case):
+    expected = case(torch, torch.tensor(normal(4, 3)))
+    assert_same(case(lazy, lazy.tensor(normal(4, 3))), expected)
+
+
+def test_gradients_flow_through_chained_calls():
+    def chained(T, x, w, index):
+        layer = compiled(T, lambda a: (a @ w).tanh()[index] + a.detach())
+        return layer(layer(layer(x * 2)))
+
+    compare(chained, normal(3, 4), normal(4, 4), np.array([2, 0, 0]), grad=True)
+
+
+def test_a_counter_that_no_tensor_depends_on_does_not_stop_replays():
+    calls = []
+    double = lazy.compile(lambda x: calls.append(1) or x * 2)
+    assert [double(lazy.tensor(float(i))).item() for i in range(6)] == [0, 2, 4, 6, 8, 10]
+    assert len(calls) == 2
+
+
+def test_state_is_donated():
+    total = lazy.zeros(1000)
+    add = lazy.compile(lambda: total.add_(1))
+    add()
+    buffer = total._storage.node.value
+    add()
+    assert buffer.is_deleted()
+    assert total.sum().item() == 2000
+
+
+@pytest.mark.parametrize("read", [lambda x: x.sum().item(), lambda x: bool(x[0] > 0), lambda x: x[x > 0].sum()])
+def test_a_read_raises_and_names_the_line(read):
+    with pytest.raises(RuntimeError, match=rf"test_compile.py:{read.__code__.co_firstlineno} needs a tensor's value"):
+        lazy.compile(read)(lazy.tensor([1.0, 2.0]))
+
+
+def test_a_bad_index_raises_at_the_next_read_and_the_weights_survive():
+    table = nn.Embedding(4, 2)
+    optimizer = lazy.optim.SGD(table.parameters(), lr=1, weight_decay=0.5)
+
+    @lazy.compile
+    def step(rows):
+        optimizer.zero_grad()
+        loss = table(rows).sum()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    step(lazy.tensor([1, 2]))
+    before = table.weight.tolist()
+    with pytest.raises(IndexError, match=r"index 9 .*test_compile.py"):
+        step(lazy.tensor([1, 9])).item()
+    assert table.weight.tolist() == before
+
+
+def test_a_function_that_is_never_replayed_warns_once_with_the_reason():
+    seen = []
+    keep = lazy.compile(lambda x: seen.append(x * 2))
+    with pytest.warns(UserWarning, match="stores a flag or a new tensor in `seen`") as caught:
+        for _ in range(40):
+            keep(lazy.ones(()))
+    assert (len(caught), len(seen)) == (1, 40)
+
+
+def test_a_compiled_module_has_pytorchs_keys_and_the_attributes_of_the_original():
+    fast = lazy.compile(nn.Linear(2, 3), mode="reduce-overhead")
+    assert list(fast.state_dict()) == ["_orig_mod.weight", "_orig_mod.bias"]
+    assert (fast.in_features, fast.eval().training, fast._orig_mod.training) == (2, False, False)
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="needs two devices")
+def test_an_argument_is_moved_on_each_call(recordings):
+    double = lazy.compile(lambda x: x.to(DEVICE) * 2)
+    assert [double(lazy.tensor([i], device="cpu")).item() for i in range(3)] == [0, 2, 4]
+    assert len(recordings) == 1
