@@ -1,0 +1,100 @@
+"""python -m benchmarks.speed [work ...] [--device cuda]"""
+
+import argparse
+import math
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from importlib.metadata import version
+
+from benchmarks.speed import recording, worker
+
+WORKS = ("gpt", "resnet", "decode", "mlp", "recording")
+ROUNDS, ROUND_SECONDS = 7, 0.4
+
+
+def _process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _measure(work, options):
+    """Rounds of the runners alternate, so that a drift in the machine's speed touches all alike."""
+    with ExitStack() as stack:
+        pools, started = {name: stack.enter_context(_process()) for name in options.runners}, {}
+        for name, pool in pools.items():
+            started[name] = pool.submit(worker.create, name, work, options.device)
+            if not options.together:
+                started[name].exception()
+        for name, future in started.items():
+            if future.exception():
+                print(f"{work}: {name} failed: {future.exception().__cause__ or future.exception()}")
+                del pools[name]
+
+        def ask(name, *request):
+            return pools[name].submit(worker.ask, *request).result()
+
+        steps = {name: math.ceil(ROUND_SECONDS / ask(name, "time", 3)) for name in pools}
+        rounds = [{name: ask(name, "time", steps[name]) for name in pools} for _ in range(ROUNDS)]
+        rows = {
+            name: (*started[name].result(), [times[name] for times in rounds], ask(name, "peak_bytes"))
+            for name in pools
+        }
+        for name in pools if options.kernels else ():
+            kernels = ask(name, "kernels", 4)
+            print(f"\n{work}, {name}: {sum(k[1] for k in kernels):.0f} kernels, {sum(k[2] for k in kernels):.0f} us")
+            for kernel, calls, microseconds in kernels[: options.kernels]:
+                print(f"{microseconds:9.0f} us {calls:5.0f} x {kernel[:90]}")
+    return rows
+
+
+def _report(work, rows, options):
+    """Prints a table, and returns whether every runner ran and gave the same results."""
+    medians = {name: statistics.median(row[2]) for name, row in rows.items()}
+    peers = [name for name in worker.RUNNERS[2:] if name in rows]
+    reference = rows.get("eager") or next(iter(rows.values()), None)
+    tolerance = 2e-2 if options.device == "cuda" and work != "mlp" else 2e-3
+    columns = [work, "ms a step", "range", *(f"x {peer}" for peer in peers), "first step, s", "peak GiB", "difference"]
+    print(f"\n| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
+    agrees = len(rows) == len(options.runners)
+    for name, (first, results, times, peak) in rows.items():
+        differences = [abs(ours - theirs) / abs(theirs) for ours, theirs in zip(results, reference[1])]
+        is_close = all(difference <= tolerance for difference in differences)
+        agrees &= is_close
+        cells = [name, f"{medians[name] * 1e3:.3g}", f"{min(times) * 1e3:.3g} to {max(times) * 1e3:.3g}"]
+        cells += [f"{medians[name] / medians[peer]:.2f}" for peer in peers]
+        cells += [f"{first:.1f}", "" if peak is None else f"{peak / 2**30:.1f}"]
+        print(f"| {' | '.join(cells)} | {max(differences):.0e}{'' if is_close else ' DIFFERS'} |", flush=True)
+    return agrees
+
+
+def main():
+    parser = argparse.ArgumentParser(description=sys.modules[__package__].__doc__)
+    parser.add_argument("works", nargs="*", metavar="work", help=f"among {', '.join(WORKS)} (default: all)")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--runners", nargs="+", choices=worker.RUNNERS, default=worker.RUNNERS)
+    parser.add_argument("--together", action="store_true", help="compile all runners at once; timing stays one by one")
+    parser.add_argument("--kernels", type=int, default=0, metavar="N", help="list each runner's N slowest GPU kernels")
+    options = parser.parse_args()
+    if unknown := set(options.works) - set(WORKS):
+        parser.error(f"unknown work: {', '.join(sorted(unknown))}")
+    print(f"{options.device}, {os.cpu_count()} cores, jax {version('jax')}, torch {version('torch')}")
+    agrees = True
+    for work in options.works or [work for work in WORKS if (work, options.device) != ("resnet", "cpu")]:
+        if work == "recording":
+            with _process() as pool:
+                plain, taped = pool.map(recording.microseconds, (False, True))
+            print(f"\nRecording an elementwise op: {plain:.2f} us, and {taped:.2f} us with its tape entry")
+            continue
+        # Empty caches, so that the first step is a cold one for every framework.
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ.update(XDG_CACHE_HOME=folder, TORCHINDUCTOR_CACHE_DIR=folder, TRITON_CACHE_DIR=folder)
+            agrees &= _report(work, _measure(work, options), options)
+    return 0 if agrees else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

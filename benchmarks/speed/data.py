@@ -1,0 +1,34 @@
+"""The sizes, initial weights and batches that every framework gets."""
+
+import math
+import zlib
+
+import numpy as np
+
+GPT2 = {"layers": 12, "width": 768, "heads": 12, "vocab": 50304, "context": 1024}
+SMALL_GPT = {"layers": 4, "width": 256, "heads": 4, "vocab": 8192, "context": 128}
+RESNET_STAGES = ((64, 3), (128, 4), (256, 6), (512, 3))
+LEARNING_RATE = 3e-4
+SGD = {"lr": 0.01, "momentum": 0.9}
+
+
+def gpt_sizes(work, device):
+    return SMALL_GPT if (work, device) == ("gpt", "cpu") else GPT2
+
+
+def initial(name, shape):
+    """A weight, from its name in the model's `state_dict`."""
+    if len(shape) == 1:
+        return np.full(shape, 0.0 if name.endswith("bias") else 0.2 if "bn3" in name else 1.0, np.float32)
+    deviation = math.sqrt(2 / math.prod(shape[1:])) if len(shape) == 4 else 0.02
+    return np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape, np.float32) * np.float32(deviation)
+
+
+def batches(work, device):
+    """Two pairs of inputs and targets, which a loop takes in turn."""
+    random, sizes = np.random.default_rng(0), gpt_sizes(work, device)
+    if work == "gpt":
+        rows = [random.integers(0, sizes["vocab"], (8 if device == "cpu" else 16, sizes["context"] + 1)) for _ in "ab"]
+        return [(row[:, :-1].copy(), row[:, 1:].copy()) for row in rows]
+    shape, classes = ((64, 784), 10) if work == "mlp" else ((4 if device == "cpu" else 128, 3, 224, 224), 1000)
+    return [(random.standard_normal(shape, np.float32), random.integers(0, classes, shape[0])) for _ in "ab"]

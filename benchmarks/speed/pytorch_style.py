@@ -1,0 +1,72 @@
+"""Each work as a PyTorch program, for `T` in torch and lazy. A runner is a step, and a function that reads its result."""
+
+from itertools import cycle
+
+from benchmarks.programs import make_gpt, make_mlp, make_resnet
+from benchmarks.speed import data
+
+
+def _initialized(T, model, device):
+    with T.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.copy_(T.from_numpy(data.initial(name, tuple(parameter.shape))))
+    return model.to(device)
+
+
+def training(T, work, device, compiled):
+    is_lazy, on_gpu, layout = T.__name__ == "lazy", device == "cuda", {}
+    if work == "gpt":
+        model = make_gpt(T, **data.gpt_sizes(work, device))
+    else:
+        model = make_mlp(T) if work == "mlp" else make_resnet(T, data.RESNET_STAGES)
+    model = _initialized(T, model, device)
+    if work == "resnet":
+        layout, T.backends.cudnn.benchmark = {"memory_format": T.channels_last}, True
+        optimizer = T.optim.SGD(model.to(**layout).parameters(), **data.SGD, fused=True)
+    else:
+        optimizer = T.optim.AdamW(model.parameters(), data.LEARNING_RATE, fused=True)
+    pairs = cycle(
+        [(T.from_numpy(x).to(device, **layout), T.from_numpy(y).to(device)) for x, y in data.batches(work, device)]
+    )
+
+    def loss_of(x, y):
+        return model(x, y) if work == "gpt" else T.nn.functional.cross_entropy(model(x), y)
+
+    # PyTorch's compiler takes the forward pass, and derives the backward one. lazy's takes the whole step.
+    if compiled and not is_lazy:
+        loss_of = T.compile(loss_of, mode="reduce-overhead" if on_gpu else None)
+
+    def update(x, y):
+        with T.autocast(device, T.bfloat16, enabled=on_gpu and work != "mlp"):
+            loss = loss_of(x, y)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    if compiled and is_lazy:
+        update = T.compile(update)
+    return lambda: update(*next(pairs)), lambda loss: loss.item()
+
+
+def decoding(T, work, device, compiled):
+    sizes, dtype = data.GPT2, T.bfloat16 if device == "cuda" else T.float32
+    model = _initialized(T, make_gpt(T, **sizes), device).to(dtype)
+    shape = (1, sizes["heads"], sizes["context"], sizes["width"] // sizes["heads"])
+    caches = [[T.zeros(shape, dtype=dtype, device=device) for _ in "kv"] for _ in range(sizes["layers"])]
+    token, position = T.full((1, 1), 7, device=device), T.zeros(1, dtype=T.int64, device=device)
+    score = T.zeros((), device=device)
+
+    def step():
+        logits = model(token, None, caches, position)
+        token.copy_(logits.argmax(-1))
+        score.copy_(logits.amax())
+        position.add_(1).remainder_(sizes["context"])
+
+    if compiled:
+        if T.__name__ == "torch":
+            for state in (token, position, score, *(cache for pair in caches for cache in pair)):
+                T._dynamo.mark_static_address(state)
+        step = T.compile(step, mode="reduce-overhead" if device == "cuda" else None)
+    T.set_grad_enabled(False)
+    return step, lambda _: score.item()

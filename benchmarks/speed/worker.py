@@ -1,0 +1,87 @@
+"""One framework on one work, in a process of its own. It answers the driver's requests."""
+
+import importlib
+import os
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+RUNNERS = ("lazy", "lazy.compile", "jax.jit", "eager", "torch.compile")
+CHECKED_STEPS = 5
+
+
+class Worker:
+    def __init__(self, runner, work, device):
+        os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_PLATFORMS="cpu" if device == "cpu" else "cuda,cpu")
+        self.is_torch, self.device = runner in ("eager", "torch.compile"), device
+        kind = "decoding" if work == "decode" else "training"
+        if runner == "jax.jit":
+            self.step, self.read = getattr(importlib.import_module("benchmarks.speed.by_hand"), kind)(work, device)
+        else:
+            build = getattr(importlib.import_module("benchmarks.speed.pytorch_style"), kind)
+            T = importlib.import_module("torch" if self.is_torch else "lazy")
+            self.step, self.read = build(T, work, device, runner.endswith("compile"))
+
+    def start(self):
+        """The seconds to the first result, and the first results."""
+        start = time.perf_counter()
+        results = [self.read(self.step())]
+        first = time.perf_counter() - start
+        results += [self.read(self.step()) for _ in range(CHECKED_STEPS - 1)]
+        self.time(3)
+        return first, results
+
+    def time(self, steps):
+        """The seconds that a step takes, with no read but the last."""
+        start = time.perf_counter()
+        for _ in range(steps):
+            result = self.step()
+        self.read(result)
+        return (time.perf_counter() - start) / steps
+
+    def peak_bytes(self):
+        if self.device != "cuda":
+            return None
+        if self.is_torch:
+            return importlib.import_module("torch").cuda.max_memory_allocated()
+        return importlib.import_module("jax").devices()[0].memory_stats()["peak_bytes_in_use"]
+
+    def kernels(self, steps):
+        """The calls and the microseconds of each GPU kernel, in one step."""
+        calls, times = Counter(), Counter()
+        for name, microseconds in (self._torch_events if self.is_torch else self._xla_events)(steps):
+            name = name.rstrip("0123456789_.")
+            calls[name] += 1 / steps
+            times[name] += microseconds / steps
+        return [(name, calls[name], total) for name, total in times.most_common()]
+
+    def _torch_events(self, steps):
+        torch = importlib.import_module("torch")
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            self.time(steps)
+        return [(event.name, event.device_time) for event in profile.events() if event.device_type.name == "CUDA"]
+
+    def _xla_events(self, steps):
+        profiler = importlib.import_module("jax.profiler")
+        with tempfile.TemporaryDirectory() as folder:
+            with profiler.trace(folder):
+                self.time(steps)
+            profile = profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+            lines = [
+                line for plane in profile.planes if "GPU" in plane.name for line in plane.lines if "Stream" in line.name
+            ]
+            return [(event.name, event.duration_ns / 1000) for line in lines for event in line.events]
+
+
+_worker = None
+
+
+def create(*arguments):
+    global _worker
+    _worker = Worker(*arguments)
+    return _worker.start()
+
+
+def ask(method, *arguments):
+    return getattr(_worker, method)(*arguments)
