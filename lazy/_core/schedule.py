@@ -42,6 +42,24 @@ def _held(recorder: Recorder, storages: list[Storage]) -> dict[Node, ref[Node] |
     return held
 
 
+def _with_shared(roots: list[Node], held: dict[Node, ref[Node] | None]) -> dict[Node, ref[Node] | None]:
+    """`held`, and the ancestors of `roots` that the work left pending needs, although no tensor holds them any more.
+
+    After `window = cat([window, token])` only that node needs the old window. Left pending, it would grow each time.
+    """
+    ancestors = walk(roots)[1]
+    seen, stack = set(held), [node for node in held if node not in ancestors]
+    while stack:
+        for operand in stack.pop().inputs:
+            if operand not in seen and not operand.op.is_leaf:
+                seen.add(operand)
+                if operand in ancestors and not operand.op.multiple:
+                    held[operand] = None
+                else:
+                    stack.append(operand)
+    return held
+
+
 def _is_update(previous: ref[Node] | None) -> bool:
     """Whether a pending value overwrites one that has been evaluated."""
     old = previous() if previous else None
@@ -72,7 +90,8 @@ def _evaluate(recorder: Recorder, target: Node | None) -> None:
         roots = []
     else:
         roots = [target, *(s.node for s in storages if s.gradient or _is_update(s.previous))]
-    runtime.evaluate(roots, _held(recorder, storages))
+    held = _held(recorder, storages)
+    runtime.evaluate(roots, held if target is None else _with_shared(roots, held))
     recorder.limit = len(_pending_storages(recorder)) + PLAIN_BUDGET
     if not recorder.depth:
         recorder.entered.clear()
@@ -113,7 +132,7 @@ def evaluate_alone(node: Node) -> None:
         return
     if recorder.setup:
         _evaluate_setup(recorder)
-    runtime.evaluate([node], _held(recorder, _pending_storages(recorder)))
+    runtime.evaluate([node], _with_shared([node], _held(recorder, _pending_storages(recorder))))
 
 
 def evaluate_apart(storages: Iterable[Storage]) -> None:
