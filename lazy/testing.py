@@ -103,7 +103,7 @@ def assert_close(
         attributes = (
             ("shape", True, a.shape, b.shape),
             ("device", check_device, a.device, b.device),
-            ("dtype", check_dtype and as_number(one) is None, a.dtype, b.dtype),
+            ("dtype", check_dtype, a.dtype, b.dtype),
             ("stride", check_stride, a.stride(), b.stride()),
         )
         unequal = (f"differ in {name}: {x} != {y}" for name, checked, x, y in attributes if checked and x != y)

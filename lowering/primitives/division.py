@@ -46,7 +46,7 @@ def _floored_remainder(a: Array, b: Array) -> Array:
 
 
 def _remainder(name: str, function: Callable[..., Array], whole: Callable[..., Array]) -> Elementwise:
-    differentiable = with_derivatives(function, lambda y, a, b: 1, lambda y, a, b: -whole(a, b))
+    differentiable = with_derivatives(function, lambda y, a, b: jnp.ones_like(y), lambda y, a, b: -whole(a, b))
     return Elementwise(name, differentiable, kinds=REALS, rounds_numbers=True)
 
 

@@ -31,6 +31,9 @@ def cast(x: Array, dtype: DType) -> Array:
         return x
     if dtype is dtypes.bool_:
         return x != 0
+    if x.dtype == jnp.bool_ and dtypes.is_inexact(dtype):
+        # XLA turns a product with a converted bool into a select, which makes inf * False 0 instead of NaN.
+        return jax.lax.select(x, jnp.ones_like(x, dtype.numpy), jnp.zeros_like(x, dtype.numpy))
     if jnp.iscomplexobj(x) and not dtype.is_complex:
         x = x.real
     if jnp.issubdtype(x.dtype, jnp.floating) and dtype.kind is Kind.INTEGER and dtype.itemsize < 4:

@@ -60,7 +60,7 @@ _magnitude = with_tangents(jnp.abs, lambda tangent, y, x: (tangent * _direction(
 
 
 def _sign_change(y: Array, x: Array, other: Array) -> Array:
-    return _sign(x) * _sign(y)
+    return jnp.sign(x) * jnp.sign(y)
 
 
 class _Step(Elementwise):

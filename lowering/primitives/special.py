@@ -61,7 +61,9 @@ def _hurwitz(s: Array, q: Array) -> Array:
     return jnp.where(s == 1, jnp.inf, jnp.where(s < 1, jnp.nan, jnp.where(q == jnp.inf, 0, value)))
 
 
-_zeta: Callable[..., Array] = with_derivatives(_hurwitz, lambda y, s, q: 0, lambda y, s, q: -s * _zeta(s + 1, q))
+_zeta: Callable[..., Array] = with_derivatives(
+    _hurwitz, lambda y, s, q: jnp.zeros_like(y), lambda y, s, q: -s * _zeta(s + 1, q)
+)
 
 
 def _gamma_derivative(x: Array, *, n: int) -> Array:
