@@ -45,6 +45,7 @@ def operator(function: Callable[P, R]) -> Operator[P, R]:
     name = function.__name__
     plain: Callable[..., Any] = function
     spellings = {old: new for old, new in _NUMPY_SPELLINGS.items() if old not in function.__annotations__}
+    is_factory = "options" in function.__annotations__
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -52,6 +53,8 @@ def operator(function: Callable[P, R]) -> Operator[P, R]:
             if not kwargs:
                 return plain(*args)
             out = kwargs.pop("out", None)
+            if is_factory and is_tensor(out):
+                kwargs = {"dtype": out.dtype, "device": out.device, **kwargs}
             if "axis" in kwargs or "keepdims" in kwargs:
                 kwargs = {spellings.get(key, key): value for key, value in kwargs.items()}
             result = plain(*args, **kwargs)
