@@ -76,6 +76,8 @@ class Library:
             return self.device if value == "cpu" else value
         if isinstance(value, torch.nn.TransformerEncoderLayer):
             return self._encoder_layer(value)
+        if isinstance(value, torch.nn.PairwiseDistance):
+            return self.find("nn.PairwiseDistance")(value.norm, value.eps, value.keepdim)
         if dataclasses.is_dataclass(value):
             given = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
             return self.find(f"nn.{type(value).__name__}")(**self._convert(given, made))

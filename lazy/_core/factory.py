@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from lazy._core.arguments import check_strided
 from lazy._core.device import DeviceLike, name_of
 from lazy._core.elementwise import not_an_operand
-from lazy._core.meta import formatted, layout, memory_format, meta_like
+from lazy._core.meta import channels_last, channels_last_3d, formatted, layout, lies_in_order, memory_format, meta_like
 from lazy._core.promotion import Number, as_dtype, as_number, get_default_dtype
 from lazy._core.tensor import is_tensor
 from lowering.dtypes import DType
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
+
+_CHANNELS_LAST = {4: channels_last, 5: channels_last_3d}
 
 
 class Options(TypedDict, total=False):
@@ -55,6 +57,16 @@ def like(make: Callable[..., Tensor], input: Tensor, options: LikeOptions) -> Te
     options["dtype"], options["device"] = options.get("dtype") or meta.dtype, meta.place if device is None else device
     result = make(meta.shape, **options)
     result._meta = formatted(meta_like(meta, result._meta.dtype, result._meta.place), format)
+    return result
+
+
+def laid_out_like(result: Tensor, *sources: Tensor) -> Tensor:
+    """Gives a new tensor its channels last if a source has them so, which decides what `view` allows."""
+    for source in sources:
+        meta = source._meta
+        format = None if meta.contiguous else _CHANNELS_LAST.get(len(meta.shape))
+        if format is not None and lies_in_order(meta.shape, meta.strides, format._order_for(len(meta.shape))):
+            result._meta = formatted(result._meta, format)
     return result
 
 

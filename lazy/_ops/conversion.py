@@ -12,7 +12,7 @@ from lazy._core.elementwise import not_an_operand
 from lazy._core.meta import contiguous_format, formatted, lies_in_order, memory_format, meta_like, preserve_format
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number, as_dtype
-from lazy._core.record import apply
+from lazy._core.record import apply, with_gradient
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import move
 from lazy._core.writes import assign, check_no_overlap, check_writable
@@ -24,7 +24,7 @@ from lowering.types import broadcast_shapes
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
-__all__ = ["clone", "fill", "zero_"]
+__all__ = ["clone", "fill", "zero_", "fill_"]
 
 
 @operator
@@ -137,16 +137,21 @@ def _copy(self: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Ten
 def fill(input: Tensor, value: Tensor | Number) -> Tensor:
     """A tensor like `input` with `value` everywhere."""
     if not is_tensor(value):
-        return input.new_full(input._meta.shape, value)
-    if value.ndim:
+        result = input.new_full(input._meta.shape, value)
+        with_gradient(result, "Fill", [input], [], lambda gradient: [_zero(gradient)])
+    elif value.ndim:
         raise RuntimeError(f"fill_: expected a 0-dim value tensor, got shape {tuple(value.shape)}")
-    return apply(structure.copy, value.to(input).expand(input._meta.shape))
+    else:
+        result = apply(structure.copy, value.to(input).expand(input._meta.shape))
+    result._meta = meta_like(input._meta)
+    return result
 
 
 def _zero(input: Tensor) -> Tensor:
     return input.new_zeros(input._meta.shape)
 
 
+fill_ = in_place(fill, overlap=True)
 zero_ = in_place(_zero, overlap=True)
 
 
@@ -163,14 +168,23 @@ def _cast(dtype: DType) -> _Cast:
 
 
 _TYPE_NAMES = {
-    dtypes.bool_: "Bool", dtypes.uint8: "Byte", dtypes.int8: "Char", dtypes.int16: "Short", dtypes.int32: "Int",
-    dtypes.int64: "Long", dtypes.float16: "Half", dtypes.bfloat16: "BFloat16", dtypes.float32: "Float",
-    dtypes.float64: "Double", dtypes.complex64: "ComplexFloat", dtypes.complex128: "ComplexDouble",
+    dtypes.bool_: "Bool",
+    dtypes.uint8: "Byte",
+    dtypes.int8: "Char",
+    dtypes.int16: "Short",
+    dtypes.int32: "Int",
+    dtypes.int64: "Long",
+    dtypes.float16: "Half",
+    dtypes.bfloat16: "BFloat16",
+    dtypes.float32: "Float",
+    dtypes.float64: "Double",
+    dtypes.complex64: "ComplexFloat",
+    dtypes.complex128: "ComplexDouble",
 }
 
 
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
-    """With no argument the name of the tensor's type, such as "torch.FloatTensor"; with one, the tensor as that type."""
+    """The name of the tensor's type, such as "torch.FloatTensor", or given a type, the tensor as that type."""
     if dtype is None:
         platform = self.device.type
         return f"torch.{'' if platform == 'cpu' else platform + '.'}{_TYPE_NAMES[self.dtype]}Tensor"
@@ -191,7 +205,7 @@ class ConversionMethods:
     contiguous = _contiguous
     is_contiguous = _is_contiguous
     copy_ = _copy
-    fill_ = in_place(fill, overlap=True)
+    fill_ = fill_
     zero_ = zero_
 
     def type_as(self: Any, other: Tensor) -> Tensor:

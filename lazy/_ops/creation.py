@@ -86,7 +86,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
-    """`data` itself if it is such a tensor, and otherwise a copy. Unlike PyTorch's, it never shares an array's memory."""
+    """`data` itself if it is such a tensor, and otherwise a copy. Unlike PyTorch's, it never aliases an array."""
     return data.to(device, dtype) if is_tensor(data) else tensor(data, dtype=dtype, device=device)
 
 
@@ -191,6 +191,11 @@ def arange(start: Any = None, end: Any = None, step: Any = None, **options: Unpa
     ]
     is_whole = not any(isinstance(x, float) for x in bounds)
     dtype, place = resolved(options, dtypes.int64 if is_whole else None)
+    if dtype is dtypes.int64 and not is_whole and bounds[2] and all(map(math.isfinite, bounds)):
+        # PyTorch truncates the bounds before it counts, but for this dtype alone.
+        bounds, is_whole = [int(x) for x in bounds], True
+        if not bounds[2]:
+            raise ValueError(f"arange: the step {step} is zero as {dtype}")
     first, last, by = bounds
     if dtype is dtypes.bool_ or dtype.is_complex:
         raise NotImplementedError(f"arange: not defined for {dtype}")

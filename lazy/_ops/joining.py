@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lazy._core.arguments import Dims, axis_of, broadcast, new_shape
 from lazy._core.elementwise import not_an_operand
+from lazy._core.factory import laid_out_like
 from lazy._core.meta import Size
 from lazy._core.operator import operator
 from lazy._core.promotion import promote_types
@@ -47,7 +48,8 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         shape = part._meta.shape
         if len(shape) != len(first) or shape[:axis] != first[:axis] or shape[axis + 1 :] != first[axis + 1 :]:
             raise RuntimeError(f"cat: sizes must match except in dimension {axis}, got {first} and {shape}")
-    return apply(primitives.cat, *shaped, axis=axis)
+    result = apply(primitives.cat, *shaped, axis=axis)
+    return result if any(part._meta.contiguous for part in shaped) else laid_out_like(result, *shaped)
 
 
 @operator

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lazy._core.arguments import check_fits, integers
-from lazy._core.factory import number_of
+from lazy._core.factory import laid_out_like, number_of
 from lazy._core.operator import operator
 from lazy._core.promotion import Number
 from lazy._core.record import apply, scalar
@@ -33,4 +33,4 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Ten
     if any(size + min(before, 0) + min(after, 0) < 0 for size, (before, after) in zip(meta.shape, widths)):
         raise RuntimeError(f"pad: the amounts {tuple(pad)} cut more than there is from {meta.shape}")
     fill = scalar(check_fits("pad", number_of("pad", value), meta.dtype), meta.dtype, meta.place)
-    return apply(primitives.pad, input, fill, widths=widths)
+    return laid_out_like(apply(primitives.pad, input, fill, widths=widths), input)

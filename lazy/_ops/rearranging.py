@@ -6,7 +6,8 @@ from operator import index as as_int
 from typing import TYPE_CHECKING, Any
 
 from lazy._core.arguments import Dims, axes_of, axis_of, integers
-from lazy._core.meta import meta_like
+from lazy._core.factory import laid_out_like
+from lazy._core.meta import contiguous_format, meta_like
 from lazy._core.operator import operator
 from lazy._core.record import apply, require, scalar
 from lazy._core.tensor import is_tensor
@@ -56,7 +57,7 @@ def rot90(input: Tensor, k: int = 1, dims: Dims = (0, 1)) -> Tensor:
         raise RuntimeError(f"rot90: expected two different dims of a tensor of {rank} dimensions, got {axes}")
     if turns % 2:
         return flip(input, axes[turns == 1]).transpose(*axes)
-    return flip(input, axes if turns else ())
+    return flip(input, axes) if turns else input.clone(memory_format=contiguous_format)
 
 
 @operator
@@ -73,7 +74,7 @@ def roll(input: Tensor, shifts: Dims, dims: Dims | None = None) -> Tensor:
         raise IndexError(f"roll: got dims {chosen} for a tensor with no dimensions")
     axes = tuple(axis_of("roll", dim, input.ndim) for dim in chosen)
     operands = (scalar(amount % meta.shape[axis], dtypes.int64, meta.place) for amount, axis in zip(amounts, axes))
-    return apply(primitives.roll, input, *operands, axes=axes)
+    return laid_out_like(apply(primitives.roll, input, *operands, axes=axes), input)
 
 
 def _repeat(self: Tensor, *sizes: Dims, repeats: Dims | None = None) -> Tensor:

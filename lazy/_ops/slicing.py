@@ -44,6 +44,8 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 @operator
 def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     """A view of `length` positions along a dimension."""
+    if is_tensor(start) and (start.ndim or start.dtype.kind is not dtypes.Kind.INTEGER):
+        raise RuntimeError(f"narrow: expected a 0-dim integer tensor as start, got {start._meta.type}")
     axis, first, length = _axis("narrow", input, dim), as_int(start), as_int(length)
     size = input._meta.shape[axis]
     if not -size <= first <= size:

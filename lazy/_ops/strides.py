@@ -17,7 +17,7 @@ from lowering.types import tensor_type
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
-__all__ = ["empty_strided", "resize_as_"]
+__all__ = ["empty_strided", "resize_as_", "as_strided_"]
 
 
 @operator
@@ -36,7 +36,7 @@ def empty_strided(size: Dims, stride: Dims, **options: Unpack[Options]) -> Tenso
     return finished("empty_strided", result, options)
 
 
-_as_strided_ = in_place_view(as_strided)
+as_strided_ = in_place_view(as_strided)
 
 
 def _resize(self: Tensor, *sizes: Dims, size: Dims | None = None, memory_format: memory_format | None = None) -> Tensor:
@@ -56,7 +56,7 @@ def _resize(self: Tensor, *sizes: Dims, size: Dims | None = None, memory_format:
             f"resize_: cannot grow a storage of {held} elements to {shape}, since its views could not follow. "
             "Use new_empty."
         )
-    return _as_strided_(self, shape, new.strides)
+    return as_strided_(self, shape, new.strides)
 
 
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
@@ -67,7 +67,7 @@ def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: memory_for
 class StrideMethods:
     __slots__ = ()
 
-    as_strided_ = _as_strided_
+    as_strided_ = as_strided_
     resize_ = _resize
     resize_as_ = resize_as_
 

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from lazy._core.arguments import Dims, check_floating, check_same_dtype, integers
+from lazy._core.factory import laid_out_like
 from lazy._core.operator import operator
 from lazy._core.record import apply, apply_many
 from lazy._ops.random import rand
-from lazy.nn._functional._spatial import laid_out_like, per_axis, spatial_size
+from lazy.nn._functional._spatial import per_axis, spatial_size
 from lazy.nn._functional.pooling import max_pool
 from lowering.primitives import pooling as primitives
 from lowering.types import Shape

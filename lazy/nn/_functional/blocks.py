@@ -6,10 +6,11 @@ import math
 from typing import TYPE_CHECKING
 
 from lazy._core.arguments import Dims
+from lazy._core.factory import laid_out_like
 from lazy._core.meta import contiguous_format
 from lazy._core.operator import operator
 from lazy._core.record import apply
-from lazy.nn._functional._spatial import laid_out_like, per_axis, spatial_size
+from lazy.nn._functional._spatial import per_axis, spatial_size
 from lazy.nn._functional.pooling import window_of
 from lowering.dtypes import Kind
 from lowering.primitives import resampling as primitives

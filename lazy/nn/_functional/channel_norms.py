@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from lazy._core import autocast
 from lazy._core.arguments import check_floating, check_same_dtype
+from lazy._core.factory import laid_out_like
 from lazy._core.operator import operator
 from lazy._core.record import apply, apply_many, scalar
 from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import assign
-from lazy.nn._functional._spatial import laid_out_like
 from lowering import dtypes
 from lowering.primitives import channel_norms as primitives
 from lowering.primitives.pooling import Window, avg_pool

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from lazy._core import autocast
 from lazy._core.arguments import Dims, check_same_dtype
+from lazy._core.factory import laid_out_like
 from lazy._core.meta import MEMO_SIZE
 from lazy._core.operator import operator
 from lazy._core.precision import convolution_precision
 from lazy._core.record import apply
-from lazy.nn._functional._spatial import laid_out_like, per_axis, spatial_size
+from lazy.nn._functional._spatial import per_axis, spatial_size
 from lowering import dtypes
 from lowering.primitives import convolution as primitives
 from lowering.primitives.convolution import Padding

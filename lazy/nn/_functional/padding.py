@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lazy._core import autocast
+from lazy._core.factory import laid_out_like
 from lazy._core.operator import operator
 from lazy._core.record import apply
 from lazy._ops.padding import constant_pad_nd, widths_of
@@ -51,4 +52,5 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
             input = autocast.raised(input, on_cpu=True)
     if not all(_is_possible(mode, size, *pair) for size, pair in zip(shape[-count:], widths[-count:])):
         raise RuntimeError(f"pad: the amounts {tuple(pad)} are too large for shape {shape} in mode {mode!r}")
-    return apply(primitives.extend, input, widths=widths, mode=_MODES[mode])
+    result = apply(primitives.extend, input, widths=widths, mode=_MODES[mode])
+    return result if mode == "circular" else laid_out_like(result, input)

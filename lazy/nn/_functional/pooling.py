@@ -6,10 +6,11 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from lazy._core.arguments import Dims, integers
+from lazy._core.factory import laid_out_like
 from lazy._core.operator import operator
 from lazy._core.record import apply, apply_many, require
 from lazy._ops.arithmetic import where
-from lazy.nn._functional._spatial import laid_out_like, per_axis, spatial_size
+from lazy.nn._functional._spatial import per_axis, spatial_size
 from lowering import dtypes
 from lowering.dtypes import Kind
 from lowering.primitives import pooling as primitives

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from lazy._core import autocast
 from lazy._core.arguments import Dims, check_floating, check_same_dtype, integers
+from lazy._core.factory import laid_out_like
 from lazy._core.operator import operator
 from lazy._core.record import apply
 from lazy._ops.creation import arange
-from lazy.nn._functional._spatial import laid_out_like, spatial_size
+from lazy.nn._functional._spatial import spatial_size
 from lazy.nn._functional.adaptive_pooling import adaptive_avg_pool
 from lowering import dtypes
 from lowering.primitives import resampling as primitives
