@@ -97,6 +97,10 @@ from lazy.autograd._methods import detach as detach
 from lazy.autograd.anomaly_mode import *
 from lazy.autograd.grad_mode import *
 from lazy.backends import mps as mps
+from lazy.nn._functional.blocks import channel_shuffle as channel_shuffle
+from lazy.nn._functional.blocks import pixel_shuffle as pixel_shuffle
+from lazy.nn._functional.blocks import pixel_unshuffle as pixel_unshuffle
+from lazy.nn._functional.conv import *
 from lazy.random import get_rng_state as get_rng_state
 from lazy.random import initial_seed as initial_seed
 from lazy.random import manual_seed as manual_seed

@@ -113,7 +113,8 @@ def _taken(x: Array, rank: int, positions: Array) -> Array:
 
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def _window_max(x: Array, window: Window, size: Shape) -> Array:
-    largest: Array = window.reduce(x, _lowest(x), lax.max, size)
+    # On the CPU, a reduction that XLA recognizes as a maximum drops NaN from large inputs.
+    largest: Array = window.reduce(x, _lowest(x), lambda a, b: lax.select((a > b) | (a != a), a, b), size)
     return largest
 
 

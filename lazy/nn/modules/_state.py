@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from operator import call
+from typing import Any, ClassVar, NamedTuple
 
 from lazy._core.elementwise import not_an_operand
 from lazy._core.tensor import is_tensor
@@ -12,6 +14,7 @@ from lazy._tensor import Tensor
 from lazy.autograd.grad_mode import no_grad
 from lazy.nn.modules._tree import Tree
 from lazy.nn.parameter import Parameter
+from lazy.utils.hooks import RemovableHandle
 
 _EXTRA = "_extra_state"
 
@@ -29,6 +32,34 @@ class _IncompatibleKeys(NamedTuple):
 class Stateful(Tree):
     """Saves and restores what is registered."""
 
+    #: The tensors that a `state_dict` may lack.
+    _optional_keys: ClassVar[tuple[str, ...]] = ()
+
+    def _hooks(self, kind: str) -> dict[int, Callable[..., Any]]:
+        hooks: dict[int, Callable[..., Any]] = vars(self).setdefault(f"_{kind}_hooks", {})
+        return hooks
+
+    def _run_hooks(self, kind: str, *args: Any) -> None:
+        for hook in list(vars(self).get(f"_{kind}_hooks", {}).values()):
+            if hook(self, *args) is not None and kind.endswith("post"):
+                raise RuntimeError(f"a {kind} hook must change its argument in place, and return None")
+
+    def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(module, prefix, keep_vars)` before `state_dict` takes this module's part."""
+        return RemovableHandle._adding(self._hooks("state_dict_pre"), hook)
+
+    def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(module, state_dict, prefix, local_metadata)`, which may change the dictionary."""
+        return RemovableHandle._adding(self._hooks("state_dict_post"), hook)
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(module, state_dict, prefix, local_metadata, strict, missing, unexpected, errors)` first."""
+        return RemovableHandle._adding(self._hooks("load_state_dict_pre"), hook)
+
+    def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(module, incompatible_keys)` once this module is loaded. It may change those lists."""
+        return RemovableHandle._adding(self._hooks("load_state_dict_post"), hook)
+
     def get_extra_state(self) -> Any:
         """Override this and `set_extra_state` to keep more than tensors in `state_dict`."""
         raise RuntimeError(f"{type(self).__name__} does not define get_extra_state")
@@ -42,51 +73,102 @@ class Stateful(Tree):
             if tensor is not None and name not in self._non_persistent_buffers_set:
                 yield name, tensor
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination.update((prefix + name, x if keep_vars else x.detach()) for name, x in self._saved_tensors())
+        if type(self).get_extra_state is not Stateful.get_extra_state:
+            destination[prefix + _EXTRA] = self.get_extra_state()
+
     def state_dict(
         self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """Each parameter and persistent buffer, by path. The tensors share the module's memory."""
         state = OrderedDict() if destination is None else destination
-        state.update((prefix + name, x if keep_vars else x.detach()) for name, x in self._saved_tensors())
-        if type(self).get_extra_state is not Stateful.get_extra_state:
-            state[prefix + _EXTRA] = self.get_extra_state()
+        self._run_hooks("state_dict_pre", prefix, keep_vars)
+        self._save_to_state_dict(state, prefix, keep_vars)
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        self._run_hooks("state_dict_post", state, prefix, {})
         return state
+
+    def _load(self, name: str, value: Any, assign: bool) -> None:
+        if name == _EXTRA:
+            self.set_extra_state(value)
+        elif assign:
+            old = getattr(self, name)
+            setattr(self, name, Parameter(value, old.requires_grad) if isinstance(old, Parameter) else value)
+        else:
+            with no_grad():
+                getattr(self, name).copy_(value)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Loads this module's own part. Subclasses override it under PyTorch's name, to accept other layouts."""
+        lists = missing_keys, unexpected_keys, error_msgs
+        self._run_hooks("load_state_dict_pre", state_dict, prefix, local_metadata, strict, *lists)
+        own: dict[str, Tensor | None] = dict(self._saved_tensors())
+        if type(self).set_extra_state is not Stateful.set_extra_state:
+            own[_EXTRA] = None
+        for name, tensor in own.items():
+            key, value = prefix + name, state_dict.get(prefix + name)
+            if key not in state_dict:
+                missing_keys += [key] if strict and name not in self._optional_keys else []
+            elif tensor is not None and not is_tensor(value):
+                error_msgs.append(str(not_an_operand(key, value, "a Tensor")))
+            elif tensor is not None and is_tensor(value) and value.shape != tensor.shape:
+                error_msgs.append(f"size mismatch for {key}: got {tuple(value.shape)}, expected {tuple(tensor.shape)}")
+            else:
+                write = partial(self._load, name, value, local_metadata.get("assign_to_params_buffers", False))
+                local_metadata.get("schedule", call)(write)
+        for key in state_dict if strict else ():
+            child, dot, _ = key.removeprefix(prefix).partition(".")
+            if key.startswith(prefix) and (self._modules.get(child) is None if dot else child not in own):
+                unexpected_keys.append(key)
+
+    def _is_loading_watched(self) -> bool:
+        """Whether code of the user's runs after this module's part is loaded, and so may look at the new values."""
+        is_overridden = type(self)._load_from_state_dict is not Stateful._load_from_state_dict
+        return is_overridden or bool(vars(self).get("_load_state_dict_post_hooks"))
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> _IncompatibleKeys:
-        """Copies a `state_dict` in, or with `assign` takes its tensors over. If anything is wrong, nothing changes."""
+        """Copies a `state_dict` in, or with `assign` takes its tensors over.
+
+        If anything is wrong nothing changes, unless a post hook or an override had to be shown the new values.
+        """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
-        places: dict[str, tuple[Stateful, str, Tensor | None]] = {}
-        for path, module in self.named_modules(remove_duplicate=False):
-            prefix = path and f"{path}."
-            places.update((prefix + name, (module, name, tensor)) for name, tensor in module._saved_tensors())
-            if type(module).set_extra_state is not Stateful.set_extra_state:
-                places[prefix + _EXTRA] = module, _EXTRA, None
-        keys = _IncompatibleKeys([k for k in places if k not in state_dict], [k for k in state_dict if k not in places])
+        keys = _IncompatibleKeys([], [])
+        errors: list[str] = []
+        writes: list[Callable[[], None]] = []
+        schedule = call if any(module._is_loading_watched() for module in self.modules()) else writes.append
+
+        def visit(module: Stateful, part: dict[str, Any], prefix: str) -> None:
+            metadata = {"assign_to_params_buffers": assign, "schedule": schedule}
+            module._load_from_state_dict(part, prefix, metadata, True, *keys, errors)
+            for name, child in module._modules.items():
+                if child is not None:
+                    path = f"{prefix}{name}."
+                    visit(child, {key: value for key, value in part.items() if key.startswith(path)}, path)
+            module._run_hooks("load_state_dict_post", keys)
+
+        visit(self, dict(state_dict), "")
         faults = [
             f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}"
             for kind, names in zip(("Missing", "Unexpected"), keys)
             if strict and names
-        ]
-        found = [(key, *place, state_dict[key]) for key, place in places.items() if key in state_dict]
-        for key, _, _, tensor, value in found:
-            if tensor is not None and not is_tensor(value):
-                faults.append(str(not_an_operand(key, value, "a Tensor")))
-            elif tensor is not None and value.shape != tensor.shape:
-                faults.append(f"size mismatch for {key}: got {tuple(value.shape)}, expected {tuple(tensor.shape)}")
+        ] + errors
         if faults:
             raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(self).__name__}:", *faults]))
-        for _, owner, name, tensor, value in found:
-            if tensor is None:
-                owner.set_extra_state(value)
-            elif assign:
-                setattr(owner, name, Parameter(value, tensor.requires_grad) if isinstance(tensor, Parameter) else value)
-            else:
-                with no_grad():
-                    tensor.copy_(value)
+        for write in writes:
+            write()
         return keys

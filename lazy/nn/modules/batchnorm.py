@@ -38,6 +38,8 @@ class _NormBase(_ChannelAffine):
     """A normalization that may keep running statistics. Its input has one of `_ranks` dimensions."""
 
     _ranks: ClassVar[tuple[int, ...]]
+    # Many published checkpoints are older than this buffer.
+    _optional_keys = ("num_batches_tracked",)
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ from lazy.nn.modules.batchnorm import _ChannelAffine, _NormBase
 from lazy.nn.modules.module import Module
 from lowering.dtypes import DType
 
-__all__ = ["InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "GroupNorm", "LocalResponseNorm", "CrossMapLRN2d"]
+__all__ = ["InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "GroupNorm", "LocalResponseNorm"]
 
 
 class _InstanceNorm(_NormBase):
@@ -97,12 +97,3 @@ class LocalResponseNorm(Module):
 
     def extra_repr(self) -> str:
         return f"{self.size}, alpha={self.alpha}, beta={self.beta}, k={self.k}"
-
-
-class CrossMapLRN2d(LocalResponseNorm):
-    """`LocalResponseNorm` of a batch of images, in which a window of even size leans towards the later channels."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.ndim != 4:
-            raise ValueError(f"CrossMapLRN2d: expected a 4D input, got the shape {tuple(input.shape)}")
-        return super().forward(input.flip(1)).flip(1)

@@ -13,6 +13,7 @@ from lazy._core.recorder import local
 from lazy._ops.conversion import destination
 from lazy._tensor import Tensor
 from lazy.autograd.grad_mode import no_grad
+from lazy.nn.modules._backward_hooks import HookedCall
 from lazy.nn.modules._state import Stateful
 from lazy.utils.hooks import RemovableHandle
 from lowering import dtypes
@@ -31,7 +32,9 @@ class Module(Stateful):
 
     def __init__(self) -> None:
         super().__init__()
-        vars(self).update(training=True, _forward_pre_hooks={}, _forward_hooks={})
+        vars(self).update(
+            training=True, _forward_pre_hooks={}, _forward_hooks={}, _backward_pre_hooks={}, _backward_hooks={}
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         recorder = local.recorder
@@ -41,7 +44,7 @@ class Module(Stateful):
             recorder.capture.note_module(self)
         recorder.depth += 1
         try:
-            if self._forward_pre_hooks or self._forward_hooks:
+            if self._forward_pre_hooks or self._forward_hooks or self._backward_pre_hooks or self._backward_hooks:
                 return self._call_with_hooks(args, kwargs)
             return self.forward(*args, **kwargs)
         finally:
@@ -49,6 +52,7 @@ class Module(Stateful):
 
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result, has_failed = None, True
+        call = HookedCall(self) if local.recorder.grad and (self._backward_pre_hooks or self._backward_hooks) else None
         try:
             for hook, with_kwargs in list(self._forward_pre_hooks.values()):
                 changed = hook(self, args, kwargs) if with_kwargs else hook(self, args)
@@ -56,13 +60,14 @@ class Module(Stateful):
                     args, kwargs = changed
                 elif changed is not None:
                     args = changed if isinstance(changed, tuple) else (changed,)
+            args = args if call is None else call.enter(args)
             result, has_failed = self.forward(*args, **kwargs), False
         finally:
             for hook, with_kwargs, always_call in list(self._forward_hooks.values()):
                 if always_call or not has_failed:
                     changed = hook(self, args, kwargs, result) if with_kwargs else hook(self, args, result)
                     result = result if changed is None else changed
-        return result
+        return result if call is None else call.leave(result)
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
@@ -75,6 +80,18 @@ class Module(Stateful):
     ) -> RemovableHandle:
         """Calls `hook(module, args, output)` after `forward`. What it returns replaces the output."""
         return RemovableHandle._adding(self._forward_hooks, (hook, with_kwargs, always_call), prepend)
+
+    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Calls `hook(module, grad_output)` as a backward pass arrives. What it returns replaces those gradients."""
+        return RemovableHandle._adding(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Calls `hook(module, grad_input, grad_output)` as a backward pass leaves. It may replace `grad_input`."""
+        return RemovableHandle._adding(self._backward_hooks, hook, prepend)
+
+    def register_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Not supported: its `grad_input` is that of whichever internal op of PyTorch's ran last."""
+        raise NotImplementedError("register_backward_hook is not supported: use register_full_backward_hook")
 
     def train(self, mode: bool = True) -> Self:
         """Puts the tree in training mode, or in evaluation mode."""
