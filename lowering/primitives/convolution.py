@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 from jax import Array, lax
 
 from lowering.primitive import Result, Saves, primitive
@@ -44,6 +45,27 @@ def _result_type(
     return (x.shape[0], weight.shape[1] * groups if transposed else weight.shape[0], *size), x.dtype
 
 
+Convolve = Callable[[Array, Array], Array]
+
+
+def _spread(convolve: Convolve, source: jax.ShapeDtypeStruct, x: Array, weight: Array) -> Array:
+    spread: Array = jax.linear_transpose(lambda image: convolve(image, weight), source)(x)[0]
+    return spread
+
+
+def _spread_gradients(
+    convolve: Convolve, source: object, saved: tuple[Array, Array], gradient: Array
+) -> tuple[Array, Array]:
+    """Both come from the plain convolution. JAX's own rule for the weight takes 40 times as long on the CPU."""
+    x, weight = saved
+    of_x, pullback = jax.vjp(lambda weight: convolve(gradient, weight), weight)
+    return of_x, pullback(x)[0]
+
+
+_transposed = jax.custom_vjp(_spread, nondiff_argnums=(0, 1))
+_transposed.defvjp(lambda *arguments: (_spread(*arguments), arguments[2:]), _spread_gradients)
+
+
 @primitive(shape=_result_type, saves=Saves.OTHERS)
 def convolution(
     x: Array,
@@ -58,16 +80,16 @@ def convolution(
     precision: str,
 ) -> Array:
     """Channels come first. If `transposed`, `stride` spreads the input out and `padding` is cut off the result."""
-    ones = spread = (1,) * len(stride)
-    if transposed:
-        kernel = weight.shape[2:]
-        regrouped = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
-        weight = jnp.flip(regrouped.reshape(-1, *regrouped.shape[2:]), range(2, weight.ndim))
-        padding = tuple(
-            (span - 1 - low, span - 1 - high) for span, (low, high) in zip(spans(kernel, dilation), padding)
+
+    def convolve(x: Array, weight: Array) -> Array:
+        return lax.conv_general_dilated(
+            x, weight, stride, padding, rhs_dilation=dilation, feature_group_count=groups, precision=precision
         )
-        stride, spread = ones, stride
-    result = lax.conv_general_dilated(
-        x, weight, stride, padding, spread, dilation, feature_group_count=groups, precision=precision
-    )
-    return result if bias is None else result + bias.reshape(-1, *ones)
+
+    if transposed:
+        size = transposed_size(x.shape[2:], weight.shape[2:], stride, padding, dilation)
+        source = jax.ShapeDtypeStruct((x.shape[0], weight.shape[1] * groups, *size), x.dtype)
+        result: Array = _transposed(convolve, source, x, weight)
+    else:
+        result = convolve(x, weight)
+    return result if bias is None else result + bias.reshape(-1, *[1] * len(stride))

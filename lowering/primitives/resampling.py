@@ -60,7 +60,7 @@ def _interpolating_taps(mode: str, length: int, count: int, step: Any, align_cor
 def _nearest(x: Array, axis: int, count: int, step: Any, is_exact: bool) -> Array:
     length = x.shape[axis]
     points = (np.arange(count, dtype=step.dtype) + (0.5 if is_exact else 0)) * step
-    sources = np.minimum(points.astype(int), length - 1)
+    sources = np.minimum(points.astype(np.float32).astype(int), length - 1)
     if np.array_equal(sources, np.arange(length).repeat(count // length)):
         # The gradient of a repetition is a sum, where that of a gather is a scatter.
         return jnp.repeat(x, count // length, axis)
@@ -72,13 +72,17 @@ def interpolate(
     x: Array, *, size: Shape, scales: tuple[float | None, ...], mode: str, align_corners: bool, antialias: bool
 ) -> Array:
     """`mode` is "nearest", "nearest-exact" or one of the filters. Points are worked out in PyTorch's precision."""
-    result, real = widen(x), np.float64 if x.dtype == jnp.float64 else np.float32
+    # PyTorch's kernel for small images always works in float32, and ignores a scale that keeps or doubles a size.
+    is_small = mode.startswith("nearest") and len(size) == 2 and sum(size) <= 128
+    result, real = widen(x), np.float64 if x.dtype == jnp.float64 and not is_small else np.float32
     for axis, (count, scale) in enumerate(zip(size, scales), x.ndim - len(size)):
         length = x.shape[axis]
         if align_corners:
             step = real(length - 1) / real(count - 1) if count > 1 else real(0)
+        elif scale is None or (is_small and mode == "nearest" and count in (length, 2 * length)):
+            step = real(length) / real(count)
         else:
-            step = real(length) / real(count) if scale is None else real(1 / scale)
+            step = real(1 / scale)
         if mode.startswith("nearest"):
             result = _nearest(result, axis, count, step, mode == "nearest-exact")
         elif count != length or (mode == "cubic" and not antialias and step != 1):
