@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 from weakref import ref
 
@@ -71,15 +70,6 @@ class TensorState:
 def is_tensor(obj: Any) -> TypeIs[Tensor]:
     """Whether `obj` is a lazy tensor."""
     return isinstance(obj, TensorState)
-
-
-def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
-    """`value` with `function` applied to each tensor in its plain tuples, lists and dicts."""
-    if type(value) in (tuple, list):
-        return type(value)(map_tensors(function, item) for item in value)
-    if type(value) is dict:
-        return {key: map_tensors(function, item) for key, item in value.items()}
-    return function(value) if is_tensor(value) else value
 
 
 def node_of(tensor: TensorState) -> Node:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from lazy._core.device import device
-from lazy._core.tensor import TensorState
+from lazy._core.tensor import TensorState, is_tensor
 from lowering.dtypes import DType
 
 if TYPE_CHECKING:
@@ -65,3 +65,12 @@ def is_plain(skeleton: Skeleton) -> bool:
     return all(
         leaf is None or isinstance(leaf, int | float | complex | str | DType | device) for leaf in others(skeleton)
     )
+
+
+def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+    """`value` with `function` applied to each tensor in its plain tuples, lists and dicts. Other objects stay."""
+    if type(value) in (tuple, list):
+        return type(value)(map_tensors(function, item) for item in value)
+    if type(value) is dict:
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    return function(value) if is_tensor(value) else value

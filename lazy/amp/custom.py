@@ -7,7 +7,7 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from lazy._core.autocast import lower_precision
-from lazy._core.tensor import map_tensors
+from lazy._core.trees import map_tensors
 from lazy.amp.autocast_mode import autocast, get_autocast_dtype, is_autocast_enabled
 from lowering.dtypes import DType
 

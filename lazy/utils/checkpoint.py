@@ -13,7 +13,8 @@ from lazy._core.meta import meta_like
 from lazy._core.record import apply_many
 from lazy._core.recorder import local
 from lazy._core.tape import GradFn, edge_of
-from lazy._core.tensor import is_tensor, map_tensors
+from lazy._core.tensor import is_tensor
+from lazy._core.trees import map_tensors
 from lazy.autograd.function import SavedTensor
 from lazy.autograd.grad_mode import inference_mode, no_grad
 from lowering.primitives import structure

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from lowering import dtypes, target
@@ -68,11 +69,11 @@ def index_of_extreme(x: Array, axis: int, largest: bool) -> Array:
 
     x = x.astype(jnp.uint8) if x.dtype == jnp.bool_ else lax.stop_gradient(x)
     if jnp.issubdtype(x.dtype, jnp.floating):
-        worst = -jnp.inf if largest else jnp.inf
+        worst: float = -jnp.inf if largest else jnp.inf
     else:
-        worst = jnp.iinfo(x.dtype).min if largest else jnp.iinfo(x.dtype).max
+        worst = np.iinfo(x.dtype).min if largest else np.iinfo(x.dtype).max
     indices = positions(x, axis)
-    start = jnp.array(worst, x.dtype), jnp.array(jnp.iinfo(indices.dtype).max, indices.dtype)
+    start = jnp.array(worst, x.dtype), jnp.array(np.iinfo(indices.dtype).max, indices.dtype)
     return jnp.expand_dims(lax.reduce((x, indices), start, winner, (axis,))[1], axis)
 
 

@@ -21,10 +21,24 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {"lower": jnp.floor, "higher":
 INTERPOLATIONS = ("linear", "midpoint", *_ROUNDINGS)
 
 
+def _ranking_bits(x: Array) -> Array:
+    """int32s in the order of the elements, which have at most 32 bits."""
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return x.astype(jnp.int32)
+    bits = lax.bitcast_convert_type(widen(x), jnp.int32)
+    magnitude = bits & 0x7FFFFFFF
+    return jnp.where(x != x, 0x7FFFFFFF, jnp.where(bits < 0, -magnitude, magnitude))
+
+
 def sorting_order(x: Array, axis: int, descending: bool = False) -> Array:
     """The indices that sort `x` along `axis`."""
-    x = lax.stop_gradient(x)
-    return jnp.argsort(x, axis, stable=True, descending=descending, dtype=positions(x, axis).dtype)
+    x, index = lax.stop_gradient(x), positions(x, axis)
+    if target.platform() != "cpu" or x.dtype.itemsize > 4 or index.dtype != jnp.int32:
+        return jnp.argsort(x, axis, stable=True, descending=descending, dtype=index.dtype)
+    # The CPU sorts one array of integers several times faster than pairs, so each index rides below its key.
+    keys = ~_ranking_bits(x) if descending else _ranking_bits(x)
+    packed = keys.astype(jnp.int64) << 32 | index.astype(jnp.int64)
+    return (lax.sort(packed, axis % x.ndim, is_stable=False) & 0xFFFFFFFF).astype(jnp.int32)
 
 
 def all_selected(x: TensorType, **params: Any) -> list[Result]:

@@ -41,6 +41,15 @@ def test_topk_ranks_nan_of_either_sign_highest():
     compare(lambda T, x: [y.topk(5, largest=big).values for big in (True, False) for y in (x, x.bfloat16())], x)
 
 
+def test_every_dtype_sorts_signed_zeros_and_nan_stably():
+    def function(T, x):
+        whole = x.nan_to_num(0, 100, -100)
+        tensors = x, x.double(), x.half(), x.bool(), whole.int() * 2**24, whole.byte(), whole.long()
+        return [y.argsort(descending=down, stable=True) for y in tensors for down in (False, True)]
+
+    compare(function, np.array([0, -nan, -0.0, inf, -2, nan, 0, -inf, 3, -1], np.float32))
+
+
 def test_smallest_integers_are_found_without_negating():
     compare(lambda T, x: (x.topk(2, largest=False), x.byte().topk(2, largest=False)), np.array([5, -(2**63), 7, 2]))
 
@@ -130,6 +139,12 @@ def test_results_have_named_fields():
 )
 def test_bad_input_is_rejected(function):
     assert compare_errors(function, ZEROS)
+
+
+def test_an_infinite_factor_has_the_product_of_the_others_as_its_gradient():
+    x = lazy.tensor([3.0, inf, 2.0], requires_grad=True)
+    x.prod().backward()
+    assert x.grad.tolist() == [inf, 6, inf]
 
 
 def test_a_computed_quantile_out_of_range_raises_when_read():
