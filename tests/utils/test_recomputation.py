@@ -113,3 +113,15 @@ def test_a_written_input_or_a_second_pass_raises(spoil):
 def test_the_reentrant_form_warns_that_it_gives_no_gradient():
     with pytest.warns(UserWarning, match="no input requires grad"):
         assert not checkpoint(lazy.nn.Linear(2, 2), lazy.ones(2), use_reentrant=True).requires_grad
+
+
+def test_a_compiled_function_recomputes_with_each_calls_own_mask():
+    @lazy.compile
+    def step(x):
+        x = x.detach().requires_grad_()
+        y = checkpoint(lambda x: lazy.nn.functional.dropout(x).square(), x, use_reentrant=False)
+        return y.detach(), lazy.autograd.grad(y.sum(), x)[0]
+
+    results = [[y.tolist() for y in step(lazy.ones(64))] for _ in range(3)]
+    assert all(gradient == [2 * value for value in values] for values, gradient in results)
+    assert results[1] != results[2]
