@@ -20,6 +20,7 @@ from lazy import linalg as linalg
 from lazy import multiprocessing as multiprocessing
 from lazy import nn as nn
 from lazy import optim as optim
+from lazy import profiler as profiler
 from lazy import random as random
 from lazy import return_types as return_types
 from lazy import signal as signal
@@ -32,6 +33,7 @@ from lazy._cache_dir import *
 from lazy._checkpoint import load as load
 from lazy._checkpoint import save as save
 from lazy._compile.function import compile as compile
+from lazy._control import *
 from lazy._core import recompiles as _recompiles  # noqa: F401
 from lazy._core.device import device as device
 from lazy._core.device import get_default_device as get_default_device

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
+from lowering import labels
 from lowering.executable import Executable
 from lowering.graph import POSITION, Node, Structure
 from lowering.metrics import counters
@@ -30,11 +31,12 @@ def executable_for(
         constants = {number: node.value for number, node in enumerate(nodes) if node.op.primitive is POSITION}
     else:
         constants = {number: value for number, value in found.constants.items() if nodes[number].value == value}
-        if len(constants) == len(found.constants):
+        lacks_labels = labels.active and found.name is None and labels.of(nodes)
+        if len(constants) == len(found.constants) and not lacks_labels:
             _executables.move_to_end(key)
             counters.cache_hits += 1
             return found
-    executable = Executable(Program.of(structure, outputs), donors, constants)
+    executable = Executable(labels.attach(Program.of(structure, outputs), labels.of(nodes)), donors, constants)
     executable.compile()
     _executables[key] = executable
     _executables.move_to_end(key)

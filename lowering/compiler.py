@@ -28,7 +28,7 @@ def compiled(lower: Callable[[], Any], device: str, options: Mapping[str, Any], 
     """The compiled form of `lower()`. `description` is all that `lower` depends on, or None to keep off the disk."""
     start = time.perf_counter()
     # What JAX loads from a cache of its own loses its machine code when it is serialized again.
-    folder = None if jax.config.jax_compilation_cache_dir else disk_cache.folder
+    folder = None if jax.config.values["jax_compilation_cache_dir"] else disk_cache.folder
     with _showing_progress(), jax.enable_x64(True):
         if folder is None or description is None or not folder.is_usable():
             code, was_stored = lower().compile(options), False

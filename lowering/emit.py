@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,7 @@ from lowering.primitive import Op
 from lowering.primitives import gradient
 from lowering.primitives.elementwise import Elementwise
 from lowering.primitives.structure import get
-from lowering.program import Program
+from lowering.program import Instruction, Program
 from lowering.taint import Taints
 
 # XLA's fusion takes more than linear time in the length of an elementwise chain: 3,000 ops compile in 7 to 14 s, and
@@ -45,17 +46,18 @@ def emit(
         op, primitive = instruction.op, instruction.op.primitive
         operands = [values[operand][0] for operand in instruction.operands]
         needs = wanted.get((op, instruction.operands))
-        if op.is_leaf:
-            results: tuple[Any, ...] = (leaves[instruction.origin],)
-        elif primitive is get:
-            results = (values[instruction.operands[0]][op.params["index"]],)
-        elif needs is not None:
-            results = differentiated((op, instruction.operands, needs))[0]
-        elif primitive is gradient.vjp and all(op.params["kept"]):
-            call = _forward_call(op, instruction.operands)
-            results = differentiated(call)[1](operands[len(call[1]) :], op.params["present"])
-        else:
-            results = op.lower(*operands)
+        with nullcontext() if instruction.label is None else jax.named_scope(_scope(instruction)):
+            if op.is_leaf:
+                results: tuple[Any, ...] = (leaves[instruction.origin],)
+            elif primitive is get:
+                results = (values[instruction.operands[0]][op.params["index"]],)
+            elif needs is not None:
+                results = differentiated((op, instruction.operands, needs))[0]
+            elif primitive is gradient.vjp and all(op.params["kept"]):
+                call = _forward_call(op, instruction.operands)
+                results = differentiated(call)[1](operands[len(call[1]) :], op.params["present"])
+            else:
+                results = op.lower(*operands)
         if not op.is_leaf:
             _verify(op, results)
 
@@ -74,6 +76,13 @@ def emit(
         chains.append(chain)
         values.append(results)
     return [values[place][0] for place in program.outputs], codes
+
+
+def _scope(instruction: Instruction) -> str:
+    op = instruction.op
+    while op.primitive is gradient.vjp:
+        op = op.params["forward"]
+    return f"{instruction.label}/{op.primitive.name}".removeprefix("/")
 
 
 def _forward_call(op: Op, operands: tuple[int, ...]) -> _Call:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from lowering import compiler, devices, dtypes, passes, taint, target
+from lowering import compiler, devices, dtypes, passes, profiling, taint, target
 from lowering.emit import emit
 from lowering.graph import INPUT, POSITION, SCALAR, Node
 from lowering.metrics import counters
@@ -57,6 +57,8 @@ class Executable:
             *(types[origin] for origin in self.inputs),
             *(tensor_type((length,), dtype, self.device) for dtype, length in zip(self._packs, lengths)),
         )
+        #: What a trace calls it, if its ops have labels.
+        self.name = profiling.enrol(self) if any(i.label is not None for i in program.instructions) else None
         self._compiled: Any = None
 
     def _main(self, *arguments: jax.Array) -> list[jax.Array]:
@@ -77,13 +79,20 @@ class Executable:
         def program(*arguments: jax.Array) -> list[jax.Array]:
             return self._main(*arguments)
 
+        program.__name__ = self.name or program.__name__
         jitted = jax.jit(program, donate_argnums=range(self.donated), keep_unused=True, out_shardings=sharding)
         with target.tracing(devices.platform_of(self.device)):
             return jitted.lower(*specs(self._arguments, sharding))
 
     def compile(self) -> None:
         # Every attribute goes into the key on disk, so that a new one cannot be forgotten.
-        self._compiled = compiler.compiled(self.lower, self.device, _COMPILER_OPTIONS, vars(self))
+        self._compiled = compiler.compiled(
+            self.lower, self.device, _COMPILER_OPTIONS, None if self.name else vars(self)
+        )
+
+    def optimized_text(self) -> str:
+        """The program as XLA runs it."""
+        return str(self._compiled.as_text())
 
     def vectors(self, nodes: Sequence[Node] | Mapping[int, Node], vetoes: list[bool]) -> list[NDArray[Any]]:
         """The numbers of one call, packed."""

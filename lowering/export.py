@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lowering import passes, target
+from lowering import labels, passes, target
 from lowering.emit import emit
 from lowering.graph import INPUT, POSITION, Node, walk
 from lowering.primitive import specs
@@ -24,7 +24,7 @@ def stablehlo(
     `inlined` gives the values of placeholders that are not arguments. Checks are left out.
     """
     nodes, numbers, structure = walk([*outputs, *arguments])
-    program = passes.run(Program.of(structure, [numbers[node] for node in outputs]))
+    program = passes.run(labels.attach(Program.of(structure, [numbers[node] for node in outputs]), labels.of(nodes)))
 
     def main(*values: jax.Array) -> list[jax.Array]:
         given = dict(zip(arguments, values))

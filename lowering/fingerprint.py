@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
 
 from lowering import devices
 from lowering.dtypes import DType
 from lowering.primitive import Op, Primitive
+from lowering.primitives.call import Body
 from lowering.types import TensorType
 
 _VARIABLES = "XLA_FLAGS", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE"
@@ -60,7 +62,7 @@ def _machine(name: str) -> str:
     device = devices.resolve(name)
     installed = (path.name for folder in sys.path for path in Path(folder).glob("*.dist-info"))
     plugins = sorted({package for package in installed if package.startswith(_PLUGINS)})
-    versions = sys.version, jax.__version__, jax.lib.__version__, np.__version__, device.client.platform_version
+    versions = sys.version, jax.__version__, jaxlib.__version__, np.__version__, device.client.platform_version
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     hardware = name, device.id, device.device_kind, platform.machine(), _processor(), cores
     return digest(versions, plugins, hardware, [os.environ.get(variable) for variable in _VARIABLES])
@@ -108,6 +110,8 @@ def _contents(value: Any) -> Any:
         return value
     if kind is dict:
         return value.items()
+    if kind is Body:
+        return value.program, value.parameters
     if kind is TensorType:
         return value.shape, value.dtype, value.device
     if isinstance(value, type) and issubclass(value, Exception):
@@ -117,7 +121,7 @@ def _contents(value: Any) -> Any:
         if isinstance(value, DType | Enum):
             return (value.name,)
         if dataclasses.is_dataclass(kind):
-            return [getattr(value, field.name) for field in dataclasses.fields(kind)]
+            return [getattr(value, field.name) for field in dataclasses.fields(kind) if field.compare]
     raise _Unstable
 
 

@@ -36,6 +36,8 @@ class Node:
     reused = False
     #: The tape's clock when an in-place op replaced this value, or 0.
     overwritten = 0
+    #: Where it came from, if it was recorded under `labels.labelling`.
+    label: str | None = None
 
     def __init__(self, op: Op, inputs: tuple[Node, ...] = (), value: Any = None) -> None:
         self.op = op

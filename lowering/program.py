@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lowering.graph import Structure
 from lowering.primitive import Op, Primitive
@@ -17,7 +17,8 @@ class Instruction:
     operands: tuple[int, ...]
     origin: int
     #: The source line of a check inside a body, which has no node to hold it.
-    site: str | None = None
+    site: str | None = field(default=None, compare=False)
+    label: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -205,4 +205,7 @@ def relocate(root: Node, device: str, notes: dict[Node, Any], fixed: Container[N
 
 
 def _lost() -> RuntimeError:
-    return RuntimeError("this tensor's value was lost: the program that was computing it failed or was interrupted")
+    return RuntimeError(
+        "this tensor's value was lost: the program that was computing it failed or was interrupted, or it was made "
+        "inside the body of a loop, which only the returned values can leave"
+    )

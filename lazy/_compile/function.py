@@ -52,7 +52,14 @@ def _signature(skeleton: trees.Skeleton, tensors: list[Tensor]) -> tuple[Any, ..
     if len(set(storages)) < len(storages):
         identities = list(map(id, tensors))
         aliases = *map(storages.index, storages), *map(identities.index, identities)
-    modes = recorder.grad, *recorder.autocast.items(), get_default_dtype(), *vars(precision.switches).values()
+    # A profile needs a recording whose ops have names.
+    modes = (
+        recorder.origins is None,
+        recorder.grad,
+        *recorder.autocast.items(),
+        get_default_dtype(),
+        *vars(precision.switches).values(),
+    )
     return skeleton, *map(_described, tensors), aliases, name_of(None), *modes
 
 

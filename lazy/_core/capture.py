@@ -82,6 +82,13 @@ class Capture:
         """What gives the key of the generator's next draw."""
         return generator._next_key
 
+    def varied(self, key: Tensor) -> Tensor:
+        """The key of a draw, made different in each iteration of the loops that are being recorded."""
+        return key
+
+    def note_history(self, tensor: Tensor) -> None:
+        """The function is about to change the history of a tensor by writing to it."""
+
     def defer(self, effect: Callable[[], None]) -> bool:
         """Whether host work is put off until the call's end, so that it can follow each replay too."""
         return False

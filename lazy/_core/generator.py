@@ -84,7 +84,9 @@ def chosen(generator: Any = None) -> Generator:
 
 def next_key(generator: Generator | None, place: str) -> Tensor:
     """The key of a new draw, as an operand on the device named `place`."""
-    return (local.recorder.draw or fresh_key)(generator, place)
+    recorder = local.recorder
+    key = (recorder.draw or fresh_key)(generator, place)
+    return key if recorder.capture is None else recorder.capture.varied(key)
 
 
 def fresh_key(generator: Generator | None, place: str) -> Tensor:

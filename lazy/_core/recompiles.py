@@ -53,7 +53,7 @@ def note_miss(structure: Structure) -> None:
     stack = _user_stack()
     if not stack or stack[0] in _warned:
         return
-    history = _histories[stack] = _histories.pop(stack, None) or _History()
+    history = _histories[stack] = _histories.pop(stack, _History())
     if len(_histories) > _MOST_SITES:
         _histories.popitem(last=False)
     if len(history.counts) > _MOST_KINDS:

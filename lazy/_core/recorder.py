@@ -13,6 +13,7 @@ from lowering.graph import Node
 if TYPE_CHECKING:
     from lazy._core.capture import Capture
     from lazy._core.generator import Generator
+    from lazy._core.origins import Origins
     from lazy._core.tape import GradFn
     from lazy._tensor import Tensor
 
@@ -45,7 +46,7 @@ class Recorder:
     __slots__ = (
         *("grad", "inference", "autocast", "autocast_dtypes", "devices", "guarding", "capture", "generator"),
         *("region", "draw", "anomalies"),
-        *("pending", "tape", "setup", "limit", "step", "cut_site", "taped", "entered", "depth"),
+        *("pending", "tape", "setup", "limit", "step", "cut_site", "taped", "entered", "depth", "origins"),
     )
 
     def __init__(self) -> None:
@@ -81,6 +82,8 @@ class Recorder:
         #: The outermost modules called since the last evaluation, and how many calls are under way.
         self.entered: set[int] = set()
         self.depth = 0
+        #: What names each op after the module that records it, while profiling.
+        self.origins: Origins | None = None
 
 
 class _Local(threading.local):

@@ -125,6 +125,8 @@ def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -
     chain = [] if view is None else view.chain()
 
     if recorder.grad and (value_edge or edge_of(target)):
+        if recorder.capture is not None:
+            recorder.capture.note_history(target if base is None else base)
         shared = view.chain(target._base_view) if base is not None and view is not None else []
         if base is None:
             set_edge(target, value_edge or _no_gradient(target))

@@ -95,7 +95,7 @@ def _propagate(
 ) -> list[tuple[Edge, Tensor]]:
     """The gradient at each wanted edge that the roots reach. With no `wanted`, at each leaf and retaining tensor."""
     leading = None if wanted is None else _leading_to(roots, wanted)
-    capture = local.recorder.capture
+    capture, origins = local.recorder.capture, local.recorder.origins
     cotangents: dict[GradFn, list[Tensor | None]] = {}
     queue: list[tuple[int, GradFn]] = []
     arrived: list[tuple[Edge, Tensor]] = []
@@ -129,7 +129,8 @@ def _propagate(
         if not is_leaf and (leading is None or entry in leading):
             if capture is not None and entry.time < capture.horizon:
                 capture.obstruct("its backward pass goes on into what was computed before the call")
-            results = (entry if entry.recompute is None else entry.recompute(slots)).backward(slots)
+            ready = entry if entry.recompute is None else entry.recompute(slots)
+            results = ready.backward(slots) if origins is None else origins.backward(ready, slots)
             if watch is not None:
                 watch.add(entry, results)
             for target, result in zip(entry.edges, results):

@@ -20,14 +20,15 @@ class _Builder:
 
     def __init__(self) -> None:
         self.instructions: list[Instruction] = []
-        self.origin = 0
+        #: The instruction that is being rewritten.
+        self.source: Instruction
 
     def type(self, place: int) -> TensorType:
         return self.instructions[place].op.types[0]
 
     def add(self, primitive: Primitive, *operands: int, **params: Any) -> int:
         op = primitive.bind(tuple(map(self.type, operands)), tuple(params.items()))
-        self.instructions.append(Instruction(op, operands, self.origin))
+        self.instructions.append(replace(self.source, op=op, operands=operands))
         return len(self.instructions) - 1
 
     def permute(self, place: int, order: tuple[int, ...]) -> int:
@@ -42,7 +43,7 @@ def normalize_indices(program: Program) -> Program:
     builder = _Builder()
     places: list[int] = []
     for instruction in program.instructions:
-        builder.origin = instruction.origin
+        builder.source = instruction
         operands = tuple(places[operand] for operand in instruction.operands)
         if instruction.op.primitive is indexing.index:
             places.append(_read(builder, *operands, **instruction.op.params))

@@ -6,6 +6,7 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from lowering import labels
 from lowering.graph import INPUT, Node
 from lowering.primitive import Op, Primitive, Result, Saves
 from lowering.program import Program
@@ -46,13 +47,14 @@ def cut(outputs: Sequence[Node], boundary: Container[Node]) -> tuple[Body, list[
                 nodes.append(operand)
             structure.append(numbers[operand])
     key = tuple(structure), tuple(numbers[node] for node in outputs)
+    named = labels.of(nodes) if labels.active else ()
 
     def make() -> Body:
-        program = Program.of(*key)
+        program = labels.attach(Program.of(*key), named)
         sited = (replace(i, site=nodes[i.origin].value) if i.op.primitive.check else i for i in program.instructions)
         return Body(replace(program, instructions=tuple(sited)), tuple(parameters))
 
-    return _bodies.get(key, make), [nodes[number] for number in parameters]
+    return _bodies.get((key, named), make), [nodes[number] for number in parameters]
 
 
 def _not_inlined(*operands: Any, **params: Any) -> NoReturn:

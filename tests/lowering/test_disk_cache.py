@@ -72,6 +72,8 @@ def test_programs_that_differ_in_one_detail_do_not_share_an_entry(folder):
         (lambda x: x.T - x, X.T - X),
         (lambda x: x + 1, X + 1),
         (lambda x: x.add_(1), X + 1),
+        (lambda x: lazy.scan(lambda c, row: (c + row, None), x, x)[0], X + X.sum(0)),
+        (lambda x: lazy.scan(lambda c, row: (c - row, None), x, x)[0], X - X.sum(0)),
     ]
     assert [afresh(*case) for case in cases] == [(1, 0)] * len(cases)
     assert [afresh(*case) for case in cases] == [(0, 1)] * len(cases)
@@ -188,7 +190,7 @@ def test_readers_never_see_half_of_a_write(tmp_path):
 
 
 def test_it_stands_aside_for_the_cache_of_jax(folder, monkeypatch):
-    monkeypatch.setattr(type(jax.config), "jax_compilation_cache_dir", "elsewhere")
+    monkeypatch.setattr(type(jax.config), "values", {"jax_compilation_cache_dir": "elsewhere"})
     assert (afresh(), folder.exists()) == ((1, 0), False)
 
 

@@ -44,6 +44,8 @@ class Module(Stateful):
             recorder.capture.note_module(self)
         recorder.depth += 1
         try:
+            if recorder.origins is not None:
+                return recorder.origins.call(self, self._call_with_hooks, args, kwargs)
             if self._forward_pre_hooks or self._forward_hooks or self._backward_pre_hooks or self._backward_hooks:
                 return self._call_with_hooks(args, kwargs)
             return self.forward(*args, **kwargs)
