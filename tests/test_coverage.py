@@ -21,7 +21,7 @@ X = torch.tensor([-8.0, 0.5, 8.0], requires_grad=True)
 
 
 def test_a_seeded_sample_fails_only_where_the_docs_say_so():
-    command = [sys.executable, "-m", "benchmarks.coverage", "--pick", "40", "--samples", "3"]
+    command = [sys.executable, "-m", "benchmarks.coverage", "--pick", "28", "--samples", "3"]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert "| modules |" in run.stdout, run.stderr
     page = (ROOT / "docs" / "coverage.md").read_text()

@@ -40,13 +40,27 @@ class Cholesky(NamedTuple):
     info: Tensor
 
 
+def _solve_batches(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The solutions, and one `info` for each matrix of `a`, however many right sides share it."""
+    if a.ndim == 2 and b.ndim > 2:
+        # As the columns of one right side, the whole batch needs one factorization.
+        columns = b.movedim(-2, 0)
+        x, info = apply_many(primitives.solve, a, columns.flatten(1))
+        return x.view(columns.shape).movedim(0, -2).contiguous(), info
+    x, info = apply_many(primitives.solve, a, b)
+    if info.shape != a.shape[:-2]:
+        shared = (0,) * (x.ndim - a.ndim) + tuple(slice(size) for size in a.shape[:-2])
+        info = info[shared] if info.numel() else info.new_zeros(a.shape[:-2])
+    return x, info
+
+
 def _solve(name: str, a: Tensor, b: Tensor, left: bool, check_errors: bool) -> Solution:
     a = matrices(name, a, square=True)
     vectors = holds_vectors(a, b)
     if vectors and not left:
         raise RuntimeError(f"{name}: left=False needs B to be matrices, but its shape {tuple(b.shape)} is of vectors")
     b = right_side(name, a, b.unsqueeze(-1) if vectors else b, left)
-    x, info = apply_many(primitives.solve, a, b) if left else apply_many(primitives.solve, a.mT, b.mT)
+    x, info = _solve_batches(a, b) if left else _solve_batches(a.mT, b.mT)
     x = nonsingular(name, x, info == 0) if check_errors else x
     return Solution(x.squeeze(-1) if vectors else x if left else x.mT, info)
 

@@ -9,10 +9,19 @@ from jax import Array, lax
 
 from lowering.primitive import Saves, like_first, primitive
 from lowering.primitives.elementwise import widen
-from lowering.primitives.matrices import adjoint, diagonal_of, hermitian, identity_like, product, with_pullback
+from lowering.primitives.matrices import (
+    adjoint,
+    calls_lapack,
+    diagonal_of,
+    hermitian,
+    identity_like,
+    product,
+    with_pullback,
+)
 
 
 @primitive()
+@calls_lapack(2)
 def qr(a: Array, *, complete: bool) -> tuple[Array, Array]:
     rows, columns = a.shape[-2:]
     q, r = lax.linalg.qr(a[..., :rows], full_matrices=complete and rows > columns)
@@ -21,6 +30,7 @@ def qr(a: Array, *, complete: bool) -> tuple[Array, Array]:
 
 
 @primitive(saves=Saves.NO_GRADIENT)
+@calls_lapack(2)
 def geqrf(a: Array) -> tuple[Array, Array]:
     reflectors, scales = jnp.linalg.qr(a, mode="raw")
     return reflectors.mT, scales
@@ -67,6 +77,7 @@ def _eigh_pullback(results: Any, cotangents: Any, a: Array) -> list[Array]:
 
 
 @primitive()
+@calls_lapack(2)
 def eigh(a: Array) -> Any:
     """The ascending eigenvalues and the eigenvectors, from the lower triangle."""
     return with_pullback(_eigh, _eigh_pullback)(hermitian(a))
@@ -88,6 +99,7 @@ def _eig_pullback(results: Any, cotangents: Any, a: Array) -> list[Array]:
 
 
 @primitive()
+@calls_lapack(2)
 def eig(a: Array) -> Any:
     return with_pullback(lambda a: tuple(lax.linalg.eig(_finite(a), compute_left_eigenvectors=False)), _eig_pullback)(a)
 
@@ -113,6 +125,7 @@ def _svd_pullback(results: Any, cotangents: Any, a: Array) -> list[Array]:
 
 
 @primitive()
+@calls_lapack(2)
 def svd(a: Array, *, full: bool) -> Any:
     return with_pullback(lambda a: _svd(a, full), _svd_pullback)(a)
 
@@ -123,6 +136,7 @@ def _svdvals_pullback(values: Array, cotangent: Array, a: Array) -> list[Array]:
 
 
 @primitive()
+@calls_lapack(2)
 def svdvals(a: Array) -> Any:
     return with_pullback(lambda a: lax.linalg.svd(_finite(a), compute_uv=False), _svdvals_pullback)(a)
 
@@ -147,6 +161,7 @@ def _pinv_pullback(inverse: Array, cotangent: Array, a: Array, *tolerances: Arra
 
 
 @primitive(saves=Saves.INPUTS)
+@calls_lapack(2, 0, 0)
 def pinv(a: Array, absolute: Array, relative: Array, *, is_hermitian: bool) -> Any:
     return with_pullback(lambda *x: _pinv(*x, is_hermitian=is_hermitian), _pinv_pullback)(a, absolute, relative)
 

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import reduce, wraps
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from lowering import target
+
+# Before 0.11.2, jaxlib spreads a large batch of LAPACK calls over the pool that runs the program, and waits for it.
+# As many such calls at once as there are cores never finish. A batch with little work in it is not spread.
+_SPREADS_BATCHES = jax.__version_info__ < (0, 11, 2)
+_MOST_UNSPREAD_WORK = 4000
 
 
 def adjoint(a: Array) -> Array:
@@ -31,6 +39,28 @@ def identity_like(a: Array) -> Array:
 def broadcast_batches(*matrices: Array) -> list[Array]:
     batch = jnp.broadcast_shapes(*(a.shape[:-2] for a in matrices))
     return [jnp.broadcast_to(a, batch + a.shape[-2:]) for a in matrices]
+
+
+def calls_lapack(*ranks: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Makes a lowering loop over a batch that could deadlock. `ranks` are the operands' ranks without the batch."""
+
+    def decorate(lower: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(lower)
+        def looped(*operands: Array, **params: Any) -> Any:
+            if not _SPREADS_BATCHES or target.platform() != "cpu":
+                return lower(*operands, **params)
+            cores = [x.shape[x.ndim - rank :] for x, rank in zip(operands, ranks)]
+            batch = jnp.broadcast_shapes(*(x.shape[: x.ndim - rank] for x, rank in zip(operands, ranks)))
+            count = math.prod(batch)
+            if count <= 1 or count * max(size for core in cores for size in core) ** 3 <= _MOST_UNSPREAD_WORK:
+                return lower(*operands, **params)
+            flat = [jnp.broadcast_to(x, batch + core).reshape(count, *core) for x, core in zip(operands, cores)]
+            results = jax.lax.map(lambda each: lower(*each, **params), flat)
+            return jax.tree.map(lambda result: result.reshape(batch + result.shape[1:]), results)
+
+        return looped
+
+    return decorate
 
 
 def with_pullback(function: Callable[..., Any], pullback: Callable[..., Sequence[Array | None]]) -> Callable[..., Any]:

@@ -12,6 +12,7 @@ from lowering.primitive import Saves, primitive
 from lowering.primitives.matrices import (
     adjoint,
     broadcast_batches,
+    calls_lapack,
     diagonal_of,
     hermitian,
     identity_like,
@@ -34,11 +35,13 @@ def _substitute(triangle: Array, b: Array, *, lower: bool, unit: bool = False, a
 
 
 @primitive(saves=Saves.INPUTS)
+@calls_lapack(2, 2)
 def solve_triangular(a: Array, b: Array, *, upper: bool, unit: bool) -> Array:
     return _substitute(*broadcast_batches(a, b), lower=not upper, unit=unit)
 
 
 @primitive()
+@calls_lapack(2)
 def lu_factor(a: Array) -> tuple[Array, Array, Array]:
     """Both factors in one matrix, the pivots, and the place of the first zero on the diagonal."""
     factors, pivots, _ = lax.linalg.lu(a)
@@ -66,13 +69,15 @@ def _lu_solve(factors: Array, order: Array, b: Array, adjoint: bool) -> Array:
 
 
 @primitive(saves=Saves.INPUTS)
+@calls_lapack(2, 1, 2)
 def lu_solve(factors: Array, pivots: Array, b: Array, *, adjoint: bool) -> Array:
     return _lu_solve(factors, _row_order(pivots, factors.shape[-1]), b, adjoint)
 
 
 @primitive()
+@calls_lapack(2, 2)
 def solve(a: Array, b: Array) -> tuple[Array, Array]:
-    """The solution, and the place of the first zero pivot. The gradient reuses the factors."""
+    """The solution, and for each the place of the first zero pivot. The gradient reuses the factors."""
     factors, _, order = lax.linalg.lu(lax.stop_gradient(a))
     x = lax.custom_linear_solve(
         partial(product, a),
@@ -80,7 +85,7 @@ def solve(a: Array, b: Array) -> tuple[Array, Array]:
         solve=lambda _, b: _lu_solve(factors, order, b, False),
         transpose_solve=lambda _, b: _lu_solve(factors, order, b.conj(), True).conj(),
     )
-    return x, _first(diagonal_of(factors) == 0)
+    return x, jnp.broadcast_to(_first(diagonal_of(factors) == 0), x.shape[:-2])
 
 
 def _signed_product(diagonal: Array, pivots: Array) -> Array:
@@ -106,12 +111,14 @@ def _det_pullback(result: Array, cotangent: Array, a: Array) -> list[Array]:
 
 
 @primitive(saves=Saves.INPUTS)
+@calls_lapack(2)
 def det(a: Array) -> Array:
     result: Array = with_pullback(lambda a: _signed_product(*_eliminated(a)), _det_pullback)(a)
     return result
 
 
 @primitive(saves=Saves.INPUTS)
+@calls_lapack(2)
 def slogdet(a: Array) -> tuple[Array, Array]:
     diagonal, pivots = _eliminated(a)
     sizes = abs(diagonal)
@@ -133,6 +140,7 @@ def _first_bad_minor(a: Array) -> Array:
 
 
 @primitive()
+@calls_lapack(2)
 def cholesky(a: Array) -> tuple[Array, Array]:
     """The lower factor, read from the lower triangle; and the order of the minor at which that failed, or 0."""
     a = hermitian(a)
@@ -158,6 +166,7 @@ def _cholesky_solve_pullback(x: Array, cotangent: Array, factor: Array, b: Array
 
 
 @primitive(saves=Saves.INPUTS)
+@calls_lapack(2, 2)
 def cholesky_solve(factor: Array, b: Array) -> Array:
     result: Array = with_pullback(_cholesky_solve, _cholesky_solve_pullback)(*broadcast_batches(factor, b))
     return result

@@ -91,6 +91,7 @@ def test_complex_gradients_match():
             T.det(a),
             T.slogdet(a),
             T.linalg.solve(a, a.mH, left=False),
+            T.linalg.solve_ex(a, T.stack([a.mH, a + 1])[..., :2]),
             T.linalg.lu_solve(factors, pivots, a.mT, left=False, adjoint=True),
             T.cholesky_inverse(T.linalg.cholesky(a @ a.mH, upper=True), upper=True),
             T.linalg.pinv(a[:2]),
@@ -98,6 +99,16 @@ def test_complex_gradients_match():
         )
 
     compare(results, normal(3, 3, dtype=np.float64) + 1j * normal(3, 3, seed=1), grad=True, tolerance=1e-8)
+
+
+def test_large_batches_in_one_program_match_and_do_not_deadlock():
+    def results(T, a, b):
+        linalg = T.linalg
+        spectra = linalg.svdvals(a), linalg.eigvalsh(b), linalg.pinv(a, rtol=T.zeros(100))
+        return spectra, linalg.inv(a), linalg.solve_ex(a[:1], b), linalg.det(b), linalg.cholesky(a @ a.mT)
+
+    a, b = normal(2, 2, 100, 24, 24, dtype=np.float64) / 10 + np.eye(24)
+    compare(results, a, b, grad=True, tolerance=1e-6)
 
 
 def test_a_pivot_out_of_range_raises():
