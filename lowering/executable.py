@@ -7,11 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
 
-from lowering import compiler, devices, dtypes, passes, profiling, taint, target
+from lowering import check_log, compiler, devices, dtypes, passes, profiling, taint, target
 from lowering.emit import emit
 from lowering.graph import INPUT, POSITION, SCALAR, Node
 from lowering.metrics import counters
@@ -27,7 +25,7 @@ class Executable:
     """A program as a JAX function of its inputs and of one vector of numbers for each dtype.
 
     Nodes are named by their numbers in the walk. Input `donors[i]` is donated to output i: JAX pairs them by order.
-    `constants` holds the positions that are compiled in. If there are checks, their codes are one more output.
+    `constants` holds the positions that are compiled in. If there are checks, their log is one more argument and output.
     """
 
     def __init__(self, program: Program, donors: Sequence[int], constants: Mapping[int, int]) -> None:
@@ -56,10 +54,15 @@ class Executable:
         self._arguments = (
             *(types[origin] for origin in self.inputs),
             *(tensor_type((length,), dtype, self.device) for dtype, length in zip(self._packs, lengths)),
+            *([check_log.type_of(len(self.checks), self.device)] if self.checks else ()),
         )
         #: What a trace calls it, if its ops have labels.
         self.name = profiling.enrol(self) if any(i.label is not None for i in program.instructions) else None
         self._compiled: Any = None
+        #: The log of the last run.
+        self.log: Any = None
+        #: For each vector, its bytes in the last call and, once they have come twice, a buffer that holds them.
+        self._sent: list[tuple[bytes, Any] | None] = [None] * len(self._packs)
 
     def _main(self, *arguments: jax.Array) -> list[jax.Array]:
         leaves: dict[int, Any] = {**self.constants, **dict(zip(self.inputs, arguments))}
@@ -69,7 +72,7 @@ class Executable:
         guards = self.taints.guards
         vetoes = {place: vectors[0][slot] != 0 for slot, place in enumerate(guards, -len(guards))}
         outputs, codes = emit(self.program, leaves, self.taints, vetoes)
-        return [*outputs, jnp.stack(codes)] if codes else outputs
+        return [*outputs, check_log.appended(arguments[-1], codes)] if codes else outputs
 
     def lower(self) -> Any:
         """The program as StableHLO, in JAX's wrapper."""
@@ -80,7 +83,8 @@ class Executable:
             return self._main(*arguments)
 
         program.__name__ = self.name or program.__name__
-        jitted = jax.jit(program, donate_argnums=range(self.donated), keep_unused=True, out_shardings=sharding)
+        donated = [*range(self.donated), *([len(self._arguments) - 1] if self.checks else ())]
+        jitted = jax.jit(program, donate_argnums=donated, keep_unused=True, out_shardings=sharding)
         with target.tracing(devices.platform_of(self.device)):
             return jitted.lower(*specs(self._arguments, sharding))
 
@@ -94,14 +98,20 @@ class Executable:
         """The program as XLA runs it."""
         return str(self._compiled.as_text())
 
-    def vectors(self, nodes: Sequence[Node] | Mapping[int, Node], vetoes: list[bool]) -> list[NDArray[Any]]:
-        """The numbers of one call, packed."""
+    def vectors(self, nodes: Sequence[Node] | Mapping[int, Node], vetoes: list[bool]) -> list[Any]:
+        """The numbers of one call, packed. A vector that stays the same stays on the device."""
         packed = []
-        # A number beyond float32's range becomes infinite, as in PyTorch.
-        with np.errstate(over="ignore"):
-            for dtype, pack in self._packs.items():
-                packed.append(np.array([nodes[origin].value for origin in pack] + vetoes, dtype.numpy))
-                vetoes = []
+        for slot, (dtype, pack) in enumerate(self._packs.items()):
+            # A number beyond float32's range becomes infinite, as in PyTorch.
+            with np.errstate(over="ignore"):
+                vector: Any = np.array([nodes[origin].value for origin in pack] + vetoes, dtype.numpy)
+            contents, sent, vetoes = vector.tobytes(), self._sent[slot], []
+            if sent is None or sent[0] != contents:
+                self._sent[slot] = contents, None
+            else:
+                vector = devices.put(vector, self.device) if sent[1] is None else sent[1]
+                self._sent[slot] = contents, vector
+            packed.append(vector)
         return packed
 
     def sites(self, nodes: Sequence[Node]) -> list[str]:
@@ -110,8 +120,14 @@ class Executable:
 
     def __call__(self, arguments: Sequence[Any]) -> list[jax.Array]:
         start = time.perf_counter()
+        log = self.log
+        if self.checks and (log is None or log.used == check_log.ROWS or log.buffer.is_deleted()):
+            log = self.log = check_log.Log(len(self.checks), self.device)
         with jax.enable_x64(True):
-            results: list[jax.Array] = self._compiled(*arguments)
+            results: list[jax.Array] = self._compiled(*arguments, log.buffer) if log else self._compiled(*arguments)
+        if log:
+            log.buffer = results.pop()
+            log.used += 1
         counters.executions += 1
         counters.execution_seconds += time.perf_counter() - start
         return results

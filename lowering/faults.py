@@ -5,10 +5,9 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
+from lowering.check_log import ROWS, Log
 from lowering.graph import Node
 
 if TYPE_CHECKING:
@@ -34,13 +33,12 @@ class Run:
     `suspects` pairs the bit of each such input with its `Node.fault`. `failures` maps bits to what went wrong.
     """
 
-    __slots__ = ("executable", "codes", "sites", "suspects", "failures")
+    __slots__ = ("executable", "log", "row", "sites", "suspects", "failures")
 
-    def __init__(
-        self, executable: Executable, codes: Any, sites: Sequence[str], suspects: list[tuple[int, tuple[Run, int]]]
-    ) -> None:
+    def __init__(self, executable: Executable, sites: Sequence[str], suspects: list[tuple[int, tuple[Run, int]]]) -> None:
         self.executable = executable
-        self.codes = codes
+        self.log: Log | None = executable.log
+        self.row = self.log.used - 1 if self.log else 0
         self.sites = sites
         self.suspects = suspects
         self.failures: dict[int, Failure] | None = None
@@ -58,16 +56,20 @@ class Run:
         return self.failures
 
     def _read_codes(self) -> None:
-        with _lock:
+        with lock:
             if self.failures is not None:
                 return
             failures = {bit: failure for bit, fault in self.suspects if (failure := failure_of(fault))}
-            for bit, code in enumerate(() if self.codes is None else np.asarray(self.codes).tolist()):
+            codes = [] if self.log is None else self.log.codes(self.row)
+            if codes is None:
+                lost = RuntimeError("the outcome of a check was lost, because a later program failed")
+                failures.update((1 << bit, Failure(lost, site)) for bit, site in enumerate(self.sites))
+            for bit, code in enumerate(codes or ()):
                 if code:
                     op = self.executable.checks[bit].op
                     assert op.primitive.error is not None
                     failures[1 << bit] = Failure(op.primitive.error(code, **op.params), self.sites[bit])
-            self.failures, self.codes, self.suspects = failures, None, []
+            self.failures, self.log, self.suspects = failures, None, []
 
 
 class _Queue(threading.local):
@@ -79,7 +81,8 @@ class _Queue(threading.local):
 
 
 _queue = _Queue()
-_lock = threading.RLock()
+#: Threads may share pending nodes and logs, and evaluating changes both in place.
+lock = threading.RLock()
 
 
 def failure_of(fault: tuple[Run, int]) -> Failure | None:
@@ -93,9 +96,9 @@ def failure_of(fault: tuple[Run, int]) -> Failure | None:
 
 
 def watch(run: Run) -> None:
-    """Remembers a run for the next read, and lets go of the finished ones, so that a loop with no read stays bounded."""
+    """Remembers a run for the next read, and lets go of old ones, so that a loop with no read stays bounded."""
     _queue.runs.append(run)
-    _drain(wait=False)
+    _drain(keep=2 * ROWS)
 
 
 def report_again(failure: Failure) -> None:
@@ -104,9 +107,9 @@ def report_again(failure: Failure) -> None:
     _queue.due = _queue.due or failure
 
 
-def _drain(wait: bool) -> None:
+def _drain(keep: int) -> None:
     runs = _queue.runs
-    while runs and (wait or runs[0].codes is None or runs[0].codes.is_ready()):
+    while len(runs) > keep:
         run = runs.popleft()
         own = 1 << len(run.sites)
         for bit, failure in run.decide().items():
@@ -116,7 +119,7 @@ def _drain(wait: bool) -> None:
 
 def raise_failures(node: Node | None = None) -> None:
     """Raises for a check of this thread that has failed since the last read, or for one that spoiled `node`."""
-    _drain(wait=True)
+    _drain(keep=0)
     due, _queue.due = _queue.due, None
     if due is not None and not due.reported:
         raise due.error()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 import weakref
 from collections.abc import Container, Mapping, Sequence
@@ -21,8 +20,7 @@ from lowering.types import tensor_type
 #: The pending nodes that must not be computed twice, each with the value that it overwrote, if any.
 Held = Mapping[Node, "weakref.ref[Node] | None"]
 
-# Threads may share pending nodes, and evaluating changes nodes in place.
-lock = threading.RLock()
+lock = faults.lock
 # Passing a NumPy array is cheaper than a transfer of its own, but has to be repeated at each call.
 _LARGEST_PASSED_BYTES = 1 << 20
 _LARGEST_MOVED_GRAPH = 64
@@ -94,7 +92,7 @@ def deliver(
 ) -> None:
     """Gives each output node its buffer, and marks those that a failed check would spoil."""
     if sites or suspects:
-        run = faults.Run(executable, results[-1] if sites else None, sites, suspects)
+        run = faults.Run(executable, sites, suspects)
         doubtful = (1 << len(sites)) - 1 + sum(bit for bit, _ in suspects)
         for place, (node, taint) in enumerate(zip(outputs, executable.taints.outputs)):
             if taint & doubtful:

@@ -1,0 +1,46 @@
+"""Where runs of one executable leave the codes of their checks, so that the host need not fetch each run's own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lowering import devices, dtypes
+from lowering.types import TensorType, tensor_type
+
+ROWS = 64
+
+
+def type_of(checks: int, device: str) -> TensorType:
+    """A row of codes for each run, and then the count of rows that are filled."""
+    return tensor_type((ROWS * checks + 1,), dtypes.int64, device)
+
+
+def appended(log: jax.Array, codes: list[jax.Array]) -> jax.Array:
+    """The log after one more run. It is donated, so its address stays the same and a CUDA graph needs no update."""
+    rows, places = log[-1], jnp.arange(len(log) - 1) // len(codes)
+    return jnp.append(jnp.where(places == rows, jnp.tile(jnp.stack(codes), ROWS), log[:-1]), rows + 1)
+
+
+class Log:
+    """The buffer, how many runs have been started with it, and the rows that have been fetched."""
+
+    __slots__ = ("buffer", "used", "_checks", "_fetched")
+
+    def __init__(self, checks: int, device: str) -> None:
+        with jax.enable_x64(True):
+            self.buffer: Any = jax.device_put(np.zeros(ROWS * checks + 1, np.int64), devices.resolve(device))
+        self.used = 0
+        self._checks = checks
+        self._fetched: list[list[int]] = []
+
+    def codes(self, row: int) -> list[int] | None:
+        """Waits for every run that has been started. None if a failed run has taken the buffer with it."""
+        if row >= len(self._fetched):
+            if self.buffer.is_deleted():
+                return None
+            self._fetched = np.asarray(self.buffer)[: self.used * self._checks].reshape(self.used, -1).tolist()
+        return self._fetched[row]
