@@ -75,7 +75,7 @@ def _with_indices(x: TensorType, *others: TensorType, size: Shape, **params: Any
 
 
 def _lowest(x: Array) -> NDArray[Any]:
-    return np.array(-np.inf if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype).min, x.dtype)
+    return np.array(-np.inf if jnp.issubdtype(x.dtype, jnp.floating) else np.iinfo(x.dtype).min, x.dtype)
 
 
 def _positions(source: Shape) -> Array:
@@ -93,7 +93,7 @@ def _better(a: Candidate, b: Candidate) -> Candidate:
 def _contest(values: Array, positions: Array) -> tuple[Candidate, tuple[Any, Any]]:
     """The operands of a reduction with `_better`, and its initial values."""
     values = widen(lax.stop_gradient(values))
-    nowhere = np.array(jnp.iinfo(positions.dtype).max, positions.dtype)
+    nowhere = np.array(np.iinfo(positions.dtype).max, positions.dtype)
     return (values, jnp.broadcast_to(positions, values.shape)), (_lowest(values), nowhere)
 
 

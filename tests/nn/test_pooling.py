@@ -56,6 +56,16 @@ def test_half_precision_averages_accumulate_in_float32():
     assert lazy.cat([F.avg_pool2d(x, 40), F.adaptive_avg_pool2d(x, 1)]).flatten().tolist() == [1, 1]
 
 
+def test_autocast_on_the_cpu_pools_volumes_in_float32():
+    def run(T, x):
+        F, x = T.nn.functional, x.bfloat16()
+        with T.autocast("cpu", T.bfloat16):
+            pools = F.avg_pool2d, F.avg_pool3d, F.max_pool3d, F.adaptive_avg_pool3d, F.adaptive_max_pool3d
+            return [str(pool(x, 2).dtype) for pool in pools]
+
+    compare(run, normal(1, 2, 2, 2))
+
+
 def test_fractional_windows_follow_their_samples():
     def run(T, x, samples):
         F = T.nn.functional

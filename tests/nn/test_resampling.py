@@ -4,7 +4,7 @@ import pytest
 import lazy
 from tests.compare import compare, compare_errors, normal
 
-TARGETS = [{"size": (3, 13)}, {"scale_factor": (1.7, 0.6)}, {"scale_factor": 2}, {"size": (1, 7)}]
+TARGETS = [{"size": (3, 13)}, {"scale_factor": (1.7, 0.6)}, {"scale_factor": (2.1, 1.1)}, {"size": (1, 7)}]
 
 
 @pytest.mark.parametrize(

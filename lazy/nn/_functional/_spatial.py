@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from lazy._core import autocast
 from lazy._core.arguments import Dims, repeated
 from lowering.types import Shape
 
@@ -17,6 +18,11 @@ def per_axis(name: str, argument: str, value: Dims, rank: int, least: int = 1) -
     if min(sizes) < least:
         raise RuntimeError(f"{name}: {argument} must be at least {least}, got {value}")
     return sizes
+
+
+def raised_on_cpu(input: Tensor, applies: bool = True) -> Tensor:
+    """The operand of an op that autocast runs in float32 on the CPU, but leaves alone elsewhere."""
+    return autocast.raised(input, on_cpu=True) if applies and input._meta.place == "cpu" else input
 
 
 def spatial_size(name: str, input: Tensor, rank: int, *, needs_channels: bool = True) -> Shape:

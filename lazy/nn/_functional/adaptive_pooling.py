@@ -10,7 +10,7 @@ from lazy._core.factory import laid_out_like
 from lazy._core.operator import operator
 from lazy._core.record import apply, apply_many
 from lazy._ops.random import rand
-from lazy.nn._functional._spatial import per_axis, spatial_size
+from lazy.nn._functional._spatial import per_axis, raised_on_cpu, spatial_size
 from lazy.nn._functional.pooling import max_pool
 from lowering.primitives import pooling as primitives
 from lowering.types import Shape
@@ -40,12 +40,13 @@ def _output_size(name: str, rank: int, input: Tensor, output_size: OutputSize) -
 
 
 def adaptive_avg_pool(rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
+    input = raised_on_cpu(input, rank == 3)
     size = _output_size(f"adaptive_avg_pool{rank}d", rank, input, output_size)
     return laid_out_like(apply(primitives.adaptive_avg_pool, input, size=size), input)
 
 
 def adaptive_max_pool(rank: int, input: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
-    name = f"adaptive_max_pool{rank}d"
+    name, input = f"adaptive_max_pool{rank}d", raised_on_cpu(input, rank == 3)
     size, source = _output_size(name, rank, input, output_size), spatial_size(name, input, rank)
     if all(count and length % count == 0 for length, count in zip(source, size)):
         kernel = [length // count for length, count in zip(source, size)]
@@ -63,7 +64,7 @@ def fractional_max_pool(
     return_indices: bool,
     samples: Tensor | None,
 ) -> Any:
-    name = f"fractional_max_pool{rank}d"
+    name, input = f"fractional_max_pool{rank}d", raised_on_cpu(input)
     source, kernel = spatial_size(name, input, rank), per_axis(name, "kernel_size", kernel_size, rank)
     if output_size is None:
         if output_ratio is None:
@@ -77,7 +78,7 @@ def fractional_max_pool(
     planes = (1, *input.shape[:-rank])[-2:]
     if samples is None:
         samples = rand(*planes, rank, dtype=input.dtype, device=input.device)
-    check_same_dtype(name, input, samples)
+    check_same_dtype(name, input, raised_on_cpu(samples))
     if samples.shape[1:] != (planes[1], rank) or len(samples) < planes[0]:
         raise RuntimeError(f"{name}: expected _random_samples of shape {(*planes, rank)}, got {tuple(samples.shape)}")
     shifts = samples.detach()[: planes[0]].reshape(*input.shape[:-rank], rank)

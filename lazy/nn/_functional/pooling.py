@@ -10,7 +10,7 @@ from lazy._core.factory import laid_out_like
 from lazy._core.operator import operator
 from lazy._core.record import apply, apply_many, require
 from lazy._ops.arithmetic import where
-from lazy.nn._functional._spatial import per_axis, spatial_size
+from lazy.nn._functional._spatial import per_axis, raised_on_cpu, spatial_size
 from lowering import dtypes
 from lowering.dtypes import Kind
 from lowering.primitives import pooling as primitives
@@ -32,7 +32,7 @@ def window_of(
 ) -> Window:
     """A window over `rank` axes. With no stride, it moves by its own size."""
     kernel = per_axis(name, "kernel_size", kernel_size, rank)
-    steps = kernel if stride in (None, (), []) else per_axis(name, "stride", stride, rank)  # type: ignore[arg-type]
+    steps = kernel if stride in (None, (), []) else per_axis(name, "stride", stride, rank)
     pads = per_axis(name, "padding", padding, rank, least=0)
     return Window(kernel, steps, pads, per_axis(name, "dilation", dilation, rank))
 
@@ -61,7 +61,7 @@ def max_pool(
     ceil_mode: bool,
     return_indices: bool,
 ) -> Any:
-    name = f"max_pool{rank}d"
+    name, input = f"max_pool{rank}d", raised_on_cpu(input, rank == 3 and not return_indices)
     window = window_of(name, rank, kernel_size, stride, padding, dilation)
     size = _pooled_size(name, input, window, ceil_mode)
     if input.dtype.kind not in (Kind.INTEGER, Kind.FLOATING):
@@ -82,7 +82,7 @@ def avg_pool(
     count_include_pad: bool,
     divisor_override: int | None = None,
 ) -> Tensor:
-    name = f"avg_pool{rank}d"
+    name, input = f"avg_pool{rank}d", raised_on_cpu(input, rank == 3)
     window = window_of(name, rank, kernel_size, stride, padding)
     size = _pooled_size(name, input, window, ceil_mode)
     if rank == 3 and any(length < taps for length, taps in zip(input.shape[-3:], window.kernel)):
@@ -134,7 +134,7 @@ def max_unpool(
     padding: Dims,
     output_size: Dims | None,
 ) -> Tensor:
-    name = f"max_unpool{rank}d"
+    name, input = f"max_unpool{rank}d", raised_on_cpu(input)
     window = window_of(name, rank, kernel_size, stride, padding)
     size = _unpooled_size(name, spatial_size(name, input, rank), window, output_size)
     if indices.dtype is not dtypes.int64 or indices.shape != input.shape:
