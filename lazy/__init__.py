@@ -102,6 +102,7 @@ from lazy.backends import mps as mps
 from lazy.nn._functional.blocks import channel_shuffle as channel_shuffle
 from lazy.nn._functional.blocks import pixel_shuffle as pixel_shuffle
 from lazy.nn._functional.blocks import pixel_unshuffle as pixel_unshuffle
+from lazy.nn._functional.channel_norms import group_norm as group_norm
 from lazy.nn._functional.conv import *
 from lazy.random import get_rng_state as get_rng_state
 from lazy.random import initial_seed as initial_seed

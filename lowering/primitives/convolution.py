@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 from jax import Array, lax
 
+from lowering import dtypes
 from lowering.primitive import Result, Saves, primitive
+from lowering.primitives.elementwise import cast
+from lowering.primitives.products import factor
 from lowering.types import Shape, TensorType
 
 #: The amount before and after, for each spatial axis.
 Padding = tuple[tuple[int, int], ...]
+Product = Callable[[Array, Array], Array]
 
 
 def spans(kernel: Shape, dilation: Shape) -> Shape:
@@ -45,25 +50,17 @@ def _result_type(
     return (x.shape[0], weight.shape[1] * groups if transposed else weight.shape[0], *size), x.dtype
 
 
-Convolve = Callable[[Array, Array], Array]
+def _as_transpose(spread: Product, convolve: Product) -> Product:
+    """`spread`, with gradients taken from `convolve`. JAX's own for the weight takes 40 times as long on the CPU."""
 
+    def gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+        x, weight = saved
+        of_x, pullback = jax.vjp(partial(convolve, gradient), weight)
+        return of_x, pullback(x)[0]
 
-def _spread(convolve: Convolve, source: jax.ShapeDtypeStruct, x: Array, weight: Array) -> Array:
-    spread: Array = jax.linear_transpose(lambda image: convolve(image, weight), source)(x)[0]
-    return spread
-
-
-def _spread_gradients(
-    convolve: Convolve, source: object, saved: tuple[Array, Array], gradient: Array
-) -> tuple[Array, Array]:
-    """Both come from the plain convolution. JAX's own rule for the weight takes 40 times as long on the CPU."""
-    x, weight = saved
-    of_x, pullback = jax.vjp(lambda weight: convolve(gradient, weight), weight)
-    return of_x, pullback(x)[0]
-
-
-_transposed = jax.custom_vjp(_spread, nondiff_argnums=(0, 1))
-_transposed.defvjp(lambda *arguments: (_spread(*arguments), arguments[2:]), _spread_gradients)
+    differentiable = jax.custom_vjp(spread)
+    differentiable.defvjp(lambda *operands: (spread(*operands), operands), gradients)
+    return differentiable
 
 
 @primitive(shape=_result_type, saves=Saves.OTHERS)
@@ -81,15 +78,24 @@ def convolution(
 ) -> Array:
     """Channels come first. If `transposed`, `stride` spreads the input out and `padding` is cut off the result."""
 
-    def convolve(x: Array, weight: Array) -> Array:
-        return lax.conv_general_dilated(
-            x, weight, stride, padding, rhs_dilation=dilation, feature_group_count=groups, precision=precision
-        )
+    correlate = partial(
+        lax.conv_general_dilated, rhs_dilation=dilation, feature_group_count=groups, precision=precision
+    )
+    dtype, ones = dtypes.from_numpy(x.dtype), (1,) * len(stride)
 
-    if transposed:
-        size = transposed_size(x.shape[2:], weight.shape[2:], stride, padding, dilation)
-        source = jax.ShapeDtypeStruct((x.shape[0], weight.shape[1] * groups, *size), x.dtype)
-        result: Array = _transposed(convolve, source, x, weight)
-    else:
-        result = convolve(x, weight)
-    return result if bias is None else result + bias.reshape(-1, *[1] * len(stride))
+    def convolve(x: Array, weight: Array) -> Array:
+        return correlate(x, weight, stride, padding)
+
+    def spread(x: Array, weight: Array) -> Array:
+        edges = [
+            (span - 1 - low, span - 1 - high) for span, (low, high) in zip(spans(weight.shape[2:], dilation), padding)
+        ]
+        regrouped = (
+            weight.reshape(groups, -1, *weight.shape[1:])
+            .swapaxes(1, 2)
+            .reshape(-1, len(weight) // groups, *weight.shape[2:])
+        )
+        return correlate(x, lax.rev(regrouped, range(2, weight.ndim)), ones, edges, lhs_dilation=stride)
+
+    result = (_as_transpose(spread, convolve) if transposed else convolve)(factor(x, dtype), factor(weight, dtype))
+    return cast(result if bias is None else result + factor(bias, dtype).reshape(-1, *ones), dtype)

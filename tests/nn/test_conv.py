@@ -25,6 +25,13 @@ def test_convolutions_of_every_rank_honour_their_geometry():
     )
 
 
+def test_integers_convolve_exactly():
+    def run(T, x, weight):
+        return T.conv1d(x, weight), T.conv_transpose1d(x, weight, stride=2)
+
+    compare(run, np.arange(6).reshape(1, 2, 3) + 2**40, np.arange(8).reshape(2, 2, 2))
+
+
 def test_padding_modes_and_output_size():
     def build(nn):
         modes = [nn.Conv2d(2, 2, (2, 3), padding="same", padding_mode=m) for m in ("reflect", "replicate", "circular")]

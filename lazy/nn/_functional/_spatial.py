@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import inspect
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from lazy._core import autocast
 from lazy._core.arguments import Dims, repeated
+from lazy._core.operator import Operator, operator
 from lowering.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def of_rank(rank: int, function: Callable[Concatenate[int, P], R]) -> Operator[P, R]:
+    """The public form, such as `max_pool2d`, of a function whose first argument is the number of spatial axes."""
+    bound: Any = partial(function, rank)
+    signature = inspect.signature(bound)
+    update_wrapper(bound, function)
+    bound.__name__ = bound.__qualname__ = f"{function.__name__}{rank}d"
+    bound.__signature__ = signature
+    return operator(bound)
 
 
 def per_axis(name: str, argument: str, value: Dims, rank: int, least: int = 1) -> Shape:

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from lazy._core.arguments import Dims, check_floating, check_same_dtype, integers
 from lazy._core.factory import laid_out_like
-from lazy._core.operator import operator
 from lazy._core.record import apply, apply_many
 from lazy._ops.random import rand
-from lazy.nn._functional._spatial import per_axis, raised_on_cpu, spatial_size
+from lazy.nn._functional._spatial import of_rank, per_axis, raised_on_cpu, spatial_size
 from lazy.nn._functional.pooling import max_pool
 from lowering.primitives import pooling as primitives
 from lowering.types import Shape
@@ -40,12 +39,14 @@ def _output_size(name: str, rank: int, input: Tensor, output_size: OutputSize) -
 
 
 def adaptive_avg_pool(rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
+    """The means of `output_size` windows that cover the input."""
     input = raised_on_cpu(input, rank == 3)
     size = _output_size(f"adaptive_avg_pool{rank}d", rank, input, output_size)
     return laid_out_like(apply(primitives.adaptive_avg_pool, input, size=size), input)
 
 
-def adaptive_max_pool(rank: int, input: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
+def adaptive_max_pool(rank: int, input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """The maxima of `output_size` windows that cover the input."""
     name, input = f"adaptive_max_pool{rank}d", raised_on_cpu(input, rank == 3)
     size, source = _output_size(name, rank, input, output_size), spatial_size(name, input, rank)
     if all(count and length % count == 0 for length, count in zip(source, size)):
@@ -59,11 +60,12 @@ def fractional_max_pool(
     rank: int,
     input: Tensor,
     kernel_size: Dims,
-    output_size: Dims | None,
-    output_ratio: Ratios | None,
-    return_indices: bool,
-    samples: Tensor | None,
+    output_size: Dims | None = None,
+    output_ratio: Ratios | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
 ) -> Any:
+    """The maxima of windows that cross the input in steps of random length."""
     name, input = f"fractional_max_pool{rank}d", raised_on_cpu(input)
     source, kernel = spatial_size(name, input, rank), per_axis(name, "kernel_size", kernel_size, rank)
     if output_size is None:
@@ -76,6 +78,7 @@ def fractional_max_pool(
         raise RuntimeError(f"{name}: {size} windows of size {kernel} do not fit in an input of size {source}")
     check_floating(name, input)
     planes = (1, *input.shape[:-rank])[-2:]
+    samples = _random_samples
     if samples is None:
         samples = rand(*planes, rank, dtype=input.dtype, device=input.device)
     check_same_dtype(name, input, raised_on_cpu(samples))
@@ -88,61 +91,11 @@ def fractional_max_pool(
     return (values, indices) if return_indices else values
 
 
-@operator
-def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """The means of `output_size` windows that cover a signal."""
-    return adaptive_avg_pool(1, input, output_size)
-
-
-@operator
-def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """The means of `output_size` windows that cover an image."""
-    return adaptive_avg_pool(2, input, output_size)
-
-
-@operator
-def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """The means of `output_size` windows that cover a volume."""
-    return adaptive_avg_pool(3, input, output_size)
-
-
-@operator
-def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """The maxima of `output_size` windows that cover a signal."""
-    return adaptive_max_pool(1, input, output_size, return_indices)
-
-
-@operator
-def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """The maxima of `output_size` windows that cover an image."""
-    return adaptive_max_pool(2, input, output_size, return_indices)
-
-
-@operator
-def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """The maxima of `output_size` windows that cover a volume."""
-    return adaptive_max_pool(3, input, output_size, return_indices)
-
-
-def fractional_max_pool2d(
-    input: Tensor,
-    kernel_size: Dims,
-    output_size: Dims | None = None,
-    output_ratio: Ratios | None = None,
-    return_indices: bool = False,
-    _random_samples: Tensor | None = None,
-) -> Any:
-    """The maxima of windows that cross an image in steps of random length."""
-    return fractional_max_pool(2, input, kernel_size, output_size, output_ratio, return_indices, _random_samples)
-
-
-def fractional_max_pool3d(
-    input: Tensor,
-    kernel_size: Dims,
-    output_size: Dims | None = None,
-    output_ratio: Ratios | None = None,
-    return_indices: bool = False,
-    _random_samples: Tensor | None = None,
-) -> Any:
-    """The maxima of windows that cross a volume in steps of random length."""
-    return fractional_max_pool(3, input, kernel_size, output_size, output_ratio, return_indices, _random_samples)
+adaptive_avg_pool1d = of_rank(1, adaptive_avg_pool)
+adaptive_avg_pool2d = of_rank(2, adaptive_avg_pool)
+adaptive_avg_pool3d = of_rank(3, adaptive_avg_pool)
+adaptive_max_pool1d = of_rank(1, adaptive_max_pool)
+adaptive_max_pool2d = of_rank(2, adaptive_max_pool)
+adaptive_max_pool3d = of_rank(3, adaptive_max_pool)
+fractional_max_pool2d = of_rank(2, fractional_max_pool)
+fractional_max_pool3d = of_rank(3, fractional_max_pool)

@@ -9,10 +9,9 @@ from lazy._core import autocast
 from lazy._core.arguments import Dims, check_same_dtype
 from lazy._core.factory import laid_out_like
 from lazy._core.meta import MEMO_SIZE
-from lazy._core.operator import operator
 from lazy._core.precision import convolution_precision
 from lazy._core.record import apply
-from lazy.nn._functional._spatial import per_axis, spatial_size
+from lazy.nn._functional._spatial import of_rank, per_axis, spatial_size
 from lowering import dtypes
 from lowering.primitives import convolution as primitives
 from lowering.primitives.convolution import Padding
@@ -117,8 +116,8 @@ def convolve(
     return laid_out_like(result, *operands[:2]) if is_batched else result.squeeze(0)
 
 
-@operator
-def conv1d(
+def conv(
+    rank: int,
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -127,40 +126,12 @@ def conv1d(
     dilation: Dims = 1,
     groups: int = 1,
 ) -> Tensor:
-    """The cross-correlation of a signal with a weight of shape (out, in / groups, *kernel)."""
-    return convolve(1, input, weight, bias, stride, padding, dilation, groups)
+    """The cross-correlation of the input with a weight of shape (out, in / groups, *kernel)."""
+    return convolve(rank, input, weight, bias, stride, padding, dilation, groups)
 
 
-@operator
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Dims = 1,
-    padding: Dims | str = 0,
-    dilation: Dims = 1,
-    groups: int = 1,
-) -> Tensor:
-    """The cross-correlation of an image with a weight of shape (out, in / groups, *kernel)."""
-    return convolve(2, input, weight, bias, stride, padding, dilation, groups)
-
-
-@operator
-def conv3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Dims = 1,
-    padding: Dims | str = 0,
-    dilation: Dims = 1,
-    groups: int = 1,
-) -> Tensor:
-    """The cross-correlation of a volume with a weight of shape (out, in / groups, *kernel)."""
-    return convolve(3, input, weight, bias, stride, padding, dilation, groups)
-
-
-@operator
-def conv_transpose1d(
+def conv_transpose(
+    rank: int,
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -170,35 +141,13 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: Dims = 1,
 ) -> Tensor:
-    """The transpose of `conv1d`, with a weight of shape (in, out / groups, *kernel)."""
-    return convolve(1, input, weight, bias, stride, padding, dilation, groups, output_padding)
+    """The transpose of a convolution, with a weight of shape (in, out / groups, *kernel)."""
+    return convolve(rank, input, weight, bias, stride, padding, dilation, groups, output_padding)
 
 
-@operator
-def conv_transpose2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Dims = 1,
-    padding: Dims = 0,
-    output_padding: Dims = 0,
-    groups: int = 1,
-    dilation: Dims = 1,
-) -> Tensor:
-    """The transpose of `conv2d`, with a weight of shape (in, out / groups, *kernel)."""
-    return convolve(2, input, weight, bias, stride, padding, dilation, groups, output_padding)
-
-
-@operator
-def conv_transpose3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Dims = 1,
-    padding: Dims = 0,
-    output_padding: Dims = 0,
-    groups: int = 1,
-    dilation: Dims = 1,
-) -> Tensor:
-    """The transpose of `conv3d`, with a weight of shape (in, out / groups, *kernel)."""
-    return convolve(3, input, weight, bias, stride, padding, dilation, groups, output_padding)
+conv1d = of_rank(1, conv)
+conv2d = of_rank(2, conv)
+conv3d = of_rank(3, conv)
+conv_transpose1d = of_rank(1, conv_transpose)
+conv_transpose2d = of_rank(2, conv_transpose)
+conv_transpose3d = of_rank(3, conv_transpose)

@@ -10,7 +10,7 @@ from lazy._core.factory import laid_out_like
 from lazy._core.operator import operator
 from lazy._core.record import apply, apply_many, require
 from lazy._ops.arithmetic import where
-from lazy.nn._functional._spatial import per_axis, raised_on_cpu, spatial_size
+from lazy.nn._functional._spatial import of_rank, per_axis, raised_on_cpu, spatial_size
 from lowering import dtypes
 from lowering.dtypes import Kind
 from lowering.primitives import pooling as primitives
@@ -55,12 +55,13 @@ def max_pool(
     rank: int,
     input: Tensor,
     kernel_size: Dims,
-    stride: Dims | None,
-    padding: Dims,
-    dilation: Dims,
-    ceil_mode: bool,
-    return_indices: bool,
+    stride: Dims | None = None,
+    padding: Dims = 0,
+    dilation: Dims = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
 ) -> Any:
+    """The maximum of each window, and with `return_indices` its flat position."""
     name, input = f"max_pool{rank}d", raised_on_cpu(input, rank == 3 and not return_indices)
     window = window_of(name, rank, kernel_size, stride, padding, dilation)
     size = _pooled_size(name, input, window, ceil_mode)
@@ -76,12 +77,13 @@ def avg_pool(
     rank: int,
     input: Tensor,
     kernel_size: Dims,
-    stride: Dims | None,
-    padding: Dims,
-    ceil_mode: bool,
-    count_include_pad: bool,
+    stride: Dims | None = None,
+    padding: Dims = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
+    """The mean of each window."""
     name, input = f"avg_pool{rank}d", raised_on_cpu(input, rank == 3)
     window = window_of(name, rank, kernel_size, stride, padding)
     size = _pooled_size(name, input, window, ceil_mode)
@@ -98,8 +100,9 @@ def avg_pool(
 
 
 def lp_pool(
-    rank: int, input: Tensor, norm_type: float, kernel_size: Dims, stride: Dims | None, ceil_mode: bool
+    rank: int, input: Tensor, norm_type: float, kernel_size: Dims, stride: Dims | None = None, ceil_mode: bool = False
 ) -> Tensor:
+    """The p-th root of the sum of p-th powers in each window."""
     name = f"lp_pool{rank}d"
     if norm_type == 0:
         raise ValueError(f"{name}: norm_type must not be zero")
@@ -130,10 +133,11 @@ def max_unpool(
     input: Tensor,
     indices: Tensor,
     kernel_size: Dims,
-    stride: Dims | None,
-    padding: Dims,
-    output_size: Dims | None,
+    stride: Dims | None = None,
+    padding: Dims = 0,
+    output_size: Dims | None = None,
 ) -> Tensor:
+    """Puts the maxima of max pooling back where they were, among zeros."""
     name, input = f"max_unpool{rank}d", raised_on_cpu(input)
     window = window_of(name, rank, kernel_size, stride, padding)
     size = _unpooled_size(name, spatial_size(name, input, rank), window, output_size)
@@ -143,48 +147,6 @@ def max_unpool(
     values = require(input, (indices >= 0) & (indices < count), f"{name}: an index is outside an output of size {size}")
     places = indices.flatten(-rank).clamp(0, count - 1)
     return input.new_zeros(*outer, count).scatter(-1, places, values.flatten(-rank)).view(*outer, *size)
-
-
-@operator
-def max_pool1d(
-    input: Tensor,
-    kernel_size: Dims,
-    stride: Dims | None = None,
-    padding: Dims = 0,
-    dilation: Dims = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """The maximum of each window of a signal, and with `return_indices` its flat position."""
-    return max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-@operator
-def max_pool2d(
-    input: Tensor,
-    kernel_size: Dims,
-    stride: Dims | None = None,
-    padding: Dims = 0,
-    dilation: Dims = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """The maximum of each window of an image, and with `return_indices` its flat position."""
-    return max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-
-
-@operator
-def max_pool3d(
-    input: Tensor,
-    kernel_size: Dims,
-    stride: Dims | None = None,
-    padding: Dims = 0,
-    dilation: Dims = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    """The maximum of each window of a volume, and with `return_indices` its flat position."""
-    return max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
 @operator
@@ -200,86 +162,14 @@ def avg_pool1d(
     return avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
-@operator
-def avg_pool2d(
-    input: Tensor,
-    kernel_size: Dims,
-    stride: Dims | None = None,
-    padding: Dims = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Tensor:
-    """The mean of each window of an image."""
-    return avg_pool(2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
-
-
-@operator
-def avg_pool3d(
-    input: Tensor,
-    kernel_size: Dims,
-    stride: Dims | None = None,
-    padding: Dims = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Tensor:
-    """The mean of each window of a volume."""
-    return avg_pool(3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
-
-
-def lp_pool1d(
-    input: Tensor, norm_type: float, kernel_size: Dims, stride: Dims | None = None, ceil_mode: bool = False
-) -> Tensor:
-    """The p-th root of the sum of p-th powers in each window of a signal."""
-    return lp_pool(1, input, norm_type, kernel_size, stride, ceil_mode)
-
-
-def lp_pool2d(
-    input: Tensor, norm_type: float, kernel_size: Dims, stride: Dims | None = None, ceil_mode: bool = False
-) -> Tensor:
-    """The p-th root of the sum of p-th powers in each window of an image."""
-    return lp_pool(2, input, norm_type, kernel_size, stride, ceil_mode)
-
-
-def lp_pool3d(
-    input: Tensor, norm_type: float, kernel_size: Dims, stride: Dims | None = None, ceil_mode: bool = False
-) -> Tensor:
-    """The p-th root of the sum of p-th powers in each window of a volume."""
-    return lp_pool(3, input, norm_type, kernel_size, stride, ceil_mode)
-
-
-def max_unpool1d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: Dims,
-    stride: Dims | None = None,
-    padding: Dims = 0,
-    output_size: Dims | None = None,
-) -> Tensor:
-    """Puts the maxima of `max_pool1d` back where they were, among zeros."""
-    return max_unpool(1, input, indices, kernel_size, stride, padding, output_size)
-
-
-def max_unpool2d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: Dims,
-    stride: Dims | None = None,
-    padding: Dims = 0,
-    output_size: Dims | None = None,
-) -> Tensor:
-    """Puts the maxima of `max_pool2d` back where they were, among zeros."""
-    return max_unpool(2, input, indices, kernel_size, stride, padding, output_size)
-
-
-def max_unpool3d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: Dims,
-    stride: Dims | None = None,
-    padding: Dims = 0,
-    output_size: Dims | None = None,
-) -> Tensor:
-    """Puts the maxima of `max_pool3d` back where they were, among zeros."""
-    return max_unpool(3, input, indices, kernel_size, stride, padding, output_size)
+max_pool1d = of_rank(1, max_pool)
+max_pool2d = of_rank(2, max_pool)
+max_pool3d = of_rank(3, max_pool)
+avg_pool2d = of_rank(2, avg_pool)
+avg_pool3d = of_rank(3, avg_pool)
+lp_pool1d = of_rank(1, lp_pool)
+lp_pool2d = of_rank(2, lp_pool)
+lp_pool3d = of_rank(3, lp_pool)
+max_unpool1d = of_rank(1, max_unpool)
+max_unpool2d = of_rank(2, max_unpool)
+max_unpool3d = of_rank(3, max_unpool)
