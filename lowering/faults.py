@@ -35,7 +35,9 @@ class Run:
 
     __slots__ = ("executable", "log", "row", "sites", "suspects", "failures")
 
-    def __init__(self, executable: Executable, sites: Sequence[str], suspects: list[tuple[int, tuple[Run, int]]]) -> None:
+    def __init__(
+        self, executable: Executable, sites: Sequence[str], suspects: list[tuple[int, tuple[Run, int]]]
+    ) -> None:
         self.executable = executable
         self.log: Log | None = executable.log
         self.row = self.log.used - 1 if self.log else 0
@@ -45,6 +47,8 @@ class Run:
 
     def decide(self) -> dict[int, Failure]:
         """Waits for this run and for the earlier ones that it depends on."""
+        if self.failures is not None:
+            return self.failures
         stack = [self]
         while self.failures is None:
             run = stack[-1]
@@ -59,7 +63,9 @@ class Run:
         with lock:
             if self.failures is not None:
                 return
-            failures = {bit: failure for bit, fault in self.suspects if (failure := failure_of(fault))}
+            failures = {
+                bit: found for bit, fault in self.suspects if fault[0].failures and (found := failure_of(fault))
+            }
             codes = [] if self.log is None else self.log.codes(self.row)
             if codes is None:
                 lost = RuntimeError("the outcome of a check was lost, because a later program failed")

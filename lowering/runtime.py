@@ -23,6 +23,7 @@ Held = Mapping[Node, "weakref.ref[Node] | None"]
 lock = faults.lock
 # Passing a NumPy array is cheaper than a transfer of its own, but has to be repeated at each call.
 _LARGEST_PASSED_BYTES = 1 << 20
+_NOT_BUFFERS = frozenset({np.ndarray, str, type(None)})
 _LARGEST_MOVED_GRAPH = 64
 #: For each device, a result of its last program.
 _latest: dict[str, weakref.ref[jax.Array]] = {}
@@ -113,6 +114,8 @@ def duplicate(buffer: jax.Array) -> jax.Array:
 def buffers_of(inputs: list[Node], donated: int) -> list[Any]:
     """The argument for each input node. The first `donated` are on the device, as is any that has been passed before."""
     buffers = [node.value for node in inputs]
+    if _NOT_BUFFERS.isdisjoint(map(type, buffers)):
+        return buffers
     for place, buffer in enumerate(buffers):
         if buffer is None or type(buffer) is str:
             # Another thread's pending value.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
@@ -55,6 +56,7 @@ def tensor_type(shape: Shape, dtype: DType, device: str) -> TensorType:
     return _types.get((shape, dtype, device), lambda: TensorType(shape, dtype, device))
 
 
+@lru_cache(8192)
 def broadcast_shapes(*shapes: Shape) -> Shape | None:
     """The shape to which all of `shapes` stretch, or None if there is none."""
     rank = max(map(len, shapes), default=0)

@@ -42,8 +42,10 @@ def axes_of(name: str, dims: Dims, rank: int) -> tuple[int, ...]:
 
 def integers(arguments: Sequence[Any]) -> tuple[int, ...]:
     """Integers that were given one by one, or as one sequence."""
-    if len(arguments) == 1 and isinstance(arguments[0], Iterable) and not is_tensor(arguments[0]):
-        arguments = arguments[0]  # type: ignore[assignment]
+    if len(arguments) == 1:
+        only = arguments[0]
+        if type(only) is tuple or (type(only) is not int and isinstance(only, Iterable) and not is_tensor(only)):
+            return tuple(map(index, only))
     return tuple(map(index, arguments))
 
 
@@ -67,7 +69,7 @@ def repeated(name: str, value: int | Sequence[int], count: int) -> tuple[int, ..
 
 def broadcast(name: str, *shapes: Shape) -> Shape:
     """The shape to which all of `shapes` stretch."""
-    shape = types.broadcast_shapes(*shapes)
+    shape = types.broadcast_shapes(*map(tuple, shapes))
     if shape is None:
         listed = " and ".join(str(tuple(shape)) for shape in shapes)
         raise RuntimeError(f"{name}: cannot broadcast the shapes {listed}: sizes must match or be 1")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, TypeVar
 
+from lazy._core.precision import switches
 from lazy._core.recorder import local
 from lowering import dtypes
 from lowering.dtypes import DType
@@ -21,6 +22,11 @@ def lower_precision(tensor: Tensor) -> DType | None:
         return None
     meta = tensor._meta
     return active.get(meta.device.type) if meta.dtype.is_floating_point and meta.dtype is not dtypes.float64 else None
+
+
+def product_modes() -> tuple[object, ...]:
+    """All but the operands that decides how a product or a norm is recorded."""
+    return switches.matmul, *local.recorder.autocast.items()
 
 
 def lowered(tensor: T) -> T:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lazy._core import promotion
-from lazy._core.meta import MEMO_SIZE, Meta, elementwise_strides, meta_of
+from lazy._core.meta import Memo, Meta, elementwise_strides, meta_of
 from lazy._core.promotion import Number
 from lazy._core.record import check_range, different_devices, from_host, scalar_signature
 from lazy._core.recorder import local
@@ -34,7 +34,7 @@ class _Plan(NamedTuple):
 
 
 # Keyed on the primitive, each operand's `Meta` or Python type, and the parameters if there are any.
-_plans: dict[tuple[Any, ...], _Plan] = {}
+_plans: Memo[_Plan] = Memo()
 promotion.on_default_change.append(_plans.clear)
 
 
@@ -112,9 +112,7 @@ def elementwise(primitive: Elementwise, /, *operands: Tensor | Number, **params:
         prepared = _prepared(primitive.name, operands)
         if any(new is not old for new, old in zip(prepared, operands)):
             return elementwise(primitive, *prepared, **params)
-        if len(_plans) >= MEMO_SIZE:
-            _plans.clear()
-        plan = _plans[key] = _plan(primitive, operands, **params)
+        plan = _plans.keep(key, _plan(primitive, operands, **params))
     nodes, edges = [], []
     for x in operands:
         if isinstance(x, TensorState):

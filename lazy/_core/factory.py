@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from lazy._core.arguments import check_strided
 from lazy._core.device import DeviceLike, name_of
 from lazy._core.elementwise import not_an_operand
-from lazy._core.meta import channels_last, channels_last_3d, formatted, layout, lies_in_order, memory_format, meta_like
+from lazy._core.meta import (
+    MEMO_SIZE,
+    Meta,
+    channels_last,
+    channels_last_3d,
+    formatted,
+    layout,
+    lies_in_order,
+    memory_format,
+    meta_like,
+)
 from lazy._core.promotion import Number, as_dtype, as_number, get_default_dtype
 from lazy._core.tensor import is_tensor
 from lowering.dtypes import DType
@@ -63,11 +74,15 @@ def like(make: Callable[..., Tensor], input: Tensor, options: LikeOptions) -> Te
 def laid_out_like(result: Tensor, *sources: Tensor) -> Tensor:
     """Gives a new tensor its channels last if a source has them so, which decides what `view` allows."""
     for source in sources:
-        meta = source._meta
-        format = None if meta.contiguous else _CHANNELS_LAST.get(len(meta.shape))
-        if format is not None and lies_in_order(meta.shape, meta.strides, format._order_for(len(meta.shape))):
+        if not source._meta.contiguous and (format := _channels_last_of(source._meta)):
             result._meta = formatted(result._meta, format)
     return result
+
+
+@lru_cache(MEMO_SIZE)
+def _channels_last_of(meta: Meta) -> memory_format | None:
+    format = _CHANNELS_LAST.get(len(meta.shape))
+    return format if format and lies_in_order(meta.shape, meta.strides, format._order_for(len(meta.shape))) else None
 
 
 def number_of(name: str, value: Any) -> Number:

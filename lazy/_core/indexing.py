@@ -100,7 +100,7 @@ def parse(tensor: Tensor, index: Any) -> tuple[Tensor, list[Entry]]:
                 raise IndexError(f"index {item} is out of bounds for dimension {dim} with size {size}")
             view = select_view(view, axis, item % size)
         elif type(item) is slice:
-            view = _sliced(view, axis, item)
+            view = view if item.start is item.stop is item.step is None else _sliced(view, axis, item)
             axis += 1
         elif item is Ellipsis:
             axis, dim, spare = axis + spare, dim + spare, 0

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, SupportsIndex, overload
+from typing import Any, SupportsIndex, TypeVar, overload
 
 from lazy._core.device import device
 from lowering.dtypes import DType
@@ -16,6 +16,19 @@ from lowering.types import Interner, Shape, TensorType, tensor_type
 
 #: The bound on each table that remembers a result for a signature.
 MEMO_SIZE = 8192
+
+
+V = TypeVar("V")
+
+
+class Memo(dict[Any, V]):
+    """Results by signature, where looking one up has to cost less than a call."""
+
+    def keep(self, key: Any, value: V) -> V:
+        if len(self) >= MEMO_SIZE:
+            self.clear()
+        self[key] = value
+        return value
 
 
 class Size(tuple[int, ...]):
@@ -184,6 +197,7 @@ channels_last = memory_format("channels_last", (0, 2, 3, 1))
 channels_last_3d = memory_format("channels_last_3d", (0, 2, 3, 4, 1))
 
 
+@lru_cache(MEMO_SIZE)
 def formatted(meta: Meta, format: memory_format | None) -> Meta:
     """The `Meta` of a copy in a memory format. None preserves the order of the axes."""
     if format is None or format is preserve_format:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
 from numpy.typing import NDArray
@@ -13,17 +14,20 @@ from lazy._core.meta import MEMO_SIZE, Meta, meta_of
 from lazy._core.promotion import Number
 from lazy._core.recorder import local
 from lazy._core.sites import user_line
-from lazy._core.tape import Gradients, Rule, edge_of, record
-from lazy._core.tensor import is_tensor, node_of, wrap
+from lazy._core.tape import Gradients, Pullback, Rule, edge_of, record
+from lazy._core.tensor import is_tensor, node_of, pending, wrap
 from lowering import dtypes
 from lowering.dtypes import DType, Kind
 from lowering.graph import INPUT, SCALAR, Node
-from lowering.primitive import Op, Params, Primitive
+from lowering.primitive import Op, Params, Primitive, Saves
 from lowering.primitives import checks
 from lowering.types import Shape, tensor_type
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
+
+
+_meta_of = attrgetter("_meta")
 
 
 def different_devices(name: str, first: str, second: str) -> RuntimeError:
@@ -46,9 +50,44 @@ def apply_many(primitive: Primitive, /, *operands: Tensor, **params: Any) -> lis
     return record(op, inputs, edges, user_line() if primitive.check else None)
 
 
+class Plan(NamedTuple):
+    """An op with one result, and all else that recording it needs."""
+
+    op: Op
+    meta: Meta
+    differentiable: bool
+
+
+@lru_cache(MEMO_SIZE)
+def _plan(primitive: Primitive, params: Params, *metas: Meta) -> Plan:
+    op = bind(primitive, params, *metas)
+    result = op.types[0]
+    return Plan(op, meta_of(result), dtypes.is_inexact(result.dtype) and primitive.saves is not Saves.NO_GRADIENT)
+
+
+def planned(primitive: Primitive, /, *operands: Tensor, **params: Any) -> Plan:
+    """The plan of `apply`, which a hot operator keeps in a `Memo` so that it need not check its arguments again."""
+    return _plan(primitive, tuple(params.items()), *map(_meta_of, operands))
+
+
+def follow(plan: Plan, operands: Sequence[Tensor]) -> Tensor:
+    """Records a plan for operands of the types for which it was made."""
+    op, meta, differentiable = plan
+    nodes, edges = [], []
+    for x in operands:
+        view = x._view
+        nodes.append(x._storage.node if view is None else view.read(x._storage.node))
+        edges.append(x._edge if x._base is None else edge_of(x))
+    inputs = tuple(nodes)
+    node = Node(op, inputs, user_line() if op.primitive.check else None)
+    if differentiable and local.recorder.grad and any(edges):
+        return pending(node, meta, (Pullback(op, inputs, edges, node), 0))
+    return pending(node, meta)
+
+
 def apply(primitive: Primitive, /, *operands: Tensor, **params: Any) -> Tensor:
     """The result of a primitive that has one."""
-    return apply_many(primitive, *operands, **params)[0]
+    return follow(_plan(primitive, tuple(params.items()), *map(_meta_of, operands)), operands)
 
 
 @lru_cache(MEMO_SIZE)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import count
+from itertools import compress, count
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
@@ -30,6 +30,7 @@ Gradients = Sequence["Tensor | None"]
 clock = count(1)
 #: The write refusal of a view whose gradient cannot be derived again from its base.
 CUSTOM_VIEW = "a view that a custom Function returned"
+_OUTPUT = Saves.OUTPUT
 _CHECKED = Saves.INPUTS, Saves.OTHERS, Saves.DIVISOR
 
 
@@ -139,11 +140,10 @@ class Pullback(GradFn):
 
     def __init__(self, op: Op, inputs: Sequence[Node], edges: Sequence[Edge | None], result: Node | None) -> None:
         self.op = op
-        self.needs = needs = tuple([edge is not None for edge in edges])
-        self.result = result if op.primitive.saves is Saves.OUTPUT else None
+        self.needs = needs = tuple(map(bool, edges))
+        self.result = result if op.primitive.saves is _OUTPUT else None
         kept = _kept(op, needs)
-        saved = [node for node, keep in zip(inputs, kept) if keep] if False in kept else inputs
-        GradFn.__init__(self, edges, saved, len(op.types))
+        GradFn.__init__(self, edges, tuple(compress(inputs, kept)) if False in kept else inputs, len(op.types))
 
     def name(self) -> str:
         return self.op.primitive.name.title().replace("_", "") + "Backward0"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lazy._core.meta import MEMO_SIZE, Meta, meta_of
 from lazy._core.recorder import local
 from lazy._core.tape import Edge, Pullback, edge_of
-from lazy._core.tensor import alias
+from lazy._core.tensor import on_storage
 from lowering import dtypes
 from lowering.graph import POSITION, Node
 from lowering.primitive import Op, Saves
@@ -17,6 +17,9 @@ from lowering.types import Shape, tensor_type
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
+
+
+_NO_GRADIENT = Saves.NO_GRADIENT
 
 
 class Step(NamedTuple):
@@ -71,14 +74,16 @@ class View:
 
     def read(self, node: Node) -> Node:
         """What this view shows of a value of its storage."""
-        for view in (self,) if self.parent is None else self.chain():
-            node = Node(view.op, (node, *view.positions))
+        if self.parent is None:
+            return Node(self.op, (node,) + self.positions)
+        for view in self.chain():
+            node = Node(view.op, (node,) + view.positions)
         return node
 
     def taped(self, edge: Edge | None) -> Edge | None:
         """The history of this step's result, given that of its source."""
         op = self.op
-        if edge is None or op.primitive.saves is Saves.NO_GRADIENT:
+        if edge is None or op.primitive.saves is _NO_GRADIENT:
             return None
         # A view is linear, so the tape keeps only its positions and any node can stand for the source.
         inputs: tuple[Any, ...] = (None, *self.positions)
@@ -87,14 +92,13 @@ class View:
 
 def take_view(source: Tensor, step: Step, positions: tuple[Node, ...] = (), shift: int = 0) -> Tensor:
     """A tensor that shows `source` through one more step, `shift` elements further into memory."""
-    result = alias(source)
-    result._meta = step.meta
-    result._view = view = View(source._view, source._meta, step, positions, shift)
+    view = View(source._view, source._meta, step, positions, shift)
+    result = on_storage(source._storage, step.meta, view)
     if source._untracked:
         result._untracked = True
     base = source._base
     edge = source._edge if base is None else edge_of(source)
-    if step.op.primitive.saves is Saves.NO_GRADIENT:
+    if step.op.primitive.saves is _NO_GRADIENT:
         return result
     if not local.recorder.grad:
         if edge is not None:

@@ -183,6 +183,8 @@ def full_like(input: Tensor, fill_value: Number | Tensor, **options: Unpack[Like
 @operator
 def arange(start: Any = None, end: Any = None, step: Any = None, **options: Unpack[Options]) -> Tensor:
     """The values from `start`, by `step`, that come before `end`. With one argument, that is `end`."""
+    if type(start) is int and start >= 0 and end is step is None and options.keys() <= {"device"}:
+        return source(primitives.iota, name_of(options.get("device")), shape=(start,), dtype=dtypes.int64)
     counts_up = step is None and (start is None or end is None)
     if end is None:
         start, end = None, start

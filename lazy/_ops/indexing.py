@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from lazy._core.arguments import check_fits
 from lazy._core.elementwise import elementwise, not_an_operand
 from lazy._core.indexing import MASK_TYPES, Entry, check_mask, checked, parse
+from lazy._core.meta import MEMO_SIZE
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import as_number
 from lazy._core.record import apply, different_devices, with_gradient
+from lazy._core.recorder import local
 from lazy._core.selection import Selection
 from lazy._core.tape import Gradients
 from lazy._core.tensor import is_tensor
@@ -70,18 +73,24 @@ def _resolved(view: Tensor, entries: list[Entry]) -> tuple[Indexed, list[Tensor]
             columns.update((axis + offset, (column, None)) for offset, column in enumerate(found))
         else:
             columns[axis] = _beside(view, tensor), dim
-    sizes, shapes = view._meta.shape, [tensor._meta.shape for tensor, _ in columns.values()]
-    if broadcast_shapes(*shapes) is None:
-        raise IndexError(f"shape mismatch: indexing tensors could not be broadcast together with shapes {shapes}")
-    indexed = tuple(axis in columns for axis in range(max(columns) + 1))
-    plan = primitives.place(sizes, indexed, shapes)
-    if 0 not in plan.index_shape and any(sizes[axis] == 0 for axis in columns):
-        raise IndexError(f"index is out of bounds for a dimension with size 0 in {sizes}")
+    sizes = view._meta.shape
+    indexed, shape = _placed(sizes, tuple(columns), *[tensor._meta.shape for tensor, _ in columns.values()])
     indices = [
-        tensor if dim is None or 0 in plan.shape else checked(tensor, sizes[axis], dim)
+        tensor if dim is None or 0 in shape else checked(tensor, sizes[axis], dim)
         for axis, (tensor, dim) in columns.items()
     ]
-    return indexed, indices, plan.shape
+    return indexed, indices, shape
+
+
+@lru_cache(MEMO_SIZE)
+def _placed(sizes: Shape, axes: tuple[int, ...], *shapes: Shape) -> tuple[Indexed, Shape]:
+    if broadcast_shapes(*shapes) is None:
+        raise IndexError(f"shape mismatch: indexing tensors could not be broadcast together with shapes {list(shapes)}")
+    indexed = tuple(axis in axes for axis in range(max(axes) + 1))
+    plan = primitives.place(sizes, indexed, shapes)
+    if 0 not in plan.index_shape and any(sizes[axis] == 0 for axis in axes):
+        raise IndexError(f"index is out of bounds for a dimension with size 0 in {sizes}")
+    return indexed, plan.shape
 
 
 def gathered(source: Tensor, indexed: Indexed, indices: Sequence[Tensor]) -> Tensor:
@@ -97,6 +106,9 @@ def gathered(source: Tensor, indexed: Indexed, indices: Sequence[Tensor]) -> Ten
 
 def scattered(source: Tensor, indexed: Indexed, indices: Sequence[Tensor], values: Tensor, accumulate: bool) -> Tensor:
     """`source` with `values` written, or added, at indices that have been checked."""
+    result = apply(primitives.index_put, source, values, *indices, indexed=indexed, accumulate=accumulate)
+    if not local.recorder.grad:
+        return result
     shape, needs_source, needs_values = values._meta.shape, source.requires_grad, values.requires_grad
 
     def gradient(cotangent: Tensor, *saved: Tensor) -> Gradients:
@@ -105,7 +117,6 @@ def scattered(source: Tensor, indexed: Indexed, indices: Sequence[Tensor], value
             to_source = scattered(cotangent, indexed, saved, cotangent.new_zeros(()), accumulate=False)
         return [to_source, gathered(cotangent, indexed, saved).sum_to_size(shape) if needs_values else None]
 
-    result = apply(primitives.index_put, source, values, *indices, indexed=indexed, accumulate=accumulate)
     return with_gradient(result, "IndexPut", [source, values], indices, gradient)
 
 
@@ -155,14 +166,14 @@ def _selected(view: Tensor, entry: Entry, values: Tensor, accumulate: bool) -> T
 
 
 def _written(view: Tensor, entries: list[Entry], values: Tensor, accumulate: bool) -> Tensor:
-    is_fill = _lone_mask(entries) and values.numel() == 1 and not accumulate
-    if values.dtype is not view.dtype and not is_fill:
+    is_masked, is_single = _lone_mask(entries), values._meta.type.size == 1
+    if values._meta.dtype is not view._meta.dtype and not (is_masked and is_single and not accumulate):
         raise RuntimeError(
             f"index_put: the source and destination dtypes must match, got {values.dtype} and {view.dtype}"
         )
-    if values.numel() == 1:
+    if is_single:
         values = move(values, view._meta.place)
-    if _lone_mask(entries) and (result := _selected(view, entries[0], values, accumulate)) is not None:
+    if is_masked and (result := _selected(view, entries[0], values, accumulate)) is not None:
         return result
     indexed, indices, shape = _resolved(view, entries)
     values = _without_leading_ones(values, len(shape))

@@ -54,7 +54,7 @@ def reshape(input: Tensor, shape: Dims) -> Tensor:
 
 def _view(self: Tensor, *shape: Any, size: Dims | None = None, dtype: DType | None = None) -> Tensor:
     """The same memory in another shape, or read as another dtype."""
-    if dtype is not None or (shape and isinstance(shape[0], DType)):
+    if dtype is not None or (shape and type(shape[0]) is DType):
         return take_view(self, _bitcast_plan(self._meta, dtype or shape[0]))
     wanted, plan = _reshape_plan("view", self._meta, integers(shape if size is None else (size,)))
     if plan is None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from operator import is_
 from typing import TYPE_CHECKING
 
 from lazy._core import autocast
 from lazy._core.arguments import broadcast, check_floating
 from lazy._core.generator import next_key
+from lazy._core.meta import Memo
 from lazy._core.operator import operator
 from lazy._core.precision import matmul_precision
-from lazy._core.record import apply, scalar
+from lazy._core.record import Plan, follow, planned, scalar
 from lazy._ops.matmul import product_dtype
 from lowering import dtypes
 from lowering.primitives import attention as primitives
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = ["scaled_dot_product_attention"]
 
 _NAME = "scaled_dot_product_attention"
+_plans: Memo[Plan] = Memo()
 
 
 def _in_four_dimensions(x: Tensor, batch: Shape, *, stretch: bool = True) -> Tensor:
@@ -62,20 +65,23 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """`softmax(query @ key.T * scale + mask) @ value`. A bool mask is true where attention is allowed."""
+    given = [query, key, value] if attn_mask is None else [query, key, value, attn_mask]
+    mask = None if attn_mask is None else "learned" if attn_mask.requires_grad else "fixed"
+    signature = *[x._meta for x in given], mask, dropout_p, is_causal, scale, enable_gqa, autocast.product_modes()
+    if plan := _plans.get(signature):
+        return follow(plan, given)
     dtype, shape, place = product_dtype(_NAME, query, key, value), query._meta.shape, query._meta.place
     check_floating(_NAME, query)
     batch, shared = _batches(shape, key._meta.shape, value._meta.shape, enable_gqa)
     if enable_gqa and key.shape[-3] != value.shape[-3]:
         key, value = (x.repeat_interleave(shared[-1] // x.shape[-3], -3) for x in (key, value))
     operands = [_in_four_dimensions(x, sizes or (1,)) for x, sizes in ((query, batch), (key, shared), (value, shared))]
-    mask = None
     if attn_mask is not None:
         scores = (*batch, shape[-2], key._meta.shape[-2])
         if broadcast_shapes(attn_mask._meta.shape, scores) != scores:
             raise RuntimeError(f"{_NAME}: cannot broadcast the mask {attn_mask._meta.shape} to the scores {scores}")
         if (autocast.lower_precision(attn_mask) or attn_mask.dtype) not in (dtypes.bool_, dtypes.float32, dtype):
             raise RuntimeError(f"{_NAME}: expected a mask of bool, float32 or {dtype}, got {attn_mask.dtype}")
-        mask = "learned" if attn_mask.requires_grad else "fixed"
         operands.append(_in_four_dimensions(attn_mask, batch or (1,), stretch=False))
     if not 0 <= dropout_p <= 1:
         raise RuntimeError(f"{_NAME}: the dropout probability has to be between 0 and 1, got {dropout_p}")
@@ -83,7 +89,7 @@ def scaled_dot_product_attention(
         operands += [next_key(None, place), scalar(dropout_p, dtypes.float32, place)]
     scale = 1 / math.sqrt(shape[-1] or 1) if scale is None else float(scale)
     precision = matmul_precision(query._meta)
-    result = apply(
+    plan = planned(
         primitives.attention,
         *operands,
         mask=mask,
@@ -92,4 +98,7 @@ def scaled_dot_product_attention(
         dtype=dtype,
         precision=precision,
     )
+    if len(batch) == 2 and len(operands) == len(given) and all(map(is_, operands, given)):
+        _plans.keep(signature, plan)
+    result = follow(plan, operands)
     return result if len(batch) == 2 else result.reshape(*batch, *result.shape[-2:])

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from lazy._core import autocast
 from lazy._core.arguments import Dims, check_floating, integers
+from lazy._core.meta import Memo
 from lazy._core.operator import operator
-from lazy._core.record import apply
+from lazy._core.record import Plan, follow, planned
 from lowering import dtypes
 from lowering.primitives import layer_norm as primitives
 
@@ -16,18 +17,23 @@ if TYPE_CHECKING:
 
 __all__ = ["layer_norm", "rms_norm"]
 
+_plans: Memo[Plan] = Memo()
+
 
 def _normalized(
     name: str, input: Tensor, sizes: Dims, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Tensor:
     shape, meta = integers((sizes,)), input._meta
+    affine = [term for term in (weight, bias) if term is not None]
+    key = name, meta, shape, weight is None, *[term._meta for term in affine], eps, autocast.product_modes()
+    if plan := _plans.get(key):
+        return follow(plan, (input, *affine))
     if not shape or meta.shape[-len(shape) :] != shape:
         error = ValueError if name == "rms_norm" and len(shape) > len(meta.shape) else RuntimeError
         raise error(f"{name}: expected an input whose last sizes are the non-empty {shape}, got {meta.shape}")
     check_floating(name, input)
     centred = name == "layer_norm"
     dtype = dtypes.float32 if centred and autocast.wants_float32(input) else meta.dtype
-    affine = [term for term in (weight, bias) if term is not None]
     for term in affine:
         if term._meta.shape != shape:
             raise RuntimeError(f"{name}: expected a weight and a bias of shape {shape}, got {term._meta.shape}")
@@ -35,7 +41,7 @@ def _normalized(
         if centred and is_mixed and not autocast.wants_float32(term):
             raise RuntimeError(f"{name}: expected tensors of the same dtype, got {meta.dtype} and {term.dtype}")
     params = {"rank": len(shape), "eps": float(eps), "centred": centred, "scaled": weight is not None, "dtype": dtype}
-    return apply(primitives.layer_norm, input, *affine, **params)
+    return follow(_plans.keep(key, planned(primitives.layer_norm, input, *affine, **params)), (input, *affine))
 
 
 @operator

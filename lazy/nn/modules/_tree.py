@@ -79,9 +79,10 @@ class Tree:
 
     def __getattr__(self, name: str) -> Any:
         state = self.__dict__
-        for registry in _REGISTRIES:
-            if name in state.get(registry, ()):
-                return state[registry][name]
+        if "_modules" in state:
+            members = state["_parameters"]
+            if name in members or name in (members := state["_modules"]) or name in (members := state["_buffers"]):
+                return members[name]
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}", name=name, obj=self)
 
     def _forget(self, name: str, but: str = "") -> None:
