@@ -40,11 +40,11 @@ class GPT(nn.Module):
     def __init__(self, vocabulary, context, width, layers):
         super().__init__()
         self.tokens = nn.Embedding(vocabulary, width)
-        self.positions = nn.Parameter(0.02 * torch.randn(context, width))
+        self.positions = nn.Parameter(0.3 * torch.randn(context, width))
         self.blocks = nn.Sequential(*(Block(width) for _ in range(layers)))
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, vocabulary)
-        nn.init.normal_(self.tokens.weight, std=0.02)
+        nn.init.normal_(self.tokens.weight, std=0.3)
 
     def forward(self, ids):
         return self.head(self.norm(self.blocks(self.tokens(ids) + self.positions[: ids.shape[1]])))
@@ -109,10 +109,10 @@ def parse_options(arguments):
     parser.add_argument("--encoding", default="utf-8-sig", help="of the text file")
     parser.add_argument("--output", type=Path, default=Path("gpt.mlir"), help="where the StableHLO goes")
     parser.add_argument("--device", default=torch.accelerator.current_accelerator() or "cpu", help="cpu, cuda or tpu")
-    parser.add_argument("--steps", type=positive, default=600, help="of the optimizer")
+    parser.add_argument("--steps", type=positive, default=1000, help="of the optimizer")
     parser.add_argument("--batch", type=positive, default=16, help="windows of text in a step")
-    parser.add_argument("--context", type=positive, default=64, help="characters in a window")
-    parser.add_argument("--layers", type=positive, default=3, help="transformer blocks")
+    parser.add_argument("--context", type=positive, default=48, help="characters in a window")
+    parser.add_argument("--layers", type=positive, default=2, help="transformer blocks")
     parser.add_argument("--heads", type=positive, default=4, help=f"each adds {HEAD_WIDTH} to the model's width")
     parser.add_argument("--learning-rate", type=float, default=4e-3, help="at the schedule's peak")
     parser.add_argument("--sample", type=positive, default=400, help="characters to draw")
