@@ -87,7 +87,9 @@ class Meta:
     @property
     def overlapping(self) -> bool:
         """Whether an axis shows the same element many times."""
-        return 0 in self.strides and any(stride == 0 and size > 1 for size, stride in zip(self.shape, self.strides))
+        if 0 not in self.strides or self.contiguous:
+            return False
+        return any(stride == 0 and size > 1 for size, stride in zip(self.shape, self.strides))
 
 
 _metas: Interner[Meta] = Interner()

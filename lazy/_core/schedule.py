@@ -35,6 +35,7 @@ def _held(recorder: Recorder, storages: list[Storage]) -> dict[Node, ref[Node] |
         entry = reference()
         if entry is not None and (saved := [node for node in entry.saved or () if not node.op.is_leaf]):
             held.update(dict.fromkeys(saved))
+            entry.watch_viewed()
             tape.append(reference)
     recorder.tape = tape
     for storage in storages:

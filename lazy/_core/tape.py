@@ -17,6 +17,7 @@ from lowering.graph import POSITION, Node
 from lowering.primitive import Op, Saves
 from lowering.primitives.gradient import Mask, vjp
 from lowering.primitives.structure import getters
+from lowering.primitives.views import View
 from lowering.types import TensorType
 
 if TYPE_CHECKING:
@@ -69,6 +70,9 @@ class GradFn:
     def backward(self, cotangents: Gradients) -> Gradients:
         """The gradient for each edge, from that of each result."""
         raise NotImplementedError
+
+    def watch_viewed(self) -> None:
+        """Called before saved values are evaluated, after which a view no longer leads to what it shows."""
 
     def kept_types(self) -> list[TensorType]:
         """The types of the values that `release` would let go of."""
@@ -133,10 +137,20 @@ def _backward_op(op: Op, needs: Mask, present: Mask) -> Op:
     return vjp.bind(tuple(operands), params, op.device)
 
 
+def _shown(node: Node) -> Node:
+    """The value of the storage that a pending view was read from."""
+    while type(node.op.primitive) is View and not node.overwritten:
+        node = node.inputs[0]
+    return node
+
+
 class Pullback(GradFn):
     """The entry of a primitive. Its gradient is one `vjp` node."""
 
     __slots__ = ("op", "needs", "result")
+
+    #: What the saved views showed, if they have been evaluated.
+    viewed: Sequence[Node] = ()
 
     def __init__(self, op: Op, inputs: Sequence[Node], edges: Sequence[Edge | None], result: Node | None) -> None:
         self.op = op
@@ -148,11 +162,15 @@ class Pullback(GradFn):
     def name(self) -> str:
         return self.op.primitive.name.title().replace("_", "") + "Backward0"
 
+    def watch_viewed(self) -> None:
+        if self.op.primitive.saves in _CHECKED and not self.viewed:
+            self.viewed = [source for node in self.saved or () if (source := _shown(node)) is not node]
+
     def backward(self, cotangents: Gradients) -> Gradients:
         saved = self.saved_values()
         saves = self.op.primitive.saves
-        for node in (self.result,) if self.result else saved if saves in _CHECKED else ():
-            if node.overwritten > self.time:
+        for node in (self.result,) if self.result else (*saved, *self.viewed) if saves in _CHECKED else ():
+            if _shown(node).overwritten > self.time:
                 raise modified_in_place(self.name(), node)
         given = [cotangent for cotangent in cotangents if cotangent is not None]
         op = _backward_op(self.op, self.needs, tuple([cotangent is not None for cotangent in cotangents]))
@@ -165,6 +183,8 @@ class Pullback(GradFn):
     def release(self) -> None:
         super().release()
         self.result = None
+        if self.viewed:
+            self.viewed = ()
 
 
 class Rule(GradFn):

@@ -65,6 +65,10 @@ def check_no_overlap(name: str, target: Tensor, *sources: object, any_shared: bo
             )
 
 
+def _steps(tensor: Tensor) -> list[int]:
+    return [stride for size, stride in zip(tensor._meta.shape, tensor._meta.strides) if size > 1]
+
+
 def _shared(a: Tensor, b: Tensor, wholly_too: bool) -> bool:
     if any(x._view is not None and not x._view.plain for x in (a, b)):
         return False
@@ -73,7 +77,7 @@ def _shared(a: Tensor, b: Tensor, wholly_too: bool) -> bool:
     start, other = (0 if x._view is None else x._view.offset for x in (a, b))
     end, other_end = start + a._meta.type.size, other + b._meta.type.size
     if (start, end) == (other, other_end):
-        return wholly_too or a._meta.strides != b._meta.strides
+        return wholly_too or _steps(a) != _steps(b)
     return start < other_end and other < end
 
 
@@ -139,6 +143,9 @@ def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -
         node = _write_through(chain, old, node)
     if (storage.persistent or recorder.guarding) and not node.op.is_leaf and _has_been_set(storage):
         node = Node(_guard_op(old.op.types[0]), (old, node))
+    if value_edge and type(entry := value_edge[0]) is Pullback and entry.result is value._storage.node:
+        # The result of `view.relu_()` lives on in the storage, which is what a later write marks.
+        entry.result = node
     if not target._untracked:
         old.overwritten = since or next(clock)
     store(storage, node, not target._untracked)
