@@ -19,6 +19,7 @@ from lazy._core.writes import assign, check_no_overlap, check_writable
 from lowering import dtypes
 from lowering.dtypes import DType
 from lowering.primitives import creation, structure
+from lowering.primitives.views import covers_source
 from lowering.types import broadcast_shapes
 
 if TYPE_CHECKING:
@@ -130,7 +131,11 @@ def _copy(self: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Ten
     value = converted(move(src, meta.place), meta.dtype)
     if value._meta.shape != meta.shape:
         value = value.expand(meta.shape)
-    return assign("copy_", self, apply(structure.copy, value))
+    copied = apply(structure.copy, value)
+    if self.requires_grad and (self._view is None or covers_source(tuple(view.op for view in self._view.chain()))):
+        # Nothing of the old value is left, but what it came from gets a gradient of zero, not None.
+        with_gradient(copied, "Copy", [self, value], [], lambda gradient: [_zero(gradient), gradient])
+    return assign("copy_", self, copied)
 
 
 @operator
