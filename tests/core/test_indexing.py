@@ -1,0 +1,111 @@
+"""The rules of indexing, one case at a time."""
+
+import numpy as np
+import pytest
+
+import lazy
+from tests.compare import DEVICE, compare, compare_errors, counting, normal
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+X, I = normal(2, 3, 4, 5), np.array([0, 1, 2, -1, -2, -3, 0])  # noqa: E741
+
+TABLE = [
+    (lambda x, i: x[:, i, i], (2, 7, 5)),
+    (lambda x, i: x[:, i, :, i], (7, 2, 4)),
+    (lambda x, i: x[0, :, i], (3, 7, 5)),
+    (lambda x, i: x[:, :, i, ..., i], (2, 3, 7)),
+    (lambda x, i: x[0, :, True], (3, 1, 4, 5)),
+    (lambda x, i: x[:, i[:0]], (2, 0, 4, 5)),
+    (lambda x, i: x[:, i[1], :, i], (2, 4, 7)),
+    (lambda x, i: x[None, :, i, None, i], (7, 1, 2, 1, 5)),
+    (lambda x, i: x[[[0, 1], [1, 2]]], (2, 4, 5)),
+    (lambda x, i: x[[]], (0, 3, 4, 5)),
+    (lambda x, i: x[range(2), i[1:2] : i[2]], (2, 1, 4, 5)),
+]
+
+
+def test_the_index_shape_goes_where_pytorch_puts_it():
+    assert [read(lazy.tensor(X), lazy.tensor(I)).shape for read, _ in TABLE] == [shape for _, shape in TABLE]
+    compare(lambda T, x, i: [read(x, i) for read, _ in TABLE], X, I, grad=True)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "x[::-1]",
+        "x[::0]",
+        "x[2]",
+        "x[:, -4]",
+        "x[0, 0, 0, 0, 0]",
+        "x[[0, 2]]",
+        "x[T.tensor([2**32])]",
+        "x[T.tensor([-3])] = 0",
+        "x[[0, 1], [0, 1, 2]]",
+        "x[T.tensor([0.0])]",
+        "x[T.tensor([0], dtype=T.int16)]",
+        "x[0.5]",
+        "x[0.5:]",
+        "x[T.ones(3, dtype=T.bool)]",
+        "x[:0][[0]]",
+        "x[0] = T.ones(2)",
+        "x[[0]] = T.ones(2)",
+        "x[[0]] = T.ones(5, dtype=T.int64)",
+        "x[0] = 'a'",
+        "x[0] = [1.0] * 5",
+        "x[x > 0] = T.ones(2)",
+        "x.long()[0] = 1j",
+        "x.to(T.uint8)[0] = 256",
+        "x[0, 0, 0, 0][0]",
+    ],
+)
+def test_a_bad_index_raises_at_the_call(statement):
+    assert compare_errors(lambda T, x: exec(statement, {"T": T, "x": x}), X)
+
+
+def test_writes_at_a_repeated_index_add_up_and_share_the_gradient():
+    def write(T, x, values, index):
+        counts = T.zeros(3, dtype=T.bfloat16)
+        counts.index_put_((T.zeros(1000, dtype=T.int64),), T.ones((), dtype=T.bfloat16), accumulate=True)
+        return x.index_put((index,), values, accumulate=True), x.index_put((index,), values * 0 + 1), counts[1:]
+
+    compare(write, normal(4), normal(3), np.array([1, 1, -3]), grad=True)
+
+
+def test_masked_updates_read_nothing():
+    def update(T, x, row):
+        x = x.clone()
+        with counting() as work:
+            mask = x > 0
+            x[mask] += 1
+            x[x < -1] *= 2
+            x[~mask] /= 4
+            x[mask[:, 0]] = row
+            x[:, mask[0]] -= 0.5
+            x[x > 2] = 0
+        assert (work.reads, work.executions) == (0, 0)
+        return x
+
+    compare(update, normal(4, 5), normal(5), grad=True)
+
+
+def test_a_masked_read_keeps_the_values_that_it_was_taken_from():
+    def read(T, x):
+        mask = x > 0
+        chosen, changed = x[mask], x[mask]
+        changed += 1
+        x.zero_()
+        mask.fill_(True)
+        x[mask] = 3
+        return chosen, changed, x
+
+    compare(read, normal(6))
+
+
+def test_a_computed_index_reads_nothing():
+    x = lazy.tensor(X, device=DEVICE)
+    with counting() as work:
+        best = x[0, 0, 0].argmax()
+        x[..., best] = 0
+        assert x[..., best].shape == (2, 3, 4)
+    assert (work.reads, work.executions) == (0, 0)
+    assert not x.cpu().numpy()[..., X[0, 0, 0].argmax()].any()
