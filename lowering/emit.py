@@ -53,7 +53,7 @@ def emit(
                 results = (values[instruction.operands[0]][op.params["index"]],)
             elif needs is not None:
                 results = differentiated((op, instruction.operands, needs))[0]
-            elif primitive is gradient.vjp and all(op.params["kept"]):
+            elif _shares_forward(op):
                 call = _forward_call(op, instruction.operands)
                 results = differentiated(call)[1](operands[len(call[1]) :], op.params["present"])
             else:
@@ -85,13 +85,17 @@ def _scope(instruction: Instruction) -> str:
     return f"{instruction.label}/{op.primitive.name}".removeprefix("/")
 
 
+def _shares_forward(op: Op) -> bool:
+    return op.primitive is gradient.vjp and all(op.params["kept"]) and not gradient.is_recomputed(op.params["forward"])
+
+
 def _forward_call(op: Op, operands: tuple[int, ...]) -> _Call:
     return op.params["forward"], operands[: sum(op.params["kept"])], op.params["needs"]
 
 
 def _wanted_pullbacks(program: Program) -> dict[tuple[Op, tuple[int, ...]], tuple[bool, ...]]:
     """The calls that a `vjp` of this program differentiates. XLA cannot merge two copies of cuDNN calls or of loops."""
-    calls = (_forward_call(i.op, i.operands) for i in program.instructions if i.op.primitive is gradient.vjp)
+    calls = (_forward_call(i.op, i.operands) for i in program.instructions if _shares_forward(i.op))
     return {(forward, operands): needs for forward, operands, needs in calls}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from operator import is_
 from typing import Any
 
 import jax
@@ -19,6 +20,8 @@ from lowering.types import tensor_type
 
 # Left on, XLA drops the rounding of a float32 -> bfloat16 -> float32 round trip.
 _COMPILER_OPTIONS = {"xla_allow_excess_precision": False}
+# Tuning XLA's own matrix kernels took 17 of the 19 s in which an MLP compiled, and they did not beat cuBLAS.
+_GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 
 
 class Executable:
@@ -61,8 +64,8 @@ class Executable:
         self._compiled: Any = None
         #: The log of the last run.
         self.log: Any = None
-        #: For each vector, its bytes in the last call and, once they have come twice, a buffer that holds them.
-        self._sent: list[tuple[bytes, Any] | None] = [None] * len(self._packs)
+        #: For each vector, the numbers of the last call and their array, which is a buffer once they have come twice.
+        self._sent: list[tuple[Any, Any]] = [(None, None)] * len(self._packs)
 
     def _main(self, *arguments: jax.Array) -> list[jax.Array]:
         leaves: dict[int, Any] = {**self.constants, **dict(zip(self.inputs, arguments))}
@@ -90,9 +93,8 @@ class Executable:
 
     def compile(self) -> None:
         # Every attribute goes into the key on disk, so that a new one cannot be forgotten.
-        self._compiled = compiler.compiled(
-            self.lower, self.device, _COMPILER_OPTIONS, None if self.name else vars(self)
-        )
+        options = _COMPILER_OPTIONS | (_GPU_OPTIONS if self.device.startswith("cuda") else {})
+        self._compiled = compiler.compiled(self.lower, self.device, options, None if self.name else vars(self))
 
     def optimized_text(self) -> str:
         """The program as XLA runs it."""
@@ -102,15 +104,16 @@ class Executable:
         """The numbers of one call, packed. A vector that stays the same stays on the device."""
         packed = []
         for slot, (dtype, pack) in enumerate(self._packs.items()):
-            # A number beyond float32's range becomes infinite, as in PyTorch.
-            with np.errstate(over="ignore"):
-                vector: Any = np.array([nodes[origin].value for origin in pack] + vetoes, dtype.numpy)
-            contents, sent, vetoes = vector.tobytes(), self._sent[slot], []
-            if sent is None or sent[0] != contents:
-                self._sent[slot] = contents, None
-            else:
-                vector = devices.put(vector, self.device) if sent[1] is None else sent[1]
-                self._sent[slot] = contents, vector
+            values, vetoes = [nodes[origin].value for origin in pack] + vetoes, []
+            earlier, vector = self._sent[slot]
+            # 0.0 equals -0.0, which can give another result.
+            if values != earlier or not (all(map(is_, values, earlier)) or repr(values) == repr(earlier)):
+                # A number beyond float32's range becomes infinite, as in PyTorch.
+                with np.errstate(over="ignore"):
+                    vector = np.array(values, dtype.numpy)
+            elif type(vector) is np.ndarray:
+                vector = devices.put(vector, self.device)
+            self._sent[slot] = values, vector
             packed.append(vector)
         return packed
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from itertools import chain
-from operator import attrgetter, is_
+from operator import attrgetter, call, is_
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -59,6 +59,16 @@ class _Live:
         return iter(self._function())
 
 
+class _Variable:
+    """An iterable of one value, `read(key)`."""
+
+    def __init__(self, read: Callable[[Any], Any], key: Any) -> None:
+        self.read, self.key = read, key
+
+    def __iter__(self) -> Iterator[Any]:
+        yield self.read(self.key)
+
+
 class Guards:
     """What some variables, attributes and containers held when they were first seen."""
 
@@ -70,7 +80,10 @@ class Guards:
         self._bindings: list[tuple[Any, ...]] = []
         self._views: list[Iterable[Any]] = []
         self._empties: list[Iterable[Any]] = []
+        self._readers: list[Callable[[Any], Any]] = []
+        self._keys: list[Any] = []
         self._expected: list[Any] = []
+        self._is_settled = False
 
     def add(self, label: str, view: Iterable[Any] | Callable[[], Iterable[Any]]) -> list[Any]:
         """Watches what a live view, or a function, gives. Returns what it gives now."""
@@ -117,8 +130,8 @@ class Guards:
         cells = list(zip(code.co_freevars, function.__closure__ or ()))
         if code.co_filename.startswith(_LIBRARIES) and scope is not vars(sys.modules["__main__"]):
             return [(name, _contents(cell)) for name, cell in cells if callable(_contents(cell))]
-        readers = [(name, partial(map, _contents, (cell,))) for name, cell in cells]
-        readers += [(name, partial(map, scope.get, (name,))) for name in _global_names(code) if name in scope]
+        readers = [(name, _Variable(_contents, cell)) for name, cell in cells]
+        readers += [(name, _Variable(scope.get, name)) for name in _global_names(code) if name in scope]
         return [(f"`{name}`", self.add(f"`{name}`", reader)[0]) for name, reader in readers]
 
     def _changes(self) -> list[int]:
@@ -126,9 +139,11 @@ class Guards:
 
     def changed(self) -> str | None:
         """A description of something that is not as it was, or None."""
-        now = list(chain.from_iterable(self._views))
+        now = list(map(call, self._readers, self._keys))
+        for view in self._views:
+            now += view
         is_identical = len(now) == len(self._expected) and all(map(is_, now, self._expected)) and not any(self._empties)
-        if not (is_identical and self._views) and (changes := self._changes()):
+        if not (is_identical and self._is_settled) and (changes := self._changes()):
             return self._watched[changes[0]][0]
         return None if list(map(_binding, self.tensors)) == self._bindings else "a tensor's .data or requires_grad"
 
@@ -152,6 +167,12 @@ class Guards:
     def settle(self) -> None:
         """Arranges what is watched so that `changed` runs no Python for each item."""
         self._seen.clear()
-        self._empties = [view for _, view, old in self._watched if not old and not isinstance(view, _Live)]
-        self._views = [view for _, view, old in self._watched if old or isinstance(view, _Live)]
+        self._is_settled = True
+        self._watched.sort(key=lambda entry: not isinstance(entry[1], _Variable))
+        for _, view, old in self._watched:
+            if isinstance(view, _Variable):
+                self._readers.append(view.read)
+                self._keys.append(view.key)
+            else:
+                (self._views if old or isinstance(view, _Live) else self._empties).append(view)
         self._expected = [value for _, _, old in self._watched for value in old]

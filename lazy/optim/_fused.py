@@ -79,7 +79,7 @@ class FusedOptimizer(Optimizer):
 
     def _structure(self, group: Group) -> list[Any]:
         """The numbers among the settings are live, so only what chooses the update is watched."""
-        tensors = [value for value in (*group.values(), *group.get("betas", ())) if is_tensor(value)]
+        tensors = [value for value in (*group.values(), *group.get("betas", ())) if isinstance(value, Tensor)]
         flags = self._flags(group).values()
         return [*self._slots(group), *flags, self._is_counted(group), group["maximize"], *tensors, *group["params"]]
 

@@ -20,6 +20,7 @@ from lowering.primitives.elementwise import (
     with_tangents,
 )
 
+_COSTLY = ("gelu", "tanh_gelu", "glu", "mish", "softplus")
 _CUBIC = 0.044715
 _SLOPE = math.sqrt(2 / math.pi)
 
@@ -27,7 +28,9 @@ _SLOPE = math.sqrt(2 / math.pi)
 def _activation(
     name: str, function: Callable[..., Array], *derivatives: Callable[..., Array], saves: Saves = Saves.INPUTS
 ) -> Elementwise:
-    return Elementwise(name, with_derivatives(function, *derivatives), kinds=FLOATS, saves=saves)
+    return Elementwise(
+        name, with_derivatives(function, *derivatives), kinds=FLOATS, saves=saves, recomputed=name in _COSTLY
+    )
 
 
 def _normal_gate(x: Array) -> Array:
@@ -85,7 +88,11 @@ gelu = _activation("gelu", lambda x: x * _normal_gate(x), _gelu_derivative)
 tanh_gelu = _activation("tanh_gelu", lambda x: x * _tanh_gate(x), _tanh_gelu_derivative)
 glu = _activation("glu", lambda value, gate: value * lax.logistic(gate))
 silu = Elementwise(
-    "silu", with_derivatives(lambda x: x * lax.logistic(x), _silu_derivative), kinds=INEXACT, saves=Saves.INPUTS
+    "silu",
+    with_derivatives(lambda x: x * lax.logistic(x), _silu_derivative),
+    kinds=INEXACT,
+    saves=Saves.INPUTS,
+    recomputed=True,
 )
 mish = _activation("mish", lambda x: x * lax.tanh(jax.nn.softplus(x)), _mish_derivative)
 elu = _activation("elu", _elu, _elu_derivative)

@@ -52,7 +52,8 @@ class Elementwise(Primitive):
 
     `kinds` are the element kinds on which it is defined. With `to_float`, integers and bools become floats first.
     `result` maps `dtype` to the result's. The first `conditions` operands are bools and are not promoted. Numbers keep
-    float32 precision beside half-precision tensors unless `rounds_numbers`.
+    float32 precision beside half-precision tensors unless `rounds_numbers`. In half precision on a GPU, the gradient of a
+    `recomputed` one starts again from its operands, since XLA would store a costly intermediate value in float32.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Elementwise(Primitive):
         result: Callable[[DType], DType] = lambda dtype: dtype,
         conditions: int = 0,
         rounds_numbers: bool = False,
+        recomputed: bool = False,
         saves: Saves = Saves.UNCHECKED,
     ) -> None:
         super().__init__(name, self._lower, shape=self._shape, saves=saves)
@@ -74,6 +76,7 @@ class Elementwise(Primitive):
         self.result = result
         self.conditions = conditions
         self.rounds_numbers = rounds_numbers
+        self.recomputed = recomputed
 
     def check_operands(self, *operands: DType) -> None:
         """Raises for operand dtypes that are refused whatever they would promote to."""

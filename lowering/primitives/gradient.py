@@ -9,8 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lowering.dtypes import is_inexact
+from lowering import target
+from lowering.dtypes import HALVES, is_inexact
 from lowering.primitive import Op, Result, primitive
+from lowering.primitives.elementwise import Elementwise
 from lowering.types import TensorType
 
 Mask = tuple[bool, ...]
@@ -38,6 +40,12 @@ def differentiate(op: Op, operands: Sequence[Any], needs: Mask) -> tuple[tuple[A
     return results, pullback
 
 
+def is_recomputed(op: Op) -> bool:
+    """Whether the gradient of `op` shares nothing with its forward pass."""
+    is_costly = isinstance(op.primitive, Elementwise) and op.primitive.recomputed
+    return is_costly and op.types[0].dtype in HALVES and target.platform() == "cuda"
+
+
 def _conjugate(x: Array) -> Array:
     return jnp.conj(x) if jnp.iscomplexobj(x) else jnp.asarray(x)
 
@@ -59,6 +67,8 @@ def vjp(*operands: Any, forward: Op, needs: Mask, kept: Mask, present: Mask) -> 
     This lowering recomputes the forward op. The emitter reuses that op's pullback instead if it is in the same program.
     """
     count = sum(kept)
+    if is_recomputed(forward):
+        operands = jax.lax.optimization_barrier(operands)
     _, pullback = differentiate(forward, _fill(operands[:count], kept, forward.operands), needs)
     gradients = pullback(operands[count:], present)
     return gradients if len(gradients) > 1 else gradients[0]

@@ -10,27 +10,33 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lowering import target
 from lowering.dtypes import DType
 from lowering.primitive import Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 
 
-def _statistics(x: Array, eps: float, centred: bool) -> tuple[Array, Array]:
+def _statistics(x: Array, eps: float, centred: bool, rough: bool) -> tuple[Array, Array]:
+    if centred and rough and x.shape[-1] and target.platform() == "cuda":
+        # One pass in place of two. With the first element as the origin, a large mean costs no precision.
+        origin = lax.stop_gradient(x[:, :1])
+        mean, square = (jnp.mean(term, -1, keepdims=True) for term in (x - origin, jnp.square(x - origin)))
+        return origin + mean, lax.rsqrt(jnp.maximum(square - mean * mean, 0) + eps)
     mean = jnp.mean(x, -1, keepdims=True) if centred else jnp.zeros((), x.dtype)
     return mean, lax.rsqrt(jnp.mean(jnp.square(x - mean), -1, keepdims=True) + eps)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
-def _standardized(x: Array, eps: float, centred: bool) -> Array:
-    return _forward(x, eps, centred)[0]
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3))
+def _standardized(x: Array, eps: float, centred: bool, rough: bool) -> Array:
+    return _forward(x, eps, centred, rough)[0]
 
 
-def _forward(x: Array, eps: float, centred: bool) -> tuple[Array, tuple[Array, ...]]:
-    mean, scale = _statistics(x, eps, centred)
+def _forward(x: Array, eps: float, centred: bool, rough: bool) -> tuple[Array, tuple[Array, ...]]:
+    mean, scale = _statistics(x, eps, centred, rough)
     return (x - mean) * scale, (x, mean, scale)
 
 
-def _backward(eps: float, centred: bool, saved: tuple[Array, ...], cotangent: Array) -> tuple[Array]:
+def _backward(eps: float, centred: bool, rough: bool, saved: tuple[Array, ...], cotangent: Array) -> tuple[Array]:
     """Two row sums that need nothing from each other, so that they are one pass. Autodiff makes a chain of three."""
     x, mean, scale = saved
     y = (x - mean) * scale
@@ -42,10 +48,15 @@ _standardized.defvjp(_forward, _backward)
 
 
 @primitive(shape=lambda x, *affine, dtype, **params: (x.shape, dtype), saves=Saves.INPUTS)
-def layer_norm(x: Array, *affine: Array, rank: int, eps: float, centred: bool, scaled: bool, dtype: DType) -> Any:
-    """Normalizes the last `rank` axes. `affine` is the weight if `scaled`, and then the bias if there is one."""
+def layer_norm(
+    x: Array, *affine: Array, rank: int, eps: float, centred: bool, scaled: bool, rough: bool, dtype: DType
+) -> Any:
+    """Normalizes the last `rank` axes. `affine` is the weight if `scaled`, and then the bias if there is one.
+
+    It is `rough` if the model works in half precision.
+    """
     rows = widen(x).reshape(math.prod(x.shape[:-rank]), math.prod(x.shape[-rank:]))
-    y = _standardized(rows, eps, centred)
+    y = _standardized(rows, eps, centred, rough)
     for place, term in enumerate(affine):
         term = term.ravel().astype(y.dtype)
         y = y * term if scaled and place == 0 else y + term

@@ -41,6 +41,7 @@ def _normalized(
         if centred and is_mixed and not autocast.wants_float32(term):
             raise RuntimeError(f"{name}: expected tensors of the same dtype, got {meta.dtype} and {term.dtype}")
     params = {"rank": len(shape), "eps": float(eps), "centred": centred, "scaled": weight is not None, "dtype": dtype}
+    params["rough"] = meta.dtype in dtypes.HALVES or autocast.wants_float32(input)
     return follow(_plans.keep(key, planned(primitives.layer_norm, input, *affine, **params)), (input, *affine))
 
 
