@@ -120,7 +120,7 @@ def _methods(info: Any) -> dict[str, Form]:
 
 
 def _extra_forms(info: Any) -> dict[str, Form]:
-    forms = {alias.name: _function(info, alias.name) for alias in info.aliases}
+    forms = {alias.name: _function(info, alias.name.removeprefix("torch.")) for alias in info.aliases}
     if info.supports_out:
         forms[f"out= of {info.name}"] = partial(_with_out, _function(info, info.name))
     return forms
