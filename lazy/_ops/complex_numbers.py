@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from lazy._core.arguments import check_same_dtype
 from lazy._core.autocast import raised
 from lazy._core.elementwise import binary, unary
-from lazy._core.operator import in_place, operator
+from lazy._core.operator import exact_operator, in_place, operator
 from lowering import dtypes
 from lowering.primitives import complex_numbers as primitives
 from lowering.primitives import views
@@ -30,13 +30,13 @@ def _joined(primitive: Elementwise, first: Tensor, second: Tensor) -> Tensor:
     return binary(primitive, first, second)
 
 
-@operator
+@exact_operator
 def complex(real: Tensor, imag: Tensor) -> Tensor:
     """`real + 1j * imag`."""
     return _joined(primitives.from_parts, real, imag)
 
 
-@operator
+@exact_operator
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """`abs * exp(1j * angle)`."""
     return _joined(primitives.polar, raised(abs, on_cpu=True), raised(angle, on_cpu=True))

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import lazy
-from tests.compare import as_array, compare, compare_errors, normal
+from tests.compare import DEVICE, as_array, compare, compare_errors, normal
 
 KINKS = np.array([0, 0.5, -0.5, 1, -1, 3, -3, 6, 20, 21, -100, 100], np.float32)
 IN_PLACE = {
@@ -54,6 +54,17 @@ def test_saturating_functions_have_their_limits_as_gradients_at_the_largest_inpu
 
 def test_relu_in_place_after_a_linear_layer():
     compare(lambda T, x, weight: T.nn.functional.linear(x, weight).relu_(), normal(4, 3), normal(2, 3), grad=True)
+
+
+def test_autocast_lowers_prelu_and_raises_fourier_transforms():
+    def run(T, x):
+        with T.autocast("cpu", T.bfloat16):
+            y = T.nn.functional.prelu(x, T.ones(1) / 4)
+            return y, T.fft.rfft(y), y.exp()
+
+    if DEVICE != "cpu":
+        pytest.skip("the lists differ by device, and PyTorch's side runs on the CPU")
+    compare(run, normal(4))
 
 
 def test_rrelu_draws_a_slope_for_each_element_and_its_gradient_uses_the_same():
