@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from jax import Array, lax
 
-from lowering import dtypes
+from lowering import dtypes, target
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import cast
 from lowering.primitives.products import factor
@@ -63,6 +63,24 @@ def _as_transpose(spread: Product, convolve: Product) -> Product:
     return differentiable
 
 
+def _folded(x: Array, weight: Array, padding: Padding) -> tuple[Array, Array]:
+    """The operands of a convolution of stride 2 as those of one of stride 1, with each 2 x 2 cell as 4 channels.
+
+    Tensor cores take channels 8 at a time, so the 3 of an image would leave them mostly idle.
+    """
+
+    def cells(array: Array, sizes: Shape, before: Shape) -> Array:
+        edges = [(low, 2 * size - low - old, 0) for size, low, old in zip(sizes, before, array.shape[2:])]
+        array = lax.pad(array, jnp.zeros((), array.dtype), [(0, 0, 0), (0, -array.shape[1] % 2, 0), *edges])
+        split = array.transpose(0, 2, 3, 1).reshape(len(array), sizes[0], 2, sizes[1], 2, array.shape[1])
+        return split.transpose(0, 2, 4, 5, 1, 3).reshape(len(array), 4 * array.shape[1], *sizes)
+
+    taps = tuple(-(-size // 2) for size in weight.shape[2:])
+    result = convolved_size(x.shape[2:], weight.shape[2:], (2, 2), padding, (1, 1))
+    sizes = tuple(size + count - 1 for size, count in zip(result, taps))
+    return cells(x, sizes, tuple(low for low, _ in padding)), cells(weight, taps, (0, 0))
+
+
 @primitive(shape=_result_type, saves=Saves.OTHERS)
 def convolution(
     x: Array,
@@ -84,6 +102,9 @@ def convolution(
     dtype, ones = dtypes.from_numpy(x.dtype), (1,) * len(stride)
 
     def convolve(x: Array, weight: Array) -> Array:
+        is_stem = x.shape[1] <= 4 and stride == (2, 2) and dilation == ones and groups == 1 and not transposed
+        if is_stem and dtype in dtypes.HALVES and target.platform() == "cuda":
+            return correlate(*_folded(x, weight, padding), ones, ((0, 0), (0, 0)))
         return correlate(x, weight, stride, padding)
 
     def spread(x: Array, weight: Array) -> Array:

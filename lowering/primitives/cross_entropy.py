@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lowering import dtypes
+from lowering.kernels import cross_entropy as kernels
+from lowering.kernels.triton import standing_for
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import widen
 from lowering.types import TensorType
@@ -21,6 +24,21 @@ def _at_targets(scores: Array, targets: Array, axis: int) -> Array:
     return jnp.take_along_axis(scores, jnp.expand_dims(targets, axis), axis, mode="fill", fill_value=0).squeeze(axis)
 
 
+def _peak_and_spread(axis: int, logits: Array) -> tuple[Array, Array]:
+    peak = widen(lax.stop_gradient(jnp.max(logits, axis, keepdims=True, initial=-jnp.inf)))
+    return peak, jnp.log(jnp.sum(jnp.exp(widen(logits) - peak), axis, keepdims=True))
+
+
+def _gradient(axis: int, logits: Array, targets: Array, peak: Array, spread: Array, scale: Array) -> Array:
+    chances = jnp.exp(widen(logits) - peak - spread)
+    is_target = lax.broadcasted_iota(jnp.int32, logits.shape, axis) == targets
+    return (jnp.where(is_target, chances - 1, chances) * scale).astype(logits.dtype)
+
+
+def _chosen(portable: Callable[..., Any], kernel: Callable[..., Any], logits: Array, axis: int) -> Callable[..., Any]:
+    return standing_for(portable, kernel) if kernels.fits(logits, axis) else portable
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _losses(logits: Array, targets: Array, axis: int) -> Array:
     return _forward(logits, targets, axis)[0]
@@ -28,8 +46,7 @@ def _losses(logits: Array, targets: Array, axis: int) -> Array:
 
 def _forward(logits: Array, targets: Array, axis: int) -> tuple[Array, tuple[Array, ...]]:
     """Keeps the logits as they are, with two numbers a row: a float32 copy would be a language model's largest buffer."""
-    peak = widen(lax.stop_gradient(jnp.max(logits, axis, keepdims=True, initial=-jnp.inf)))
-    spread = jnp.log(jnp.sum(jnp.exp(widen(logits) - peak), axis, keepdims=True))
+    peak, spread = _chosen(partial(_peak_and_spread, axis), kernels.peak_and_spread, logits, axis)(logits)
     losses = spread.squeeze(axis) - (widen(_at_targets(logits, targets, axis)) - peak.squeeze(axis))
     return jnp.where(targets < logits.shape[axis], losses, 0), (logits, targets, peak, spread)
 
@@ -37,9 +54,8 @@ def _forward(logits: Array, targets: Array, axis: int) -> tuple[Array, tuple[Arr
 def _backward(axis: int, saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, None]:
     logits, targets, peak, spread = saved
     scale = jnp.expand_dims(jnp.where(targets < logits.shape[axis], cotangent, 0), axis)
-    is_target = lax.broadcasted_iota(jnp.int32, logits.shape, axis) == jnp.expand_dims(targets, axis).astype(jnp.int32)
-    chances = jnp.exp(widen(logits) - peak - spread)
-    return (jnp.where(is_target, chances - 1, chances) * scale).astype(logits.dtype), None
+    gradient = _chosen(partial(_gradient, axis), kernels.gradient, logits, axis)
+    return gradient(logits, jnp.expand_dims(targets, axis).astype(jnp.int32), peak, spread, scale), None
 
 
 _losses.defvjp(_forward, _backward)

@@ -77,6 +77,17 @@ def gather(source: Array, *indices: Array, axis: int) -> Array:
     return lax.gather(source, stacked, lax.GatherDimensionNumbers(carried, addressed, addressed), sizes, mode="fill")
 
 
+def _written_at_one(source: Array, values: Array, position: Array, axis: int) -> Array:
+    """On the CPU, a scatter into a key-value cache would transpose the whole cache, and back."""
+    last = axis + len(position)
+    starts = [position[dim - axis] if axis <= dim < last else position.dtype.type(0) for dim in range(source.ndim)]
+    sizes = (*source.shape[:axis], *[1] * len(position), *source.shape[last:])
+    is_inside = jnp.all(position < jnp.array(source.shape[axis:last], position.dtype))
+    old = lax.dynamic_slice(source, starts, sizes, allow_negative_indices=False)
+    new = jnp.where(is_inside, values.reshape(sizes), old)
+    return lax.dynamic_update_slice(source, new, starts, allow_negative_indices=False)
+
+
 @primitive(shape=like_first, saves=Saves.NO_GRADIENT)
 def scatter(source: Array, values: Array, *indices: Array, axis: int, accumulate: bool) -> Array:
     """Writes or adds `values` where `gather` would read them. A write out of range is dropped."""
@@ -84,6 +95,8 @@ def scatter(source: Array, values: Array, *indices: Array, axis: int, accumulate
         return source
     stacked, addressed, carried = _layout(source.shape, indices, axis)
     numbers = lax.ScatterDimensionNumbers(carried, addressed, addressed)
+    if not accumulate and indices[0].size == 1:
+        return _written_at_one(source, values, stacked.ravel(), axis)
     if not accumulate:
         return lax.scatter(source, stacked, values, numbers, mode="drop")
     combine = lax.scatter_max if source.dtype == jnp.bool_ else lax.scatter_add
