@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from operator import index as as_int
 from typing import TYPE_CHECKING
 
+from lazy._core import autocast
 from lazy._core.arguments import axis_of, broadcast, check_same_dtype
 from lazy._core.indexing import checked
 from lazy._core.operator import in_place, operator
@@ -87,6 +88,8 @@ def scatter(
 @operator
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`input` with `src` added where `gather` would read."""
+    if input.dtype is not src.dtype:
+        input, src = autocast.raised(input), autocast.raised(src)
     return _scatter("scatter_add", input, dim, index, src, "sum")
 
 
@@ -137,6 +140,8 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`input` with `source` written at the positions along `dim` that `index` lists."""
     check_index_dtype("index_copy", index, (dtypes.int64,))
+    if input.dtype is not source.dtype:
+        input, source = autocast.raised(input, on_cpu=True), autocast.raised(source, on_cpu=True)
     return _by_position("index_copy", input, dim, index, source, None)
 
 

@@ -59,7 +59,7 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
 @operator
 def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A copy of `narrow`."""
-    if not -input.ndim <= dim < input.ndim:
+    if dim >= input.ndim:
         raise RuntimeError(f"narrow_copy: dimension {dim} is out of range for {input.ndim} dimensions")
     return narrow(input, dim, start, length).clone(memory_format=contiguous_format)
 

@@ -71,6 +71,14 @@ def test_empty_and_zero_dimensional_operands():
     compare(edges, X, INDEX, grad=True)
 
 
+def test_autocast_brings_the_operands_of_index_copy_to_one_dtype():
+    def copied(T, x, rows):
+        with T.autocast(x.device.type, T.bfloat16):
+            return x.index_copy(0, rows[:1], x[:1].bfloat16())
+
+    compare(copied, X, ROWS)
+
+
 def test_the_gradient_of_a_half_precision_gather_accumulates_in_float32():
     x = lazy.ones(1, dtype=lazy.bfloat16, requires_grad=True)
     x.gather(0, lazy.zeros(1024, dtype=lazy.long)).sum().backward()

@@ -13,6 +13,7 @@ from lazy._ops.gathering import check_index_dtype, selected
 from lazy._ops.padding import constant_pad_nd
 from lazy._ops.scattering import combined
 from lazy.nn._functional.embedding import embedding
+from lowering import dtypes
 from lowering.primitives import rearranging
 
 if TYPE_CHECKING:
@@ -88,6 +89,7 @@ def embedding_bag(
     if padding_idx is not None:
         bags = bags.masked_fill(indices == padding_idx % size, count)
     if per_sample_weights is not None:
-        rows = rows * per_sample_weights.reshape(-1, 1)
+        rows = rows.to(dtypes.working(rows.dtype)) * per_sample_weights.reshape(-1, 1)
     blank = rows.new_zeros(count, weight.shape[1])
-    return _largest(rows, bags, blank) if mode == "max" else combined(blank, 0, [bags], rows, mode, False)
+    result = _largest(rows, bags, blank) if mode == "max" else combined(blank, 0, [bags], rows, mode, False)
+    return result.to(weight.dtype)

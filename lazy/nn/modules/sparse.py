@@ -64,10 +64,10 @@ class _Table(Module):
         return f"{self.num_embeddings}, {self.embedding_dim}{''.join(changed)}"
 
 
-def _matrix_shape(embeddings: Tensor) -> tuple[int, ...]:
+def _matrix_shape(embeddings: Tensor) -> tuple[int, int]:
     if embeddings.ndim != 2:
         raise AssertionError(f"Embedding: expected a matrix, got shape {tuple(embeddings.shape)}")
-    return embeddings.shape
+    return embeddings.shape[0], embeddings.shape[1]
 
 
 class Embedding(_Table):
@@ -76,7 +76,8 @@ class Embedding(_Table):
     @classmethod
     def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> Self:
         """A table that shares `embeddings`. The other arguments are the constructor's, from `padding_idx` on."""
-        return cls(*_matrix_shape(embeddings), *args, **kwargs | {"_weight": embeddings, "_freeze": freeze})
+        kwargs.update(_weight=embeddings, _freeze=freeze)
+        return cls(*_matrix_shape(embeddings), *args, **kwargs)
 
     def forward(self, input: Tensor) -> Tensor:
         options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
@@ -123,8 +124,7 @@ class EmbeddingBag(_Table):
     ) -> Self:
         """A table that shares `embeddings`."""
         options = max_norm, norm_type, scale_grad_by_freq, mode, sparse, embeddings, include_last_offset, padding_idx
-        rows, columns = _matrix_shape(embeddings)
-        return cls(rows, columns, *options).requires_grad_(not freeze)
+        return cls(*_matrix_shape(embeddings), *options).requires_grad_(not freeze)
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
