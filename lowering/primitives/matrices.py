@@ -25,7 +25,8 @@ def adjoint(a: Array) -> Array:
 
 def product(*matrices: Array) -> Array:
     """The matrix product from left to right, never in reduced precision."""
-    return reduce(lambda a, b: jnp.matmul(a, b, precision="highest"), matrices)
+    result: Array = reduce(lambda a, b: jnp.matmul(a, b, precision="highest"), matrices)
+    return result
 
 
 def diagonal_of(a: Array) -> Array:
