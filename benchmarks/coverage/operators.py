@@ -36,6 +36,8 @@ _REARRANGED: dict[str, Form] = {
 }
 #: The operators that may return any index of equal elements, with the place of `dim` among the sample's `args`.
 TIES = {"sort": 0, "argsort": 0, "topk": 1, "kthvalue": 1, "median": 0, "nanmedian": 0, "mode": 0}
+#: Over one dimension PyTorch leaves `out` untouched, so ours is compared with its plain result.
+_OUT_UNWRITTEN = "fft.ihfft2", "fft.ihfftn"
 _DROPOUT_PLACE = {"nn.functional.multi_head_attention_forward": 9}
 
 
@@ -122,12 +124,14 @@ def _methods(info: Any) -> dict[str, Form]:
 def _extra_forms(info: Any) -> dict[str, Form]:
     forms = {alias.name: _function(info, alias.name.removeprefix("torch.")) for alias in info.aliases}
     if info.supports_out:
-        forms[f"out= of {info.name}"] = partial(_with_out, _function(info, info.name))
+        forms[f"out= of {info.name}"] = partial(_with_out, info.name, _function(info, info.name))
     return forms
 
 
-def _with_out(function: Form, library: Library, *args: Any, **kwargs: Any) -> Any:
+def _with_out(name: str, function: Form, library: Library, *args: Any, **kwargs: Any) -> Any:
     result = function(library, *args, **kwargs)
+    if library.root is torch and name in _OUT_UNWRITTEN:
+        return result
     blank = library.root.zeros_like
     out = tuple(map(blank, result)) if isinstance(result, tuple | list) else blank(result)
     function(library, *args, **kwargs, out=out)
