@@ -25,12 +25,11 @@ def adjoint(a: Array) -> Array:
 
 def product(*matrices: Array) -> Array:
     """The matrix product from left to right, never in reduced precision."""
-    result: Array = reduce(lambda a, b: jnp.matmul(a, b, precision="highest"), matrices)
-    return result
+    return reduce(lambda a, b: jnp.matmul(a, b, precision="highest"), matrices)
 
 
 def diagonal_of(a: Array) -> Array:
-    return jnp.diagonal(a, axis1=-2, axis2=-1)
+    return a.diagonal(axis1=-2, axis2=-1)
 
 
 def identity_like(a: Array) -> Array:
