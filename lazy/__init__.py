@@ -19,6 +19,7 @@ from lazy import jit as jit
 from lazy import linalg as linalg
 from lazy import multiprocessing as multiprocessing
 from lazy import nn as nn
+from lazy import onnx as onnx
 from lazy import optim as optim
 from lazy import profiler as profiler
 from lazy import random as random

@@ -1,0 +1,24 @@
+"""Imports ONNX models. The `onnx` package is needed only once `load` is called."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lazy.onnx._file import Source
+    from lazy.onnx._module import ImportedModule
+
+__all__ = ["load"]
+
+
+def load(path: Source) -> ImportedModule:
+    """A module that computes an ONNX model, given as a path, a binary file, bytes or a `ModelProto`.
+
+    It takes inputs by position or by name, and returns one tensor or a tuple. The model's weights are its parameters.
+    """
+    if find_spec("onnx") is None:
+        raise ModuleNotFoundError('onnx.load needs the onnx package: pip install "lazy-tensor[onnx]"', name="onnx")
+    from lazy.onnx._module import load_module
+
+    return load_module(path)
