@@ -138,8 +138,8 @@ def _backward_op(op: Op, needs: Mask, present: Mask) -> Op:
 
 
 def _shown(node: Node) -> Node:
-    """The value of the storage that a pending view was read from."""
-    while type(node.op.primitive) is View and not node.overwritten:
+    """The value of the storage that a pending view was read from. A copy made by `reshape` has an owner of its own."""
+    while type(node.op.primitive) is View and not hasattr(node, "owner"):
         node = node.inputs[0]
     return node
 

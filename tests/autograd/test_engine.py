@@ -18,7 +18,7 @@ def run(statements):
 
 PROGRAMS = {
     "a value used twice": "(y * y + y).sum().backward()",
-    "accumulation keeps the tensor": "y.sum().backward(); g = x.grad; x.exp().sum().backward(); result = g, g is x.grad",
+    "accumulation in place": "y.sum().backward(); g = x.grad; x.exp().sum().backward(); result = g, g is x.grad",
     "a retained graph": "z = y.exp().sum(); z.backward(retain_graph=True); z.backward()",
     "a second pass that saved nothing": "z = (x + 1).t().sum(); z.backward(); z.backward()",
     "a read before the pass": "z = y.sin().exp().sum(); z.item(); z.backward()",
@@ -38,6 +38,7 @@ PROGRAMS = {
     "a write into a constant": "z = T.zeros(4, 3); row = z[1]; z[:2] = y; row.exp().sum().backward()",
     "a write after a product with a number": "z = y * 3; y.zero_(); z.sum().backward()",
     "a write after a function that saves its result": "z = y.exp(); y.zero_(); z.sum().backward()",
+    "a write after a copy was saved": "z = y.t().reshape(6).sin(); y.zero_(); z.sum().backward()",
     "overwritten wholly": "y.copy_(T.ones(2, 3, requires_grad=True)); y.sum().backward()",
     "a change to the gradient in place": "y.sum().backward(); x.grad[0] = 0; x.grad.data.mul_(2); x.sum().backward()",
 }
