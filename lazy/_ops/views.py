@@ -26,21 +26,22 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _inferred(name: str, sizes: Shape, count: int) -> Shape:
+def _inferred(name: str, sizes: Shape, source: Shape) -> Shape:
     """`sizes` with its -1 worked out."""
+    count = math.prod(source)
     if sizes.count(-1) > 1 or min(sizes, default=0) < -1:
         raise RuntimeError(f"{name}: invalid shape {sizes}: only one dimension can be -1, and none less")
     known = abs(math.prod(sizes))
     if -1 in sizes and known and count % known == 0:
         return tuple(count // known if size == -1 else size for size in sizes)
     if -1 in sizes or known != count:
-        raise RuntimeError(f"{name}: shape {sizes} is invalid for input of size {count}")
+        raise RuntimeError(f"{name}: shape {sizes} is invalid for input of size {count}, whose shape is {source}")
     return sizes
 
 
 @lru_cache(MEMO_SIZE)
 def _reshape_plan(name: str, meta: Meta, sizes: Shape) -> tuple[Shape, Step | None]:
-    shape = _inferred(name, sizes, meta.type.size)
+    shape = _inferred(name, sizes, meta.shape)
     strides = view_strides(meta, shape)
     return shape, None if strides is None else reshaping(meta, shape, strides)
 
@@ -95,7 +96,7 @@ def unflatten(input: Tensor, dim: int, sizes: Dims) -> Tensor:
     shape, axis, sizes = input._meta.shape, axis_of("unflatten", dim, input.ndim), integers((sizes,))
     if not sizes or not shape:
         raise RuntimeError(f"unflatten: cannot split dimension {dim} of {shape} into {sizes}")
-    return reshape(input, (*shape[:axis], *_inferred("unflatten", sizes, shape[axis]), *shape[axis + 1 :]))
+    return reshape(input, (*shape[:axis], *_inferred("unflatten", sizes, (shape[axis],)), *shape[axis + 1 :]))
 
 
 @operator
