@@ -45,7 +45,7 @@ class Recorder:
 
     __slots__ = (
         *("grad", "inference", "autocast", "autocast_dtypes", "devices", "guarding", "capture", "generator"),
-        *("region", "draw", "anomalies"),
+        *("region", "draw", "anomalies", "witnesses", "passes"),
         *("pending", "tape", "setup", "limit", "step", "cut_site", "taped", "entered", "depth", "origins"),
     )
 
@@ -58,6 +58,8 @@ class Recorder:
         self.devices: list[str] = []
         #: Whether every write is to be skipped after a failed check, as inside an optimizer's step.
         self.guarding = False
+        #: Meanwhile, gives for a device the nodes whose failed checks also count: those that stand for the gradients.
+        self.witnesses: Callable[[str], tuple[Node, ...]] | None = None
         self.capture: Capture | None = None
         #: What stands in for the default generator in a loader's worker, whose draws must not race with others.
         self.generator: Generator | None = None
@@ -76,6 +78,8 @@ class Recorder:
         self.limit = PLAIN_BUDGET
         #: A token for the current step.
         self.step = object()
+        #: How many backward passes have freed their graph in this step.
+        self.passes = 0
         self.cut_site: Any = None
         #: Whether a gradient has been taped since the last evaluation.
         self.taped = False

@@ -15,6 +15,8 @@ def _pending_storages(recorder: Recorder) -> list[Storage]:
     """The live storages that have no value yet, in order. Forgets the others."""
     live = (reference() for reference in recorder.pending)
     storages = list(dict.fromkeys(s for s in live if s is not None and not s.node.op.is_leaf))
+    # A dead storage's node may live on in a longer chain, so it still counts towards the next look at the budget.
+    recorder.limit -= len(recorder.pending) - len(storages)
     recorder.pending = [ref(storage) for storage in storages]
     return storages
 
@@ -93,7 +95,8 @@ def _evaluate(recorder: Recorder, target: Node | None) -> None:
         roots = [target, *(s.node for s in storages if s.gradient or _is_update(s.previous))]
     held = _held(recorder, storages)
     runtime.evaluate(roots, held if target is None else _with_shared(roots, held))
-    recorder.limit = len(_pending_storages(recorder)) + PLAIN_BUDGET
+    if not _pending_storages(recorder):
+        recorder.limit = PLAIN_BUDGET
     if not recorder.depth:
         recorder.entered.clear()
         recorder.taped = False
@@ -103,7 +106,7 @@ def end_step() -> None:
     """Starts computing every live pending storage of this thread."""
     recorder = local.recorder
     if recorder.capture is None:
-        recorder.step = object()
+        recorder.step, recorder.passes = object(), 0
         _evaluate(recorder, None)
     else:
         recorder.capture.note_step_end()

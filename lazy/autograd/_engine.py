@@ -21,6 +21,8 @@ from lowering.primitives import arithmetic, structure
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
+_MOST_PASSES = 16
+
 
 def _listed(tensors: Tensor | Sequence[Tensor | None] | None) -> list[Any]:
     return [] if tensors is None else [tensors] if is_tensor(tensors) else list(tensors)
@@ -198,10 +200,9 @@ def backward(
     chosen = {_edge("backward", "inputs", place, x): x for place, x in enumerate(_listed(inputs))}
     if inputs is not None and not chosen:
         raise RuntimeError("backward: inputs cannot be empty")
-    recorder = local.recorder
-    is_repeat = False
+    is_repeat, keeps = False, create_graph if retain_graph is None else retain_graph
     with _backward_modes(create_graph):
-        arrived = _propagate(roots, chosen or None, create_graph if retain_graph is None else retain_graph, True)
+        arrived = _propagate(roots, chosen or None, keeps, True)
         leaves = [entry for (entry, _), _ in arrived if isinstance(entry, AccumulateGrad)]
         for (entry, index), gradient in arrived:
             holder = entry.leaf if isinstance(entry, AccumulateGrad) else (entry.retained or {}).get(index)
@@ -211,9 +212,19 @@ def backward(
                 _accumulate(tensor, gradient)
                 for hook in list(tensor._accumulation_hooks.values()) if tensor._accumulation_hooks else ():
                     hook(tensor)
-    # A leaf's second gradient means that a loop has come round with no optimizer step, which would grow the graph.
-    if is_repeat or any(leaf.step is recorder.step for leaf in leaves):
-        del roots, arrived, gradient
+            del gradient
+    del roots, arrived
+    _end_step_in_a_loop(leaves, keeps, is_repeat)
+
+
+def _end_step_in_a_loop(leaves: list[AccumulateGrad], keeps_graph: bool, is_repeat: bool = False) -> None:
+    """A leaf's second gradient means that a loop has come round with no optimizer step, which would grow the graph.
+
+    So do many passes, if the loop makes new leaves each time.
+    """
+    recorder = local.recorder
+    recorder.passes += not keeps_graph
+    if is_repeat or recorder.passes >= _MOST_PASSES or any(leaf.step is recorder.step for leaf in leaves):
         schedule.end_step()
     for leaf in leaves:
         leaf.step = recorder.step
@@ -233,9 +244,9 @@ def grad(
     """The gradient of `outputs` with respect to each of `inputs`. No `.grad` changes."""
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported")
+    keeps = create_graph if retain_graph is None else retain_graph
     if is_grads_batched:
         options = {"create_graph": create_graph, "allow_unused": allow_unused, "materialize_grads": materialize_grads}
-        keeps = create_graph if retain_graph is None else retain_graph
         return _batched_grad(_listed(outputs), _listed(inputs), _listed(grad_outputs), keeps, options)
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or unset")
@@ -244,7 +255,7 @@ def grad(
     if not edges:
         raise RuntimeError("grad: inputs cannot be empty")
     with _backward_modes(create_graph):
-        found = dict(_propagate(roots, set(edges), create_graph if retain_graph is None else retain_graph, False))
+        found = dict(_propagate(roots, set(edges), keeps, False))
     for edge, tensor in zip(edges, tensors):
         if edge not in found and materialize_grads:
             found[edge] = tensor.new_zeros(tensor.shape, requires_grad=create_graph)
@@ -253,6 +264,9 @@ def grad(
                 "grad: one of the differentiated Tensors appears to not have been used in the graph. "
                 "Set allow_unused=True if this is the desired behavior."
             )
+    if not keeps:
+        del roots
+        _end_step_in_a_loop([entry for entry, _ in found if isinstance(entry, AccumulateGrad)], keeps)
     return tuple(found.get(edge) for edge in edges)
 
 
