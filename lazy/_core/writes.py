@@ -96,8 +96,8 @@ def _write_through(chain: list[View], source: Node, value: Node) -> Node:
 
 
 @lru_cache(MEMO_SIZE)
-def _guard_op(type: TensorType) -> Op:
-    return structure.guard.bind((type, type))
+def _guard_op(*types: TensorType) -> Op:
+    return structure.guard.bind(types)
 
 
 def store(storage: Storage, node: Node, tracked: bool = True) -> None:
@@ -142,7 +142,9 @@ def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -
     if chain:
         node = _write_through(chain, old, node)
     if (storage.persistent or recorder.guarding) and not node.op.is_leaf and _has_been_set(storage):
-        node = Node(_guard_op(old.op.types[0]), (old, node))
+        witnesses = recorder.witnesses(old.op.device) if recorder.guarding and recorder.witnesses else ()
+        operands = old, node, *witnesses
+        node = Node(_guard_op(*[operand.op.types[0] for operand in operands]), operands)
     if value_edge and type(entry := value_edge[0]) is Pullback and entry.result is value._storage.node:
         # The result of `view.relu_()` lives on in the storage, which is what a later write marks.
         entry.result = node

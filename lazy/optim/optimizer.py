@@ -5,16 +5,19 @@ from __future__ import annotations
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 from lazy._core import schedule
 from lazy._core.capture import Capture
 from lazy._core.elementwise import not_an_operand
+from lazy._core.record import apply
 from lazy._core.recorder import local
-from lazy._core.tensor import is_tensor
+from lazy._core.tensor import is_tensor, node_of
 from lazy._tensor import Tensor
 from lazy.utils.hooks import RemovableHandle
+from lowering.graph import Node
+from lowering.primitives import structure
 
 __all__ = ["Optimizer"]
 
@@ -40,7 +43,19 @@ class _Group(dict[str, Any]):
         super().__setitem__(key, value)
 
 
-def _unguarded(closure: Any) -> Any:
+def _witnesses(optimizer: Optimizer) -> Callable[[str], tuple[Node, ...]]:
+    """Ties each write of a step to its gradients. Otherwise old momentum would move the weights after a bad batch."""
+
+    @cache
+    def on_device(place: str) -> tuple[Node, ...]:
+        gradients = (parameter._grad for group in optimizer.param_groups for parameter in group["params"])
+        here = [gradient for gradient in gradients if gradient is not None and gradient._meta.place == place]
+        return (node_of(apply(structure.witness, *here)),) if here else ()
+
+    return on_device
+
+
+def _unguarded(optimizer: Optimizer, closure: Any) -> Any:
     """A closure runs the model, whose writes are not part of the update."""
     if not callable(closure):
         return closure
@@ -51,7 +66,7 @@ def _unguarded(closure: Any) -> Any:
         try:
             return closure()
         finally:
-            recorder.guarding = outer
+            recorder.guarding, recorder.witnesses = outer, _witnesses(optimizer)
 
     return call
 
@@ -66,14 +81,14 @@ def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
             changed = hook(self, (self, *args), kwargs)
             if changed is not None:
                 args, kwargs = changed[0][1:], changed[1]
-        given = {**kwargs, "closure": _unguarded(kwargs["closure"])} if "closure" in kwargs else kwargs
+        given = {**kwargs, "closure": _unguarded(self, kwargs["closure"])} if "closure" in kwargs else kwargs
         if recorder.capture is not None:
             self._watch(recorder.capture, is_before=True)
-        recorder.guarding = True
+        recorder.guarding, recorder.witnesses = True, _witnesses(self)
         try:
-            result = step(self, *map(_unguarded, args[:1]), *args[1:], **given)
+            result = step(self, *(_unguarded(self, first) for first in args[:1]), *args[1:], **given)
         finally:
-            recorder.guarding = False
+            recorder.guarding, recorder.witnesses = False, None
         if recorder.capture is not None:
             self._watch(recorder.capture, is_before=False)
         for hook in list(self._step_post_hooks.values()):

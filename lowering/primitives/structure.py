@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from jax import Array, lax
 
+from lowering import dtypes
 from lowering.primitive import Op, Result, Saves, like_first, primitive
 from lowering.types import TensorType
 
@@ -30,9 +31,15 @@ def copy(x: Array) -> Array:
 
 
 @primitive(shape=like_first, saves=Saves.NO_GRADIENT, guarded=True)
-def guard(old: Array, new: Array) -> Array:
-    """`new`, or `old` if a check that `new` depends on fails."""
+def guard(old: Array, new: Array, *witnesses: Array) -> Array:
+    """`new`, or `old` if a check fails on which `new` or a witness depends."""
     return new
+
+
+@primitive(shape=lambda *values: ((), dtypes.bool_), saves=Saves.NO_GRADIENT)
+def witness(*values: Array) -> Array:
+    """A constant that depends on every check on which one of `values` does."""
+    return lax.full((), False)
 
 
 @primitive(shape=lambda *types: [(type.shape, type.dtype) for type in types], saves=Saves.NO_GRADIENT)
