@@ -78,10 +78,12 @@ def _plain(
         "bhtd,bhsd->bhts", query.reshape(*rows, width), key, precision=precision, preferred_element_type=working
     )
     scores = scores.reshape(batch, heads, targets, sources) * scale
+    # A Python float here would put float64 into the exported text.
+    hidden = jnp.asarray(-jnp.inf, working)
     if mask is not None:
-        scores = jnp.where(mask, scores, -jnp.inf) if mask.dtype == jnp.bool_ else scores + mask.astype(working)
+        scores = jnp.where(mask, scores, hidden) if mask.dtype == jnp.bool_ else scores + mask.astype(working)
     if causal:
-        scores = jnp.where(jnp.tri(targets, sources, dtype=bool), scores, -jnp.inf)
+        scores = jnp.where(jnp.tri(targets, sources, dtype=bool), scores, hidden)
     weights = _weights(scores)
     if noise:
         weights = dropped(weights, noise[0], noise[1], weights.shape)
