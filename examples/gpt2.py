@@ -75,8 +75,9 @@ class GPT2(nn.Module):
         shape = (1, self.heads, room, self.wte.embedding_dim // self.heads)
         return [(self.wte.weight.new_zeros(shape), self.wte.weight.new_zeros(shape)) for _ in self.h]
 
-    def forward(self, ids, caches, positions):
-        """The logits of the token that follows `ids`, whose keys and values are stored at `positions`."""
+    def forward(self, ids, caches, start):
+        """The logits of the token that follows `ids`. The caches hold `start` earlier tokens, and take these in."""
+        positions = torch.arange(start, start + ids.shape[1], device=ids.device)
         x = self.wte(ids) + self.wpe(positions)
         for block, cache in zip(self.h, caches):
             x = block(x, cache, positions)
@@ -120,14 +121,13 @@ def load(source, config, device):
 @torch.no_grad()
 def generate(model, prompt, count, temperature=0.0):
     """Yields `count` tokens that continue the tokens of `prompt`. At temperature 0, each is the likeliest."""
-    device = model.wte.weight.device
     caches = model.new_caches(len(prompt) + count)
-    ids, positions = torch.tensor([prompt], device=device), torch.arange(len(prompt), device=device)
+    ids, start = torch.tensor([prompt], device=model.wte.weight.device), 0
     for _ in range(count):
-        logits = model(ids, caches, positions)
+        logits = model(ids, caches, start)
+        start += ids.shape[1]
         ids = torch.multinomial((logits / temperature).softmax(-1), 1) if temperature else logits.argmax(-1, True)
         yield ids.item()
-        positions = positions[-1:] + 1
 
 
 def parse_options(arguments):
