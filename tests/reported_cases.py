@@ -2,7 +2,6 @@
 
 import math
 
-
 # Advanced indexing and index_put
 
 

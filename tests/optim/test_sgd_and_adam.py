@@ -1,0 +1,123 @@
+"""SGD, Adam and AdamW follow PyTorch step by step."""
+
+import copy
+
+import pytest
+import torch
+
+import lazy
+from tests.compare import DEVICE, assert_same, compare, compare_errors, normal
+
+OPTIONS = {
+    "SGD": [
+        {},
+        {"weight_decay": 0.1, "maximize": True},
+        {"momentum": 0.9},
+        {"momentum": 0.9, "dampening": 0.4, "weight_decay": 0.1},
+        {"momentum": 0.8, "nesterov": True},
+    ],
+    "Adam": [
+        {},
+        {"betas": (0.5, 0.7), "eps": 0.1},
+        {"weight_decay": 0.1, "maximize": True},
+        {"amsgrad": True, "betas": (0.9, 0.5)},
+        {"weight_decay": 0.1, "decoupled_weight_decay": True},
+    ],
+    "AdamW": [{}, {"weight_decay": 0.3, "amsgrad": True, "maximize": True}, {"betas": (0.0, 0.9), "lr": 0.2}],
+}
+
+
+def build(T, name):
+    """One group for each set of options."""
+    groups = [{"params": [T.nn.Parameter(T.tensor(normal(2, 3)))], **options} for options in OPTIONS[name]]
+    return getattr(T.optim, name)(groups, lr=0.05)
+
+
+def parameters_of(optimizer):
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def descend(T, optimizer, steps):
+    for step in steps:
+        optimizer.zero_grad()
+        sum((x * T.tensor(normal(2, 3, seed=step))).sin().sum() for x in parameters_of(optimizer)).backward()
+        optimizer.step()
+        optimizer.param_groups[0]["lr"] *= 0.9
+    return parameters_of(optimizer)
+
+
+def moments(optimizer):
+    states = optimizer.state_dict()["state"].values()
+    return [state[key] for state in states for key in sorted(state) if key != "step" or "exp_avg" in state]
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_twenty_steps_agree_with_each_option(name):
+    def run(T):
+        optimizer = build(T, name)
+        return descend(T, optimizer, range(20)), moments(optimizer)
+
+    compare(run)
+
+
+def _converted(value):
+    if isinstance(value, dict):
+        return {key: _converted(item) for key, item in value.items()}
+    return lazy.tensor(value.numpy()) if torch.is_tensor(value) else value
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("source", [lazy, torch], ids=["lazy", "torch"])
+def test_a_run_resumes_from_the_state_dict_of_either_library(name, source):
+    expected = descend(torch, build(torch, name), range(8))
+    with lazy.device(DEVICE):
+        first, second = build(source, name), build(lazy, name)
+        for new, old in zip(parameters_of(second), descend(source, first, range(4))):
+            new.data.copy_(lazy.tensor(old.tolist()))
+        second.load_state_dict(_converted(copy.deepcopy(first.state_dict())))
+        assert_same(descend(lazy, second, range(4, 8)), expected)
+
+
+def test_a_parameter_with_no_gradient_sits_the_step_out():
+    def run(T, a, b):
+        optimizer = T.optim.AdamW([a.requires_grad_(), b.requires_grad_()], lr=0.1)
+        for step in range(5):
+            optimizer.zero_grad(set_to_none=step != 3)
+            (a.sin() * b if step % 2 == 0 else a.sin()).sum().backward()
+            optimizer.step()
+        return a, b, moments(optimizer)
+
+    compare(run, normal(3), normal(3, seed=1))
+
+
+def test_a_closure_gives_the_loss_before_the_step():
+    def run(T, x):
+        optimizer = T.optim.SGD([x.requires_grad_()], lr=T.tensor(0.25))
+
+        def closure():
+            optimizer.zero_grad()
+            loss = x.square().sum()
+            loss.backward()
+            return loss
+
+        return optimizer.step(closure), optimizer.step(closure=closure), x
+
+    compare(run, normal(3, dtype="float64"))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "SGD([])",
+        "SGD(x)",
+        "SGD([x], lr=-1)",
+        "SGD([x * 2])",
+        "SGD([x], nesterov=True)",
+        "SGD([{'params': [x]}, {'params': x}])",
+        "Adam([x], betas=(0.9, 1.0))",
+        "AdamW([x], eps=-1)",
+        "Adam([x]).load_state_dict({'state': {}, 'param_groups': []})",
+    ],
+)
+def test_bad_arguments_raise_as_in_pytorch(call):
+    assert compare_errors(lambda T, x: eval(call, {**vars(T.optim), "x": x.requires_grad_()}), normal(3))
