@@ -12,10 +12,12 @@ import lazy
 from lazy._control.regions import flattened
 from lazy._control.scans import scan_as
 from lazy._core import schedule
+from lazy._core.record import apply
 from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
 from lazy._tensor import Tensor
 from lazy.nn.modules.module import Module
+from lowering.primitives.stacking import stack_layers
 
 #: A dictionary of a module, and the name of a tensor in it.
 Slot = tuple[dict[str, Any], str]
@@ -132,7 +134,7 @@ def scan_layers(layers: Iterable[Module], x: Any, *args: Any, **kwargs: Any) -> 
         changed = [path for path, value in own.items() if value._storage.node is not before[path]]
         return carry, {path: _new_state(path, own[path], varying) for path in changed}
 
-    stacked = {path: lazy.stack(column) for path, column in varying.items()}
+    stacked = {path: apply(stack_layers, *column) for path, column in varying.items()}
     counter = lazy.arange(len(stack), device=_device_of(x))
     result, written = scan_as("scan_layers", step, x, (counter, stacked), False, staging)
     with lazy.no_grad():

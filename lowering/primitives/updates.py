@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from lowering.primitive import Primitive, Result, Saves, primitive
 from lowering.primitives.elementwise import widen
+from lowering.primitives.stacking import Position, positions, row
 from lowering.types import TensorType
 
 Values = dict[str, Array]
@@ -60,13 +63,19 @@ class Update(Primitive):
             # The barrier keeps XLA from working these out again for every element.
             numbers |= lax.optimization_barrier(self.schedule(totals.pop("step", None), **numbers, **totals))
             results[held + 1 :] = [numbers[name].astype(jnp.float32) for name in tallies[1:]]
-        for place, gradient in enumerate(gradients):
-            parameter, *values = map(_as_real, results[place:held:count])
-            own = {name: (x[place] if x.ndim else x).astype(parameter.dtype) for name, x in numbers.items()}
+
+        # Traced once for each shape, and not once for each parameter.
+        @partial(jax.jit, inline=True)
+        def update(position: Position, numbers: Values, gradient: Array, *stored: Array) -> list[Array]:
+            parameter, *values = map(_as_real, stored)
+            own = {name: (row(x, position) if x.ndim else x).astype(parameter.dtype) for name, x in numbers.items()}
             state = dict(zip(slots, values))
             parameter = self.rule(parameter, _as_real(-gradient if maximize else gradient), state, **own, **flags)
-            for slot, new in zip(range(place, held, count), (parameter, *(state[name] for name in slots))):
-                results[slot] = _as_stored(new, results[slot])
+            return list(map(_as_stored, (parameter, *(state[name] for name in slots)), stored))
+
+        places = positions(count) if any(x.ndim for x in numbers.values()) else range(count)
+        for place, (position, gradient) in enumerate(zip(places, gradients)):
+            results[place:held:count] = update(position, numbers, gradient, *results[place:held:count])
         return results if skip is None else [lax.select(skip, old, new) for old, new in zip(operands, results)]
 
 
