@@ -1,6 +1,6 @@
-"""How long a GPT of 12 and of 48 layers takes to compile, with `scan_layers` and without.
+"""How long a GPT of 12 and of 48 layers takes to compile, with its layers in a scan.
 
-python -m benchmarks.scan_layers [--device cuda] [--unrolled]
+python -m benchmarks.scan_layers [--device cuda] [--ways scan scan_layers loop]
 """
 
 import argparse
@@ -22,16 +22,38 @@ class Scanned(lazy.nn.Module):
         return lazy.scan_layers(self.blocks, x)
 
 
-def measure(layers, is_scanned, device, width):
+class Stacked(lazy.nn.Module):
+    """Keeps one parameter for the like weights of all blocks, so that the optimizer has few to update."""
+
+    def __init__(self, blocks):
+        super().__init__()
+        columns = zip(*(block.parameters() for block in blocks))
+        self.weights = lazy.nn.ParameterList(lazy.stack(column).detach() for column in columns)
+        self.template = [blocks[0]]
+
+    def forward(self, x, cache, pos):
+        (block,) = self.template
+        slots = [(layer._parameters, name) for layer in block.children() for name in layer._parameters]
+
+        def step(x, weights):
+            for (members, name), weight in zip(slots, weights):
+                members[name] = weight
+            return block(x), None
+
+        return lazy.scan(step, x, list(self.weights))[0]
+
+
+WAYS = {"scan": Stacked, "scan_layers": Scanned, "loop": None}
+
+
+def measure(layers, way, device, width):
     """For each kind of step, the seconds of compilation and the process's CPU seconds."""
     with lazy.device(device):
         model = make_gpt(lazy, layers, width, heads=width // 64, vocab=1024, context=128)
         ids = lazy.randint(1024, (2, 128))
-    if is_scanned:
-        model.blocks = lazy.nn.ModuleList([Scanned(model.blocks)])
+    if WAYS[way]:
+        model.blocks = lazy.nn.ModuleList([WAYS[way](model.blocks)])
     optimizer = lazy.optim.AdamW(model.parameters())
-    lazy.nn.Identity()(ids)
-    lazy.sync(wait=True)
 
     @lazy.no_grad()
     def forward():
@@ -48,6 +70,9 @@ def measure(layers, is_scanned, device, width):
         optimizer.step()
         return loss
 
+    # A first call of any module sets the weights' initial values apart from the step.
+    lazy.nn.Identity()(ids)
+    lazy.sync(wait=True)
     times = {}
     for step in forward, gradients, training:
         before, start = lazy.metrics(), time.process_time()
@@ -62,18 +87,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--width", type=int, default=128, help="a multiple of 64; GPT-2 has 768")
-    parser.add_argument("--unrolled", action="store_true", help="also measure the plain loop, which takes minutes")
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=["scan", "scan_layers"], help="loop takes minutes")
     options = parser.parse_args()
     lazy.set_cache_dir(None)
-    # The first model pays for starting XLA and for the small programs that make weights and optimizer state.
-    measure(2, True, options.device, options.width)
-    print("| layers run by | step | 12 layers, s | 48 layers, s | ratio | ratio of CPU time |\n" + "| --- " * 6 + "|")
-    for is_scanned in (True, False) if options.unrolled else (True,):
-        few, many = (measure(layers, is_scanned, options.device, options.width) for layers in (12, 48))
-        for step, (seconds, cpu) in few.items():
-            figures = seconds, many[step][0], many[step][0] / seconds, many[step][1] / cpu
-            cells = "scan_layers" if is_scanned else "a Python loop", step, *(f"{figure:.2f}" for figure in figures)
-            print(f"| {' | '.join(cells)} |", flush=True)
+    lazy.ones(1, device=options.device).sum().item()
+    print(
+        "| layers run by | step | 12 layers, s | 48 layers, s | ratio | the same in CPU time |\n" + "| --- " * 6 + "|"
+    )
+    for way in options.ways:
+        few, many = (measure(layers, way, options.device, options.width) for layers in (12, 48))
+        for step in few:
+            (short, short_cpu), (long, long_cpu) = few[step], many[step]
+            cpu = f"{short_cpu:.1f}, {long_cpu:.1f}, {long_cpu / short_cpu:.2f}"
+            print(f"| {way} | {step} | {short:.1f} | {long:.1f} | {long / short:.2f} | {cpu} |", flush=True)
 
 
 if __name__ == "__main__":
