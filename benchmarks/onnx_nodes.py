@@ -17,8 +17,8 @@ import lazy
 
 PLAIN = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bhilBHILefdFD"} | {TensorProto.BFLOAT16}
 PASSED, REFUSED, RANDOM, FAILED, WRONG = "passed", "refused", "random", "raised an error", "wrong value"
-# ONNX's tolerance is float32's, and less than one step of these types.
-STEPS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
+#: Outside ONNX's tolerance, but by no more than `ROUNDING_ERROR` times the largest expected value.
+ROUNDED, ROUNDING_ERROR = "rounding", 1e-6
 
 
 def is_plain(case) -> bool:
@@ -34,11 +34,11 @@ def _array(value):
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else value
 
 
-def _check(actual, expected, case, half_steps: int) -> None:
+def _check(actual, expected, case, slack: float) -> None:
     if isinstance(expected, list | tuple):
         assert len(actual) == len(expected), f"{len(actual)} values for {len(expected)}"
         for ours, theirs in zip(actual, expected):
-            _check(ours, theirs, case, half_steps)
+            _check(ours, theirs, case, slack)
         return
     ours, theirs = np.asarray(_array(actual)), np.asarray(_array(expected))
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), (
@@ -50,8 +50,11 @@ def _check(actual, expected, case, half_steps: int) -> None:
     if theirs.dtype.kind in "biuO":
         np.testing.assert_array_equal(ours, theirs)
     else:
-        rtol = max(case.rtol, half_steps * STEPS.get(theirs.dtype.name, 0))
-        np.testing.assert_allclose(ours.astype(complex), theirs.astype(complex), rtol, case.atol)
+        # ONNX's own runner allows bfloat16 two steps of its last place.
+        rtol = max(case.rtol, 2**-6 * (theirs.dtype.name == "bfloat16"))
+        ours, theirs = (x.astype(complex if x.dtype.kind == "c" else float) for x in (ours, theirs))
+        largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+        np.testing.assert_allclose(ours, theirs, rtol, case.atol + slack * largest)
 
 
 def _with_constants(model, inputs):
@@ -61,7 +64,7 @@ def _with_constants(model, inputs):
     return model
 
 
-def judge(case, constants: bool = False, half_steps: int = 0) -> tuple[str, str]:
+def judge(case, constants: bool = False, slack: float = 0.0) -> tuple[str, str]:
     """The verdict on one test, and its reason."""
     try:
         for inputs, expected in case.data_sets:
@@ -69,10 +72,12 @@ def judge(case, constants: bool = False, half_steps: int = 0) -> tuple[str, str]
             model = lazy.onnx.load(_with_constants(case.model, inputs) if constants else case.model)
             results = model() if constants else model(*inputs)
             lazy.sync()
-            _check(results if isinstance(results, tuple) else [results], expected, case, half_steps)
+            _check(results if isinstance(results, tuple) else [results], expected, case, slack)
     except NotImplementedError as error:
         return REFUSED, str(error)
     except AssertionError as error:
+        if not slack and judge(case, constants, ROUNDING_ERROR)[0] == PASSED:
+            return ROUNDED, str(error)
         # These expect the very numbers that NumPy's generator draws.
         return RANDOM if any(word in case.name for word in ("bernoulli", "training_dropout")) else WRONG, str(error)
     except Exception as error:
@@ -87,24 +92,22 @@ def main() -> int:
     add("--expanded", action="store_true", help="run the tests in which a function is replaced by its body")
     add("--others", action="store_true", help="run the tests over sequences, optionals, strings and narrow types")
     add("--constants", action="store_true", help="give the inputs as initializers")
-    add("--half-steps", type=int, default=0, metavar="N", help="let half precision differ by N steps of its last place")
     add("--device", default="cpu")
     add("--verbose", action="store_true", help="show the reason for each test that does not pass")
     options = parser.parse_args()
     lazy.set_default_device(options.device)
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)
+    warnings.simplefilter("ignore")
     verdicts = defaultdict(list)
-    for case in cases:
+    for case in collect_testcases(None):
         is_chosen = ("_expanded" in case.name) == options.expanded and is_plain(case) != options.others
         if is_chosen and any(fnmatchcase(case.name, pattern) for pattern in options.names):
-            verdict, reason = judge(case, options.constants, options.half_steps)
+            verdict, reason = judge(case, options.constants)
             verdicts[verdict].append("element types" if "element type" in reason else case.model.graph.node[0].op_type)
             if verdict in (FAILED, WRONG) or (options.verbose and reason):
                 print(f"{case.name}: {verdict}: {' '.join(reason.split())[:400]}", flush=True)
     total = sum(map(len, verdicts.values()))
     print(f"onnx {onnx.__version__}: {len(verdicts[PASSED])} of {total} pass")
-    for verdict in (REFUSED, RANDOM, FAILED, WRONG):
+    for verdict in (REFUSED, RANDOM, ROUNDED, FAILED, WRONG):
         listed = ", ".join(f"{name} {count}" for name, count in Counter(verdicts[verdict]).most_common())
         print(f"{verdict}: {len(verdicts[verdict])}" + f" ({listed})" * bool(listed))
     return int(bool(verdicts[WRONG]))

@@ -96,6 +96,6 @@ def lp_norm(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 @op("LRN")
 def local_response_norm(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
     """An even window reaches further up the channels, where PyTorch's reaches further down."""
-    squares = padded(x.square().movedim(1, -1), [(size - 1) // 2], [size // 2])
+    squares = padded(x.to(dtypes.working(x.dtype)).square().movedim(1, -1), [(size - 1) // 2], [size // 2])
     total = lazy.stack([squares.narrow(-1, start, x.shape[1]) for start in range(size)]).sum(0)
-    return x / (total.movedim(-1, 1) * (alpha / size) + bias) ** beta
+    return (x / (total.movedim(-1, 1) * (alpha / size) + bias) ** beta).to(x.dtype)

@@ -26,7 +26,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    a = a.T if transA else a
+    a = a.mT if transA and a.ndim > 1 else a
     y = F.linear(a, b) if transB else a @ b
     total = y if alpha == 1 else y * alpha
     if c is not None and beta != 0:

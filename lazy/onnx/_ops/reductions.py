@@ -107,6 +107,14 @@ def running_logsumexp(x: Tensor, *, axis: int = 0) -> Tensor:
     return x.logcumsumexp(axis)
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """Unlike PyTorch, ONNX keeps the logarithm of a near certainty from rounding to zero."""
+    y = x.to(dtypes.working(x.dtype)).log_softmax(axis)
+    is_likeliest = y > -0.5
+    rest = y.exp().masked_fill(is_likeliest, 0).sum(axis, True)
+    return lazy.where(is_likeliest, (-rest.clamp(max=0.5)).log1p(), y).to(x.dtype)
+
+
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     return (positions(x, axis) == x.argmax(axis, True)).to(x.dtype)
 
@@ -119,4 +127,4 @@ def _normalized(x: Tensor, *, axis: int | None = None, call: Call, function: Cal
     return function(x, axis)
 
 
-family(_normalized, {"Softmax": lazy.softmax, "LogSoftmax": lazy.log_softmax, "Hardmax": _hardmax})
+family(_normalized, {"Softmax": lazy.softmax, "LogSoftmax": _log_softmax, "Hardmax": _hardmax})
