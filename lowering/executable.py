@@ -20,8 +20,12 @@ from lowering.types import tensor_type
 
 # Left on, XLA drops the rounding of a float32 -> bfloat16 -> float32 round trip.
 _COMPILER_OPTIONS = {"xla_allow_excess_precision": False}
-# Tuning XLA's own matrix kernels took 17 of the 19 s in which an MLP compiled, and they did not beat cuBLAS.
-_GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+_PLATFORM_OPTIONS = {
+    # Tuning XLA's own matrix kernels took 17 of the 19 s in which an MLP compiled, and they did not beat cuBLAS.
+    "cuda": {"xla_gpu_enable_triton_gemm": False},
+    # Without it, XLA copies each donated buffer that two kernels read, which is all of an optimizer's state.
+    "cpu": {"xla_cpu_copy_insertion_use_region_analysis": True},
+}
 
 
 class Executable:
@@ -93,7 +97,7 @@ class Executable:
 
     def compile(self) -> None:
         # Every attribute goes into the key on disk, so that a new one cannot be forgotten.
-        options = _COMPILER_OPTIONS | (_GPU_OPTIONS if self.device.startswith("cuda") else {})
+        options = _COMPILER_OPTIONS | _PLATFORM_OPTIONS.get(devices.platform_of(self.device), {})
         self._compiled = compiler.compiled(self.lower, self.device, options, None if self.name else vars(self))
 
     def optimized_text(self) -> str:

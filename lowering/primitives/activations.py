@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lowering.dtypes import DType
+from lowering.kernels import gelu as kernel
 from lowering.primitive import Saves
 from lowering.primitives.elementwise import (
     FLOATS,
@@ -20,9 +23,8 @@ from lowering.primitives.elementwise import (
     with_tangents,
 )
 
-_COSTLY = ("gelu", "tanh_gelu", "glu", "mish", "softplus")
-_CUBIC = 0.044715
-_SLOPE = math.sqrt(2 / math.pi)
+_COSTLY = ("gelu", "glu", "mish", "softplus")
+_CUBIC, _SLOPE = kernel.CUBIC, kernel.SLOPE
 
 
 def _activation(
@@ -48,6 +50,12 @@ def _tanh_gate(x: Array) -> Array:
 def _tanh_gelu_derivative(y: Array, x: Array) -> Array:
     gate = _tanh_gate(x)
     return gate + x * (2 * gate * (1 - gate)) * (_SLOPE + 3 * _SLOPE * _CUBIC * x * x)
+
+
+class _TanhGelu(Elementwise):
+    def _lower(self, *operands: Array, dtype: DType, **params: Any) -> Array:
+        fits = operands[0].dtype == dtype.numpy and kernel.fits(operands[0])
+        return jnp.asarray(kernel.gelu(operands[0])) if fits else super()._lower(*operands, dtype=dtype)
 
 
 def _silu_derivative(y: Array, x: Array) -> Array:
@@ -85,7 +93,13 @@ relu = Elementwise(
 )
 leaky_relu = _activation("leaky_relu", lambda x, slope: jnp.where(x > 0, x, x * slope))
 gelu = _activation("gelu", lambda x: x * _normal_gate(x), _gelu_derivative)
-tanh_gelu = _activation("tanh_gelu", lambda x: x * _tanh_gate(x), _tanh_gelu_derivative)
+tanh_gelu = _TanhGelu(
+    "tanh_gelu",
+    with_derivatives(lambda x: x * _tanh_gate(x), _tanh_gelu_derivative),
+    kinds=FLOATS,
+    saves=Saves.INPUTS,
+    recomputed=True,
+)
 glu = _activation("glu", lambda value, gate: value * lax.logistic(gate))
 silu = Elementwise(
     "silu",

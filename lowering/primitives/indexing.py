@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import dtypes
+from lowering import dtypes, target
 from lowering.dtypes import DType
 from lowering.primitive import Primitive, Result, Saves, like_first, primitive
 from lowering.primitives.elementwise import widen
@@ -83,6 +84,11 @@ def _written_at_one(source: Array, values: Array, position: Array, axis: int) ->
     starts = [position[dim - axis] if axis <= dim < last else position.dtype.type(0) for dim in range(source.ndim)]
     sizes = (*source.shape[:axis], *[1] * len(position), *source.shape[last:])
     is_inside = jnp.all(position < jnp.array(source.shape[axis:last], position.dtype))
+    if target.platform() == "cpu":
+        # A loop of one turn or none. XLA would repeat a bare update in each kernel that reads it, on a copy.
+        write = partial(lax.dynamic_update_slice, update=values.reshape(sizes), start_indices=starts)
+        written: Array = lax.fori_loop(0, is_inside.astype(jnp.int64), lambda _, x: write(x), source)
+        return written
     old = lax.dynamic_slice(source, starts, sizes, allow_negative_indices=False)
     new = jnp.where(is_inside, values.reshape(sizes), old)
     return lax.dynamic_update_slice(source, new, starts, allow_negative_indices=False)
