@@ -141,7 +141,9 @@ class _StandardBody:
             data = schema.get_context_dependent_function_with_opset_version(version, node, list(types))
         if not data:
             raise NotImplementedError(f"onnx: ONNX does not define {self.node.op_type} for these inputs and attributes")
-        return FunctionProto.FromString(data)
+        function = FunctionProto()
+        function.ParseFromString(data)
+        return function
 
 
 class Builder:

@@ -69,7 +69,8 @@ class Graph:
 
     def run(self, inputs: Sequence[Any], outer: Scope) -> list[Any]:
         """The outputs. A function may be given fewer inputs than it names."""
-        scope = {**outer, **self.constants, **dict.fromkeys(self.inputs), **dict(zip(self.inputs, inputs))}
+        scope = dict(outer)
+        scope.update(self.constants | dict.fromkeys(self.inputs) | dict(zip(self.inputs, inputs)))
         scope.update((name, outer[number]) for name, number in self.weights.items())
         for step in self.steps:
             try:

@@ -15,7 +15,7 @@ from lowering import dtypes
 from lowering.dtypes import DType
 
 #: The element types of ONNX that lazy has, by their codes.
-DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dtypes.ALL}
+DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dtypes.ALL}
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 #: The host computes with values of up to this many elements.
 MOST_FOLDED = 64

@@ -40,14 +40,13 @@ def progression(start: Value, limit: float, delta: float, *, stash_type: int = 1
     if not dtype.is_floating_point:
         count = -((first - limit) // delta)
     else:
-        # In the type's own precision, from 0 to 0.3 by 0.1 is three steps.
-        number = dtypes.working(dtype).numpy.type
-        count = math.ceil((number(limit) - number(first)) / number(delta))
+        # The count hangs on rounding. As in ONNX Runtime, the distance is rounded to the type and the quotient is not.
+        count = math.ceil(float(dtypes.working(dtype).numpy.type(limit - first)) / delta)
     count = max(count, 0) if type(count) is int else count
     if is_small([count]) and type(first) in (int, float) and type(delta) in (int, float):
         return Known(first + np.arange(count) * delta, dtype)
     steps = lazy.arange(count, dtype=dtype_of(stash_type) if dtype in dtypes.HALVES else dtype)
-    return (steps * delta + first).to(dtype)
+    return lazy.add(steps * delta, first).to(dtype)
 
 
 @op("EyeLike")

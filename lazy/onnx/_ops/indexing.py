@@ -12,7 +12,7 @@ from lazy.onnx._ops.shapes import along
 from lazy.onnx._registry import chosen, op
 from lazy.onnx._values import Known, Value, as_number, as_tensor
 
-_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
+_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
 
 
 def _wrapped(indices: Tensor, x: Tensor, axis: int) -> Tensor:

@@ -71,7 +71,8 @@ def _recur(
         if lengths is None:
             return following, following[0]
         is_active = (given[1] < lengths).unsqueeze(1)
-        return tuple(map(partial(lazy.where, is_active), following, state)), lazy.where(is_active, following[0], 0)
+        kept = tuple(lazy.where(is_active, new, old) for new, old in zip(following, state))
+        return kept, lazy.where(is_active, following[0], 0)
 
     results = []
     for way, reverse in enumerate(backwards):

@@ -30,7 +30,7 @@ class _Axis(NamedTuple):
     def shrunk(self, places: Array) -> Array:
         """`places / scale`, such that a whole number comes out whole. A model's scales are float32."""
         if self.scale is None:
-            return places * self.old / self.new
+            return np.asarray(places * self.old / self.new)
         return (places.astype(np.float32) / np.float32(self.scale)).astype(np.float64)
 
     def spanning(self, start: float, end: float) -> Array:
