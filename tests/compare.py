@@ -10,6 +10,8 @@ import lazy
 
 #: The device of lazy's side. PyTorch's stays on the CPU.
 DEVICE = os.environ.get("LAZY_TEST_DEVICE", "cpu")
+on_the_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="about what PyTorch does on the CPU alone")
+since_2_13 = pytest.mark.skipif(torch.__version__ < "2.13", reason="an older PyTorch behaves otherwise")
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-4, "complex64": 1e-4}
 
 

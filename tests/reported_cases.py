@@ -211,7 +211,7 @@ def tied_weights_survive_module_to(T):
     """pytorch/xla#7042: Module.to() split a shared parameter in two, raising the parameter count."""
     net = T.nn.Sequential(T.nn.Embedding(4, 3), T.nn.Linear(3, 4, bias=False))
     net[0].weight = net[1].weight = T.nn.Parameter(T.linspace(-1, 1, 12).reshape(4, 3))
-    net.to("cpu", T.float64)
+    net.to(T.get_default_device(), T.float64)
     net(T.tensor([3, 0, 3])).square().sum().backward()
     T.optim.SGD(net.parameters(), lr=0.01).step()
     tied, count = net[0].weight is net[1].weight, len(list(net.parameters()))

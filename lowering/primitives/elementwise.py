@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lowering import dtypes
+from lowering import dtypes, target
 from lowering.dtypes import DType, Kind
 from lowering.primitive import Primitive, Result, Saves
 from lowering.types import TensorType, broadcast_shapes
@@ -158,4 +158,7 @@ def divide(a: Array, b: Array) -> Array:
     XLA turns division by a broadcast value into multiplication by its reciprocal, so that 41 / 41 is less than 1. A
     divisor that seems to depend on the dividend is left alone, and unlike a barrier it still fuses.
     """
+    if target.platform() == "cuda" and a.dtype == jnp.float32:
+        # On a GPU, XLA's float32 division can be 2 units off in the last place.
+        return divide(a.astype(jnp.float64), jnp.asarray(b).astype(jnp.float64)).astype(a.dtype)
     return a / jnp.where(a == a, b, jax.lax.stop_gradient(a))

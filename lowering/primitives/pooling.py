@@ -47,21 +47,18 @@ class Window(NamedTuple):
             operands, initial, combine, ones + self.kernel, ones + self.stride, edges, None, ones + self.dilation
         )
 
-    def slices(self, size: Shape) -> list[tuple[slice, ...]]:
-        """For each place in the kernel, the elements of the padded source that it sees."""
-        axes = [
-            [slice(tap * gap, tap * gap + (count - 1) * step + 1, step) for tap in range(taps)]
-            for taps, gap, count, step in zip(self.kernel, self.dilation, size, self.stride)
-        ]
-        return list(product(*axes))
-
-    def taps(self, x: Array, size: Shape, fill: int = 0) -> list[Array]:
-        """For each place in the kernel, the element that it sees in each window."""
-        whole = x.ndim - len(size)
-        padded = jnp.pad(x, ((0, 0),) * whole + self.edges(x.shape, size), constant_values=fill)
-        # Indexing with a stepped slice would be a gather.
-        cuts = ([slice(0, n, 1) for n in x.shape[:whole]] + list(cut) for cut in self.slices(size))
-        return [lax.slice(padded, *zip(*((cut.start, cut.stop, cut.step) for cut in axes))) for axes in cuts]
+    def covering(self, windows: Array, source: Shape, fill: int) -> list[Array]:
+        """Arrays of the source's shape that, between them, show each element every window that might hold it."""
+        whole, arrays = windows.ndim - len(source), []
+        cells = [-(-(n + pad) // step) for n, pad, step in zip(source, self.padding, self.stride)]
+        depths = (range(-(-span // step)) for span, step in zip(spans(self.kernel, self.dilation), self.stride))
+        for shifts in product(*depths):
+            edges = [(by, count - by - n, 0) for by, count, n in zip(shifts, cells, windows.shape[whole:])]
+            array = lax.pad(windows, jnp.array(fill, windows.dtype), [(0, 0, 0)] * whole + edges)
+            for axis, (step, pad, n) in enumerate(zip(self.stride, self.padding, source), whole):
+                array = lax.slice_in_dim(jnp.repeat(array, step, axis), pad, pad + n, axis=axis)
+            arrays.append(array)
+        return arrays
 
 
 def resized(x: TensorType, *others: TensorType, size: Shape, **params: Any) -> Result:
@@ -111,25 +108,27 @@ def _taken(x: Array, rank: int, positions: Array) -> Array:
     return taken.reshape(positions.shape).astype(x.dtype)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _window_max(x: Array, window: Window, size: Shape) -> Array:
     # On the CPU, a reduction that XLA recognizes as a maximum drops NaN from large inputs.
     largest: Array = window.reduce(x, _lowest(x), lambda a, b: lax.select((a > b) | (a != a), a, b), size)
     return largest
 
 
-@_window_max.defjvp
-def _follow_winners(window: Window, size: Shape, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _to_winners(window: Window, size: Shape, x: Array, cotangent: Array) -> tuple[Array]:
     """JAX's own rule has no dilation, and gives the gradient of a NaN or of -inf to another element."""
-    (x,), (tangent,) = primals, tangents
-    winners = _winners(x, window, size)
-    taps = zip(window.taps(_positions(x.shape[-len(size) :]), size, -1), window.taps(tangent, size))
-    return _window_max(x, window, size), reduce(jnp.add, (jnp.where(winners == at, tap, 0) for at, tap in taps))
+    source = x.shape[-len(size) :]
+    windows = zip(window.covering(_winners(x, window, size), source, -1), window.covering(cotangent, source, 0))
+    shares = (jnp.where(winner == _positions(source), widen(share), 0) for winner, share in windows)
+    return (reduce(jnp.add, shares).astype(x.dtype),)
+
+
+_window_max.defvjp(lambda x, window, size: (_window_max(x, window, size), x), _to_winners)
 
 
 @primitive(shape=resized, saves=Saves.INPUTS)
 def max_pool(x: Array, *, window: Window, size: Shape) -> Array:
-    if math.prod(window.kernel) > _MOST_UNROLLED:
+    if math.prod(spans(window.kernel, window.dilation)) > _MOST_UNROLLED:
         return _taken(x, len(size), _winners(x, window, size))
     return _window_max(x, window, size)
 

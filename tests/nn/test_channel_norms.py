@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, counting, normal
+from tests.compare import compare, compare_errors, counting, normal, since_2_13
 from tests.nn.layer_pairs import compare_layer
 
 
@@ -10,7 +10,7 @@ from tests.nn.layer_pairs import compare_layer
     "build",
     [
         lambda nn: nn.BatchNorm1d(3, momentum=0.3),
-        lambda nn: nn.BatchNorm1d(3, momentum=None, bias=False),
+        pytest.param(lambda nn: nn.BatchNorm1d(3, momentum=None, bias=False), marks=since_2_13),
         lambda nn: nn.BatchNorm1d(3, affine=False, track_running_stats=False),
         lambda nn: nn.InstanceNorm1d(3, affine=True, track_running_stats=True),
     ],

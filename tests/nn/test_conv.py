@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, normal
+from tests.compare import compare, compare_errors, normal, on_the_cpu
 from tests.nn.layer_pairs import compare_layer
 
 
@@ -25,6 +25,7 @@ def test_convolutions_of_every_rank_honour_their_geometry():
     )
 
 
+@on_the_cpu
 def test_integers_convolve_exactly():
     def run(T, x, weight):
         return T.conv1d(x, weight), T.conv_transpose1d(x, weight, stride=2)
@@ -45,7 +46,7 @@ def test_padding_modes_and_output_size():
 
 def test_autocast_convolves_in_the_lower_precision():
     def run(T, x, weight, bias):
-        with T.autocast("cpu", T.bfloat16):
+        with T.autocast(x.device.type, T.bfloat16):
             return T.nn.functional.conv2d(x, weight, bias)
 
     compare(run, normal(2, 2, 4, 4), normal(3, 2, 2, 2), normal(3), tolerance=0.1)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import lazy
-from tests.compare import assert_same, compare, compare_errors, normal
+from tests.compare import assert_same, compare, compare_errors, normal, since_2_13
 from tests.nn.layer_pairs import compare_layer, with_known_weights
 
 
@@ -118,6 +118,7 @@ def test_misuse_is_refused(call):
 
 
 @pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+@since_2_13
 def test_layers_print_and_save_as_in_pytorch():
     def run(T):
         nn = T.nn

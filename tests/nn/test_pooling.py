@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, normal
+from tests.compare import compare, compare_errors, normal, on_the_cpu, since_2_13
 
 
 def tied(*shape):
@@ -56,6 +56,7 @@ def test_half_precision_averages_accumulate_in_float32():
     assert lazy.cat([F.avg_pool2d(x, 40), F.adaptive_avg_pool2d(x, 1)]).flatten().tolist() == [1, 1]
 
 
+@on_the_cpu
 def test_autocast_on_the_cpu_pools_volumes_in_float32():
     def run(T, x):
         F, x = T.nn.functional, x.bfloat16()
@@ -75,6 +76,7 @@ def test_fractional_windows_follow_their_samples():
     compare(run, normal(2, 2, 6, 7, 9), np.random.default_rng(0).random((2, 2, 3), np.float32), grad=True)
 
 
+@since_2_13
 def test_norms_of_windows_have_no_gradient_at_zero():
     x = np.array([[0, 0, 3, -4, 1]], np.float32)
     compare(lambda T, x: [T.nn.functional.lp_pool1d(x, p, 2, ceil_mode=True) for p in (2, np.inf)], x, grad=True)

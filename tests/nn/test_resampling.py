@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, normal
+from tests.compare import compare, compare_errors, normal, since_2_13
 
 TARGETS = [{"size": (3, 13)}, {"scale_factor": (1.7, 0.6)}, {"scale_factor": (2.1, 1.1)}, {"size": (1, 7)}]
 
@@ -18,7 +18,7 @@ TARGETS = [{"size": (3, 13)}, {"scale_factor": (1.7, 0.6)}, {"scale_factor": (2.
         {"mode": "bicubic"},
         {"mode": "bilinear", "antialias": True},
         {"mode": "bicubic", "antialias": True, "align_corners": True},
-        {"mode": "lanczos", "antialias": True},
+        pytest.param({"mode": "lanczos", "antialias": True}, marks=since_2_13),
     ],
     ids=str,
 )

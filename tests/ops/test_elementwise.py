@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, counting, normal
+from tests.compare import compare, compare_errors, counting, normal, since_2_13
 
 INF, NAN = np.inf, np.nan
 EDGES = np.array([0, -0.0, 1, -1, 0.5, -0.5, 2.5, -2.5, 3.5, 1e-3, 20, -100, 1e30, INF, -INF, NAN], np.float32)
@@ -93,7 +93,12 @@ def test_integer_division_by_zero_raises(divide):
 def test_nan_survives_bounds_in_a_large_tensor():
     x = normal(128, 128)
     x[::7] = NAN
-    compare(lambda T, x: (x.relu(), x.clamp(-1, 1), x.maximum(x.T), x.minimum(x.T), x.fmax(x.T), x.clamp(NAN)), x)
+    compare(lambda T, x: (x.relu(), x.clamp(-1, 1), x.maximum(x.T), x.minimum(x.T), x.fmax(x.T)), x)
+
+
+@since_2_13
+def test_a_bound_of_nan_gives_nan():
+    compare(lambda T, x: x.clamp(NAN), normal(3))
 
 
 AT_EDGES = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, counting, normal
+from tests.compare import compare, compare_errors, counting, normal, since_2_13
 
 X = normal(5, 3)
 
@@ -105,7 +105,7 @@ def test_resize_refuses_to_part_a_storage_from_its_views():
         lambda T, x: x[0].fill_diagonal_(1),
         lambda T, x: x.requires_grad_().resize_(3),
         lambda T, x: T.linspace(0, 1, -1),
-        lambda T, x: T.arange(0, 3, 0.5, dtype=T.long),
+        pytest.param(lambda T, x: T.arange(0, 3, 0.5, dtype=T.long), marks=since_2_13),
         lambda T, x: T.meshgrid(x[0], x[0].double(), indexing="ij"),
         lambda T, x: T.broadcast_shapes((2,), (3,)),
         lambda T, x: T.vstack([]),
