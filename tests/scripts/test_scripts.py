@@ -1,0 +1,37 @@
+"""Ordinary PyTorch scripts print the same figures under `python -m lazy run` as under PyTorch."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+FOLDER = Path(__file__).parent
+SCRIPTS = ["cnn_classifier", "lstm_language_model", "transformer_translation", "vae", "gan"]
+
+
+def figures(printed):
+    """The label and the number on each line."""
+    labels, numbers = zip(*(line.split() for line in printed.splitlines()))
+    return labels, np.array(numbers, dtype=float)
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_script_prints_the_losses_that_pytorch_gives(name, capsys, monkeypatch):
+    script = str(FOLDER / f"{name}.py")
+    # Eager PyTorch is the specification, and its compiler would need a C++ toolchain and a minute.
+    monkeypatch.setattr(torch, "compile", lambda model: model)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    runpy.run_path(script, run_name="__main__")
+    expected_labels, expected = figures(capsys.readouterr().out)
+
+    environment = {**os.environ, "PYTHONPATH": str(FOLDER.parents[1])}
+    run = subprocess.run([sys.executable, "-m", "lazy", "run", script], capture_output=True, text=True, env=environment)
+    assert run.returncode == 0, run.stderr
+    labels, numbers = figures(run.stdout)
+    assert labels == expected_labels
+    np.testing.assert_allclose(numbers, expected, rtol=1e-3, atol=1e-5)
