@@ -125,8 +125,8 @@ class Compiled:
         is_rebound = trees.flatten((args, kwargs) if kwargs else args, after) != signature[0]
         if is_rebound or any(old is not new for old, new in zip(tensors, after)):
             recording.obstruct("it changes a list or a dictionary that it is given")
-        if kept := guards.lasting_change():
-            recording.obstruct(f"it stores a flag or a new tensor in {kept}; write tensors in place instead")
+        if obstacle := guards.obstacle():
+            recording.obstruct(obstacle)
         trace = None if recording.obstacle else trace_of(recording, edges, result)
         if trace is None or recording.obstacle:
             self._missed(recording.obstacle or reason)

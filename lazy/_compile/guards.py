@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import dis
+import io
 import os
+import random
 import sys
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import chain, repeat
 from operator import attrgetter, call, is_
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lazy._core import trees
 from lazy._core.generator import Generator
@@ -24,14 +29,37 @@ _VALUES = (bool, int, float, complex, str, bytes, type(None))
 _LARGEST_CONTAINER = 4096
 _DEEPEST_OBJECT = 4
 _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(os.__file__) + os.sep)
+_LIBRARY_NAMES = {*sys.stdlib_module_names, "lazy", "lowering", "numpy", "jax"}
+#: Methods that run though the user's code does not name them.
+_IMPLICIT = "forward", "backward", "step", "__call__", "__getitem__", "__getattr__"
+_GLOBALS = "LOAD_GLOBAL", "STORE_GLOBAL"
+_LOADS = "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST"
 _binding = attrgetter("_storage", "_view", "_edge")
 
 
 @lru_cache(1024)
-def _global_names(code: CodeType) -> tuple[str, ...]:
-    own = [step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")]
-    nested = (_global_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return tuple(dict.fromkeys(chain(own, *nested)))
+def _names(code: CodeType, opnames: tuple[str, ...]) -> tuple[str, ...]:
+    """The name in each instruction of these kinds, nested functions included."""
+    own = [step.argval for step in dis.get_instructions(code) if step.opname in opnames and type(step.argval) is str]
+    nested = (_names(constant, opnames) for constant in code.co_consts if isinstance(constant, CodeType))
+    return tuple(chain(own, *nested))
+
+
+def _is_users(module: str) -> bool:
+    return module.partition(".")[0] not in _LIBRARY_NAMES
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    return getattr(owner, name, None)
+
+
+def _random_state(source: Any) -> Any:
+    if isinstance(source, np.random.Generator):
+        return repr(source.bit_generator.state)
+    if source is np.random or isinstance(source, np.random.RandomState):
+        state = source.get_state()
+        return state[1].tobytes(), state[2:]
+    return None if isinstance(source, random.SystemRandom) else source.getstate()
 
 
 def _contents(cell: CellType) -> Any:
@@ -69,13 +97,28 @@ class _Variable:
         yield self.read(self.key)
 
 
+class _Watched(NamedTuple):
+    label: str
+    view: Iterable[Any]
+    old: list[Any]
+    #: The name by which the user's code reaches the whole, and the key of each value if it has one.
+    name: str | None
+    keys: Iterable[Any]
+
+
 class Guards:
     """What some variables, attributes and containers held when they were first seen."""
 
     def __init__(self) -> None:
-        #: A description, a live view, and what it showed.
-        self._watched: list[tuple[str, Iterable[Any], list[Any]]] = []
+        self._watched: list[_Watched] = []
         self._seen: dict[int, Any] = {}
+        #: How many times the user's code loads each name.
+        self._loads: Counter[str] = Counter(_IMPLICIT)
+        #: Classes and Python modules, whose attributes are watched only once the user's code names them.
+        self._namespaces: list[tuple[str, Any]] = []
+        self._arrays: list[tuple[str, np.ndarray[Any, Any], bytes]] = []
+        self._generators: list[tuple[Any, Any]] = [(source, _random_state(source)) for source in (random, np.random)]
+        self._iterators: list[str] = []
         self.tensors: list[TensorState] = []
         self._bindings: list[tuple[Any, ...]] = []
         self._views: list[Iterable[Any]] = []
@@ -85,57 +128,110 @@ class Guards:
         self._expected: list[Any] = []
         self._is_settled = False
 
-    def add(self, label: str, view: Iterable[Any] | Callable[[], Iterable[Any]]) -> list[Any]:
+    def add(
+        self,
+        label: str,
+        view: Iterable[Any] | Callable[[], Iterable[Any]],
+        name: str | None = None,
+        keys: Iterable[Any] = (),
+    ) -> list[Any]:
         """Watches what a live view, or a function, gives. Returns what it gives now."""
         live = _Live(view) if callable(view) else view
-        self._watched.append((label, live, list(live)))
-        return self._watched[-1][2]
+        self._watched.append(_Watched(label, live, list(live), name, keys))
+        return self._watched[-1].old
 
-    def watch(self, value: Any, label: str, depth: int = 0) -> None:
+    def watch(self, value: Any, label: str, name: str = "", depth: int = 0) -> None:
         """Watches all that can be reached from a value through variables, attributes and containers."""
-        if (
-            isinstance(value, (*_VALUES, type, ModuleType, Generator, Optimizer, LRScheduler))
-            or id(value) in self._seen
-        ):
+        if isinstance(value, (*_VALUES, Generator, LRScheduler)) or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if isinstance(value, TensorState):
             self.tensors.append(value)
             self._bindings.append(_binding(value))
-        for name, part, further in self._parts(value, label, depth):
-            self.watch(part, name, further)
-
-    def _parts(self, value: Any, label: str, depth: int) -> list[tuple[str, Any, int]]:
-        if isinstance(value, FunctionType):
-            return [(name, part, depth) for name, part in self._variables(value)]
-        if isinstance(value, MethodType):
-            parts = [value.__self__, value.__func__]
-        elif isinstance(value, partial):
-            parts = [value.func, value.args, value.keywords]
-        elif isinstance(value, tuple | list | dict) and len(value) <= _LARGEST_CONTAINER:
-            view = value.values() if isinstance(value, dict) else value
-            parts = list(value) if isinstance(value, tuple) else self.add(label, view)
+        elif isinstance(value, FunctionType):
+            self._watch_function(value)
+        elif isinstance(value, type | ModuleType):
+            self._watch_namespace(value)
+        elif isinstance(value, np.ndarray):
+            if value.size <= _LARGEST_CONTAINER:
+                self._arrays.append((label, value, value.tobytes()))
+        elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+            self._generators.append((value, _random_state(value)))
+        elif isinstance(value, Iterator):
+            self._iterators += [] if isinstance(value, io.IOBase) else [label]
+        elif (parts := self._parts(value, label, name)) is not None:
+            for part in parts:
+                self.watch(part, label, name, depth)
         elif isinstance(value, Module):
-            label = f"an attribute of {type(value).__name__}"
-            parts = [*self.add(label, vars(value).values()), type(value).forward]
-        elif hasattr(value, "__dict__") and not isinstance(value, TensorState) and depth < _DEEPEST_OBJECT:
-            parts, depth = self.add(f"an attribute of {label}", vars(value).values()), depth + 1
-        else:
-            parts = []
-        return [(label, part, depth) for part in parts]
+            self._watch_object(value, type(value).__name__, depth)
+        elif depth < _DEEPEST_OBJECT and (_is_users(type(value).__module__) or not isinstance(value, Optimizer)):
+            self._watch_object(value, label, depth + 1)
 
-    def _variables(self, function: FunctionType) -> list[tuple[str, Any]]:
-        """The variables of enclosing functions, and for the user's own function the global ones."""
+    def _parts(self, value: Any, label: str, name: str) -> Iterable[Any] | None:
+        """What a container or a wrapper of a function holds. None for any other object."""
+        if isinstance(value, MethodType):
+            return value.__self__, value.__func__
+        if isinstance(value, staticmethod | classmethod | property):
+            return [value.fget if isinstance(value, property) else value.__func__]
+        if isinstance(value, partial):
+            return value.func, value.args, value.keywords
+        if not isinstance(value, tuple | list | dict | set | deque):
+            return None
+        if len(value) > _LARGEST_CONTAINER:
+            return ()
+        if isinstance(value, dict):
+            return self.add(label, value.values(), name, value.keys())
+        return value if isinstance(value, tuple) else self.add(label, value, name)
+
+    def _watch_object(self, value: Any, owner: str, depth: int) -> None:
+        label, attributes = f"an attribute of {owner}", getattr(value, "__dict__", {})
+        if hasattr(value, "__dict__"):
+            for name, part in zip(list(attributes), self.add(label, attributes.values(), "", attributes.keys())):
+                self.watch(part, label, name, depth)
+        if _is_users(type(value).__module__):
+            for kind in type(value).__mro__:
+                for name, slot in vars(kind).items() if _is_users(kind.__module__) else ():
+                    if isinstance(slot, MemberDescriptorType):
+                        self._watch_variable(label, partial(_attribute, value), name, name, depth)
+            self.watch(type(value), label)
+
+    def _watch_variable(self, label: str, read: Callable[[Any], Any], key: Any, name: str, depth: int = 0) -> None:
+        self.watch(self.add(label, _Variable(read, key), name)[0], label, name, depth)
+
+    def _watch_namespace(self, owner: type | ModuleType) -> None:
+        if _is_users(owner.__module__ if isinstance(owner, type) else owner.__name__):
+            self._namespaces.append((owner.__name__, vars(owner)))
+            self._watch_members(self._namespaces[-1:], list(self._loads))
+            self.watch(getattr(owner, "__bases__", ()), owner.__name__)
+
+    def _watch_members(self, namespaces: list[tuple[str, Any]], names: list[str]) -> None:
+        for owner, members in namespaces:
+            for name in filter(members.__contains__, names):
+                self._watch_variable(f"`{owner}.{name}`", members.get, name, name)
+
+    def _watch_function(self, function: FunctionType) -> None:
+        """The variables of enclosing functions, and for the user's own function all that it names."""
         code, scope = function.__code__, function.__globals__
         cells = list(zip(code.co_freevars, function.__closure__ or ()))
         if code.co_filename.startswith(_LIBRARIES) and scope is not vars(sys.modules["__main__"]):
-            return [(name, _contents(cell)) for name, cell in cells if callable(_contents(cell))]
-        readers = [(name, _Variable(_contents, cell)) for name, cell in cells]
-        readers += [(name, _Variable(scope.get, name)) for name in _global_names(code) if name in scope]
-        return [(f"`{name}`", self.add(f"`{name}`", reader)[0]) for name, reader in readers]
+            for name, cell in cells:
+                self.watch(_contents(cell) if callable(_contents(cell)) else None, f"`{name}`")
+            return
+        loads = _names(code, _LOADS)
+        fresh = [name for name in dict.fromkeys(loads) if name not in self._loads]
+        self._loads.update(loads)
+        self._watch_members(list(self._namespaces), fresh)
+        for name, cell in cells:
+            self._watch_variable(f"`{name}`", _contents, cell, name)
+        for name in filter(scope.__contains__, dict.fromkeys(_names(code, _GLOBALS))):
+            self._watch_variable(f"`{name}`", scope.get, name, name)
+        self.watch((function.__defaults__, function.__kwdefaults__), "a default argument")
 
-    def _changes(self) -> list[int]:
-        return [place for place, (_, view, old) in enumerate(self._watched) if not _is_same(tuple(view), tuple(old))]
+    def _changes(self) -> list[_Watched]:
+        return [entry for entry in self._watched if not _is_same(tuple(entry.view), tuple(entry.old))]
+
+    def _changed_array(self) -> str | None:
+        return next((label for label, array, contents in self._arrays if array.tobytes() != contents), None)
 
     def changed(self) -> str | None:
         """A description of something that is not as it was, or None."""
@@ -144,35 +240,52 @@ class Guards:
             now += view
         is_identical = len(now) == len(self._expected) and all(map(is_, now, self._expected)) and not any(self._empties)
         if not (is_identical and self._is_settled) and (changes := self._changes()):
-            return self._watched[changes[0]][0]
+            return changes[0].label
+        if self._arrays and (label := self._changed_array()):
+            return label
         return None if list(map(_binding, self.tensors)) == self._bindings else "a tensor's .data or requires_grad"
 
-    def lasting_change(self) -> str | None:
-        """A description of a variable or container that has been given a tensor or another bool, or None."""
-        for place in self._changes():
-            label, view, old = self._watched[place]
-            known = set(map(id, old))
-            found: list[Any] = [new for new, was in zip(view, old) if type(new) is bool and new is not was]
-            trees.flatten([value for value in view if id(value) not in known], found)
+    def obstacle(self) -> str | None:
+        """What the call has done to Python's state that a replay would have to do as well, or None."""
+        if any(_random_state(source) != state for source, state in self._generators):
+            return "it draws random numbers with Python or NumPy"
+        if self._iterators and "next" in self._loads:
+            return f"it takes items from the iterator in {self._iterators[0]}; pass them as arguments"
+        for entry in self._changes():
+            known = set(map(id, entry.old))
+            found: list[Any] = [new for new, was in zip(entry.view, entry.old) if type(new) is bool and new is not was]
+            trees.flatten([value for value in entry.view if id(value) not in known], found)
             if found:
-                return label
+                return f"it stores a flag or a new tensor in {entry.label}; write tensors in place instead"
+            if self._is_read_again(entry):
+                return f"it changes {entry.label} and also reads it; keep such state in a tensor"
+        if label := self._changed_array():
+            return f"it writes to the NumPy array in {label}"
         storages: list[Storage] = [binding[0] for binding in self._bindings]
-        return "a tensor's .data" if any(x._storage is not old for x, old in zip(self.tensors, storages)) else None
+        is_rebound = any(x._storage is not old for x, old in zip(self.tensors, storages))
+        return "it stores a new tensor in a tensor's .data; write tensors in place instead" if is_rebound else None
+
+    def _is_read_again(self, entry: _Watched) -> bool:
+        """`calls += 1` loads its name once. A second load, as in `if calls % 4 == 0`, may steer some later call."""
+        pairs = zip(entry.keys, entry.view, chain(entry.old, repeat(entry)))
+        keys = [key for key, new, was in pairs if type(key) is str and not _is_same(new, was)]
+        return entry.name is None or any(self._loads[name] > 1 for name in (entry.name, *keys) if name)
 
     def forget_changes(self) -> None:
         """Stops watching what has changed."""
-        changes = set(self._changes())
-        self._watched = [entry for place, entry in enumerate(self._watched) if place not in changes]
+        changes = set(map(id, self._changes()))
+        self._watched = [entry for entry in self._watched if id(entry) not in changes]
 
     def settle(self) -> None:
         """Arranges what is watched so that `changed` runs no Python for each item."""
         self._seen.clear()
+        self._generators.clear()
         self._is_settled = True
-        self._watched.sort(key=lambda entry: not isinstance(entry[1], _Variable))
-        for _, view, old in self._watched:
+        self._watched.sort(key=lambda entry: not isinstance(entry.view, _Variable))
+        for _, view, old, _, _ in self._watched:
             if isinstance(view, _Variable):
                 self._readers.append(view.read)
                 self._keys.append(view.key)
             else:
                 (self._views if old or isinstance(view, _Live) else self._empties).append(view)
-        self._expected = [value for _, _, old in self._watched for value in old]
+        self._expected = [value for entry in self._watched for value in entry.old]

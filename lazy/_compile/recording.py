@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 from weakref import ref
-
-import numpy as np
 
 from lazy._compile.guards import Guards
 from lazy._core import schedule
@@ -22,11 +19,6 @@ from lowering.primitives.random import key_of
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
-
-
-def _host_random_state() -> Any:
-    state: Any = np.random.get_state()
-    return random.getstate(), state[1].tobytes(), state[2:]
 
 
 class Recording(Capture):
@@ -55,7 +47,6 @@ class Recording(Capture):
         self.ends_step = False
 
     def __enter__(self) -> Recording:
-        self._random_state = _host_random_state()
         local.recorder.capture = self
         return self
 
@@ -63,8 +54,6 @@ class Recording(Capture):
         local.recorder.capture = None
         for generator, draws in self.draws.items():
             draws[1] = generator._draws - draws[0]
-        if _host_random_state() != self._random_state:
-            self.obstruct("it draws random numbers with Python or NumPy")
 
     def obstruct(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
@@ -97,6 +86,9 @@ class Recording(Capture):
         self.guards.watch(module, type(module).__name__)
 
     def watch(self, label: str, view: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
+        if self.effects:
+            self.obstruct("it uses a rate after a scheduler's step")
+            self.run_effects()
         self.guards.add(label, view)
 
     def note_live(self, node: Node, provider: Callable[[], Any]) -> None:

@@ -223,7 +223,7 @@ class _Tracer:
         roots, outputs, reached = [], [], {}
         for tensor, place in self._outputs.items():
             edge = edge_of(tensor)
-            ends = None if edge is None or isinstance(self.trace.outputs[place], int) else _ends(edge, horizon)
+            ends = None if edge is None or isinstance(self.trace.outputs[place], int) else _ends(edge, self.recording)
             if edge is not None and ends is not None:
                 cotangent = Node(INPUT.of(tensor._meta.type))
                 self._known[cotangent] = Source("cotangent", len(roots))
@@ -248,19 +248,21 @@ def _has_history(tensor: Tensor) -> bool:
     return edge_of(tensor) is not None
 
 
-def _ends(edge: Edge, horizon: int) -> set[Edge] | None:
+def _ends(edge: Edge, recording: Recording) -> set[Edge] | None:
     """The leaves and outside edges that an edge leads to, or None if a backward pass has used its history up."""
     ends: set[Edge] = set()
     seen: set[GradFn] = set()
     stack = [edge]
     while stack:
         entry = (edge := stack.pop())[0]
-        if entry.time < horizon or isinstance(entry, AccumulateGrad):
+        if entry.time < recording.horizon or isinstance(entry, AccumulateGrad):
             ends.add(edge)
         elif entry.saved is None:
             return None
         elif entry not in seen:
             seen.add(entry)
+            if entry.is_observed():
+                recording.obstruct("it leaves a gradient hook or a retained gradient for a later backward pass")
             stack += [earlier for earlier in entry.edges if earlier is not None]
     return ends
 

@@ -71,6 +71,10 @@ class GradFn:
         """The gradient for each edge, from that of each result."""
         raise NotImplementedError
 
+    def is_observed(self) -> bool:
+        """Whether the user sees the gradients that pass through."""
+        return bool(self.hooks or self.retained)
+
     def watch_viewed(self) -> None:
         """Called before saved values are evaluated, after which a view no longer leads to what it shows."""
 

@@ -35,7 +35,13 @@ required = _Required()
 
 
 class _Group(dict[str, Any]):
-    """A parameter group, which tells a compiled function that it sets an option: a replay would not."""
+    """A parameter group, which tells a compiled function that it sets an option, or reads one by itself."""
+
+    def __getitem__(self, key: str) -> Any:
+        recorder = local.recorder
+        if recorder.capture is not None and not recorder.guarding and key != "params":
+            recorder.capture.watch(f"an optimizer's {key!r}", lambda: [self.get(key)])
+        return super().__getitem__(key)
 
     def __setitem__(self, key: str, value: Any) -> None:
         if local.recorder.capture is not None:

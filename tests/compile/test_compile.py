@@ -1,7 +1,10 @@
 """A compiled function does what the plain one does, and is replayed rather than run."""
 
+import collections
 import copy
+import dataclasses
 import random
+import types
 
 import numpy as np
 import pytest
@@ -242,9 +245,100 @@ def a_copy_of_a_compiled_module(T, x):
     return first, twin(T.ones(8)), fast(T.ones(8))
 
 
+SETTINGS = types.ModuleType("settings")
+
+
+def settings_kept_in_other_places(T, x):
+    class Config:
+        factor = 1.0
+
+    @dataclasses.dataclass(slots=True)
+    class Slotted:
+        factor: float = 1.0
+
+    class Base(T.nn.Module):
+        @property
+        def shift(self):
+            return SETTINGS.shift
+
+    slotted, array, members, options, SETTINGS.shift = Slotted(), np.ones(3, np.float32), {0}, {"factor": 1.0}, 0.0
+
+    class Scale(Base):
+        def forward(self, a, options=options):
+            return a * Config.factor * slotted.factor * T.tensor(array) * len(members) * options["factor"] + self.shift
+
+    fast, results = compiled(T, Scale()), []
+    for change in (
+        lambda: setattr(Config, "factor", 2.0),
+        lambda: setattr(slotted, "factor", 3.0),
+        lambda: setattr(SETTINGS, "shift", 1.0),
+        lambda: array.fill(0.5),
+        lambda: members.add(1),
+        lambda: options.update(factor=5.0),
+    ):
+        results += [fast(x), fast(x)]
+        change()
+        results.append(fast(x))
+    return results
+
+
+def counters_that_steer_a_later_call(T, x):
+    class WarmUp(T.nn.Module):
+        count = 0
+
+        def forward(self, a):
+            self.count += 1
+            return a * (2 if self.count > 4 else 1)
+
+    state = {"count": 0}
+
+    def every_fourth(a):
+        own = state
+        own["count"] += 1
+        return a * (own["count"] % 4 == 0)
+
+    warm_up, every_fourth = compiled(T, WarmUp()), compiled(T, every_fourth)
+    return [(warm_up(x), every_fourth(x)) for _ in range(6)]
+
+
+def iterators_queues_and_numpy_generators(T, x):
+    rows, queue, rng = iter(x), collections.deque(maxlen=2), np.random.default_rng(1)
+    functions = lambda: next(rows) * 2, lambda: queue.append(x * 2), lambda: x * (rng.random() > 0.5)
+    take, keep, toss = (compiled(T, function) for function in functions)
+    return [(take(), keep(), toss(), x.add_(1).clone()) for _ in range(4)], list(queue)
+
+
+def a_rate_read_inside(T, x):
+    optimizer = T.optim.SGD([T.nn.Parameter(x.clone())], lr=0.5)
+    scheduler = T.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+    before = compiled(T, lambda: x * optimizer.param_groups[0]["lr"])
+    after = compiled(T, lambda: (optimizer.step(), scheduler.step(), x * scheduler.get_last_lr()[0]))
+    return [(before(), after()) for _ in range(4)]
+
+
+def hooks_that_keep_gradients(T, x):
+    seen, layer = [], T.nn.Tanh()
+    layer.register_full_backward_hook(lambda module, inputs, outputs: seen.append(inputs[0]))
+
+    def hooked(a):
+        double = a * 2
+        double.register_hook(seen.append)
+        return double.sin()
+
+    for fast in compiled(T, hooked), compiled(T, layer):
+        for i in range(3):
+            fast((x * i).requires_grad_()).sum().backward()
+    return seen
+
+
 @pytest.mark.parametrize(
     "case",
     [
+        settings_kept_in_other_places,
+        counters_that_steer_a_later_call,
+        iterators_queues_and_numpy_generators,
+        a_rate_read_inside,
+        hooks_that_keep_gradients,
         cache_written_at_a_tensor_position,
         slices_at_changing_offsets,
         arguments_that_alias,

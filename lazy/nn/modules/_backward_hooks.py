@@ -24,6 +24,9 @@ class _Tap(GradFn):
     def name(self) -> str:
         return "BackwardHookFunctionBackward"
 
+    def is_observed(self) -> bool:
+        return True
+
     def backward(self, cotangents: Gradients) -> Gradients:
         return self.watch(tuple(cotangents))
 

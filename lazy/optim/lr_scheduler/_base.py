@@ -122,6 +122,8 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[Rate]:
         """The rate that this scheduler last gave each parameter group."""
+        if local.recorder.capture is not None:
+            local.recorder.capture.watch("a scheduler's rate", lambda: self._last_lr)
         return self._last_lr
 
     @_following_replays
