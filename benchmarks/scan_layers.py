@@ -44,9 +44,10 @@ class Stacked(lazy.nn.Module):
 
 
 WAYS = {"scan": Stacked, "scan_layers": Scanned, "loop": None}
+STEPS = "forward", "gradients", "training"
 
 
-def measure(layers, way, device, width):
+def measure(layers, way, device, width, steps):
     """For each kind of step, the seconds of compilation and the process's CPU seconds."""
     with lazy.device(device):
         model = make_gpt(lazy, layers, width, heads=width // 64, vocab=1024, context=128)
@@ -74,7 +75,7 @@ def measure(layers, way, device, width):
     lazy.nn.Identity()(ids)
     lazy.sync(wait=True)
     times = {}
-    for step in forward, gradients, training:
+    for step in (step for step in (forward, gradients, training) if step.__name__ in steps):
         before, start = lazy.metrics(), time.process_time()
         loss = step()
         lazy.sync(wait=True)
@@ -88,6 +89,7 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--width", type=int, default=128, help="a multiple of 64; GPT-2 has 768")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=["scan", "scan_layers"], help="loop takes minutes")
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
     options = parser.parse_args()
     lazy.set_cache_dir(None)
     lazy.ones(1, device=options.device).sum().item()
@@ -95,7 +97,7 @@ def main():
         "| layers run by | step | 12 layers, s | 48 layers, s | ratio | the same in CPU time |\n" + "| --- " * 6 + "|"
     )
     for way in options.ways:
-        few, many = (measure(layers, way, options.device, options.width) for layers in (12, 48))
+        few, many = (measure(layers, way, options.device, options.width, options.steps) for layers in (12, 48))
         for step in few:
             (short, short_cpu), (long, long_cpu) = few[step], many[step]
             cpu = f"{short_cpu:.1f}, {long_cpu:.1f}, {long_cpu / short_cpu:.2f}"
