@@ -124,7 +124,8 @@ class EmbeddingBag(_Table):
     ) -> Self:
         """A table that shares `embeddings`."""
         options = max_norm, norm_type, scale_grad_by_freq, mode, sparse, embeddings, include_last_offset, padding_idx
-        return cls(*_matrix_shape(embeddings), *options).requires_grad_(not freeze)
+        rows, columns = _matrix_shape(embeddings)
+        return cls(rows, columns, *options).requires_grad_(not freeze)
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
