@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from lowering import dtypes, target
+from lowering import dims, dtypes, target
 from lowering.dtypes import DType
 from lowering.types import Interner, Shape, TensorType, tensor_type
 
@@ -116,11 +116,18 @@ class Op:
         self.types = tuple(tensor_type(shape, dtype, device) for shape, dtype in listed)
 
     def _traced_results(self) -> Result | list[Result]:
-        with target.tracing():
-            traced = jax.eval_shape(lambda *arrays: self.primitive.lower(*arrays, **self.params), *specs(self.operands))
+        params = {name: dims.to_jax(value) for name, value in self.params.items()}
+        try:
+            with target.tracing():
+                traced = jax.eval_shape(lambda *arrays: self.primitive.lower(*arrays, **params), *specs(self.operands))
+        except dims.REFUSALS as error:
+            for size in (size for type in self.operands for size in type.shape):
+                if isinstance(size, dims.SymbolicSize):
+                    raise dims.unsupported(self.primitive.name, self.operands, size.scope.site()) from error
+            raise
         if isinstance(traced, tuple | list):
-            return [(result.shape, dtypes.from_numpy(result.dtype)) for result in traced]
-        return traced.shape, dtypes.from_numpy(traced.dtype)
+            return [(dims.from_jax(result.shape), dtypes.from_numpy(result.dtype)) for result in traced]
+        return dims.from_jax(traced.shape), dtypes.from_numpy(traced.dtype)
 
     def lower(self, *operands: Any) -> tuple[jax.Array, ...]:
         """The results, computed with JAX."""
@@ -152,7 +159,7 @@ class Leaf(Primitive):
 
 def specs(types: tuple[TensorType, ...], sharding: Any = None) -> list[jax.ShapeDtypeStruct]:
     """JAX's abstract values for these types."""
-    return [jax.ShapeDtypeStruct(type.shape, type.dtype.numpy, sharding=sharding) for type in types]
+    return [jax.ShapeDtypeStruct(dims.to_jax(type.shape), type.dtype.numpy, sharding=sharding) for type in types]
 
 
 _ops: Interner[Op] = Interner()

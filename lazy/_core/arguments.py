@@ -13,6 +13,7 @@ from lazy._core.meta import layout, strided
 from lazy._core.promotion import Number, as_number
 from lazy._core.tensor import is_tensor
 from lowering import dtypes, types
+from lowering.dims import DynamicSizeError, Symbolic, as_size
 from lowering.dtypes import DType
 from lowering.types import Shape
 
@@ -45,8 +46,11 @@ def integers(arguments: Sequence[Any]) -> tuple[int, ...]:
     if len(arguments) == 1:
         only = arguments[0]
         if type(only) is tuple or (type(only) is not int and isinstance(only, Iterable) and not is_tensor(only)):
-            return tuple(map(index, only))
-    return tuple(map(index, arguments))
+            arguments = only if type(only) is tuple else tuple(only)
+    try:
+        return tuple(map(index, arguments))
+    except DynamicSizeError:
+        return tuple(map(as_size, arguments))
 
 
 def new_shape(name: str, sizes: Sequence[Any], size: Dims | None = None) -> Shape:
@@ -54,8 +58,9 @@ def new_shape(name: str, sizes: Sequence[Any], size: Dims | None = None) -> Shap
     if bool(sizes) == (size is not None):
         raise TypeError(f"{name}: expected one size")
     shape = integers(sizes or (size,))
-    if shape and min(shape) < 0:
-        raise RuntimeError(f"{name}: cannot create a tensor with a negative dimension: {shape}")
+    for extent in shape:
+        if extent < 0:
+            raise RuntimeError(f"{name}: cannot create a tensor with a negative dimension: {shape}")
     return shape
 
 
@@ -96,6 +101,8 @@ def check_fits(name: str, value: Any, dtype: DType) -> Number:
         raise not_an_operand(name, value)
     if dtype is dtypes.bool_:
         return bool(number)
+    if isinstance(number, Symbolic):
+        return number
     least, most = _range_of(dtype)
     parts = (number.real, number.imag) if dtype.is_complex else (number.real,)
     is_float = dtypes.is_inexact(dtype)

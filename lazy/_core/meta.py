@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, SupportsIndex, TypeVar, overload
 
 from lazy._core.device import device
+from lowering.dims import typical
 from lowering.dtypes import DType
 from lowering.types import Interner, Shape, TensorType, tensor_type
 
@@ -77,7 +78,7 @@ class Meta:
     @property
     def order(self) -> tuple[int, ...]:
         """The axes from the outermost in memory to the innermost."""
-        return tuple(sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis]))
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -typical(self.strides[axis])))
 
     @property
     def dense(self) -> bool:
@@ -89,7 +90,7 @@ class Meta:
         """Whether an axis shows the same element many times."""
         if 0 not in self.strides or self.contiguous:
             return False
-        return any(stride == 0 and size > 1 for size, stride in zip(self.shape, self.strides))
+        return any(stride == 0 and size not in (0, 1) for size, stride in zip(self.shape, self.strides))
 
 
 _metas: Interner[Meta] = Interner()
@@ -115,7 +116,7 @@ def strides_in_order(shape: Shape, order: Sequence[int]) -> Shape:
     stride = 1
     for axis in reversed(order):
         strides[axis] = stride
-        stride *= max(shape[axis], 1)
+        stride *= shape[axis] or 1
     return tuple(strides)
 
 
@@ -133,11 +134,11 @@ def elementwise_strides(shape: Shape, operands: Sequence[Meta]) -> Shape:
     for operand in operands:
         missing = rank - len(operand.shape)
         own = zip(operand.shape, operand.strides, shape[missing:])
-        stretched.append([0] * missing + [stride if size == full else 0 for size, stride, full in own])
+        stretched.append([0] * missing + [typical(stride) if size == full else 0 for size, stride, full in own])
 
     def is_outer(a: int, b: int) -> bool | None:
         for strides in stretched:
-            if strides[a] and strides[b] and (strides[a] != strides[b] or shape[a] > shape[b]):
+            if strides[a] and strides[b] and (strides[a] != strides[b] or typical(shape[a]) > typical(shape[b])):
                 return strides[a] >= strides[b]
         return None
 

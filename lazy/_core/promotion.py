@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from lowering import dtypes
+from lowering.dims import Symbolic, SymbolicFloat, SymbolicSize
 from lowering.dtypes import DType, Kind
 
 Number = bool | int | float | complex
 
+_PLAIN_KINDS: dict[type, type] = {SymbolicSize: int, SymbolicFloat: float}
 _default = dtypes.float32
 #: What to call when the default dtype changes, to forget results that depended on it.
 on_default_change: list[Callable[[], None]] = []
@@ -40,11 +42,12 @@ def as_number(value: Any) -> Number | None:
         if isinstance(value, kind):
             number: Number = kind(value)
             return number
-    return None
+    return cast(Number, value) if isinstance(value, Symbolic) else None
 
 
 def dtype_of_number(kind: type) -> DType:
     """The dtype that a Python number of this type has on its own."""
+    kind = _PLAIN_KINDS.get(kind, kind)
     return {bool: dtypes.bool_, int: dtypes.int64, float: _default, complex: _default.to_complex()}[kind]
 
 

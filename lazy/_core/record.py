@@ -17,6 +17,7 @@ from lazy._core.sites import user_line
 from lazy._core.tape import Gradients, Pullback, Rule, edge_of, record
 from lazy._core.tensor import is_tensor, node_of, pending, wrap
 from lowering import dtypes
+from lowering.dims import DynamicSizeError
 from lowering.dtypes import DType, Kind
 from lowering.graph import INPUT, SCALAR, Node
 from lowering.primitive import Op, Params, Primitive, Saves
@@ -116,7 +117,10 @@ def scalar(value: Number, dtype: DType, place: str) -> Tensor:
     """A number as an operand for arithmetic in `dtype`. It is passed at run time, so changing it compiles nothing."""
     op, meta = scalar_signature(dtype, place)
     kind = meta.dtype.kind
-    carried = int(value.real) if kind is Kind.INTEGER else float(value.real) if kind is Kind.FLOATING else value
+    try:
+        carried = int(value.real) if kind is Kind.INTEGER else float(value.real) if kind is Kind.FLOATING else value
+    except DynamicSizeError:
+        carried = value
     check_range(carried)
     return wrap(Node(op, (), carried), meta)
 

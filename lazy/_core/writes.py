@@ -14,6 +14,7 @@ from lazy._core.recorder import Storage, local
 from lazy._core.tape import AccumulateGrad, Edge, Pullback, Rule, clock, edge_of, set_edge, shares_history
 from lazy._core.tensor import alias, is_tensor, node_of
 from lazy._core.views import View
+from lowering.dims import typical
 from lowering.graph import Node
 from lowering.primitive import Op, Primitive
 from lowering.primitives import structure, views
@@ -66,7 +67,7 @@ def check_no_overlap(name: str, target: Tensor, *sources: object, any_shared: bo
 
 
 def _steps(tensor: Tensor) -> list[int]:
-    return [stride for size, stride in zip(tensor._meta.shape, tensor._meta.strides) if size > 1]
+    return [stride for size, stride in zip(tensor._meta.shape, tensor._meta.strides) if typical(size) > 1]
 
 
 def _shared(a: Tensor, b: Tensor, wholly_too: bool) -> bool:
@@ -78,7 +79,7 @@ def _shared(a: Tensor, b: Tensor, wholly_too: bool) -> bool:
     end, other_end = start + a._meta.type.size, other + b._meta.type.size
     if (start, end) == (other, other_end):
         return wholly_too or _steps(a) != _steps(b)
-    return start < other_end and other < end
+    return bool(typical(start) < typical(other_end) and typical(other) < typical(end))
 
 
 @lru_cache(MEMO_SIZE)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from lazy._core.operator import operator
 from lazy._core.promotion import Number, as_dtype, dtype_of_number, get_default_dtype, promote_types
 from lazy._core.record import apply, from_host, scalar, source
 from lazy._core.tensor import is_tensor
-from lowering import dtypes
+from lowering import dims, dtypes
 from lowering.dtypes import DType, Kind
 from lowering.primitives import creation as primitives
 from lowering.types import Shape
@@ -79,6 +79,8 @@ def _host_array(data: Any, dtype: DType | None) -> NDArray[Any]:
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     """A tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
     dtype, device = options.get("dtype"), options.get("device")
+    if isinstance(data, dims.Symbolic):
+        return full((), cast(Number, data), **options)
     if is_tensor(data):
         return finished("tensor", data.detach().to(device, dtype, copy=True), options)
     array = _host_array(data, None if dtype is None else as_dtype(dtype))
@@ -191,7 +193,7 @@ def arange(start: Any = None, end: Any = None, step: Any = None, **options: Unpa
     bounds: list[Any] = [
         number_of("arange", x) for x in (0 if start is None else start, end, 1 if step is None else step)
     ]
-    is_whole = not any(isinstance(x, float) for x in bounds)
+    is_whole = not any(isinstance(x, float | dims.SymbolicFloat) for x in bounds)
     dtype, place = resolved(options, dtypes.int64 if is_whole else None)
     if dtype is dtypes.int64 and not is_whole and bounds[2] and all(map(math.isfinite, bounds)):
         # PyTorch truncates the bounds before it counts, but for this dtype alone.
@@ -201,9 +203,9 @@ def arange(start: Any = None, end: Any = None, step: Any = None, **options: Unpa
     first, last, by = bounds
     if dtype is dtypes.bool_ or dtype.is_complex:
         raise NotImplementedError(f"arange: not defined for {dtype}")
-    if not by or not all(map(math.isfinite, bounds)) or (last - first) * by < 0:
+    if not by or not (is_whole or all(map(math.isfinite, bounds))) or (last - first) * by < 0:
         raise RuntimeError(f"arange: cannot go from {first} to {last} in steps of {by}")
-    shape = (len(range(first, last, by)) if is_whole else math.ceil((last - first) / by),)
+    shape = (dims.count(first, last, by) if is_whole else math.ceil((last - first) / by),)
     if counts_up:
         return finished("arange", source(primitives.iota, place, shape=shape, dtype=dtype), options)
     exact = dtypes.int64 if is_whole or dtype.kind is Kind.INTEGER else dtypes.float64
@@ -249,6 +251,6 @@ class CreationMethods:
 
 def from_sizes_or_data(args: tuple[Any, ...], options: Options) -> Tensor:
     """What the `Tensor` constructor makes: an empty tensor of integers or a `Size`, and a copy of anything else."""
-    if len(args) == 1 and not isinstance(args[0], int | np.integer | Size):
+    if len(args) == 1 and not isinstance(args[0], int | np.integer | Size | dims.SymbolicSize):
         return tensor(args[0], **options)
     return zeros(*args or (0,), **options)

@@ -14,6 +14,7 @@ from lazy._core.tape import edge_of
 from lazy._core.tensor import alias, is_tensor
 from lazy._core.views import select_view, slice_view, step, take_view
 from lowering import dtypes
+from lowering.dims import SymbolicSize, as_size, span
 from lowering.primitives import views as primitives
 
 if TYPE_CHECKING:
@@ -34,11 +35,11 @@ def _axis(name: str, input: Tensor, dim: int, error: type[Exception] = RuntimeEr
 @operator
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of one position along a dimension, without that dimension."""
-    axis, index = _axis("select", input, dim, IndexError), as_int(index)
+    axis, index = _axis("select", input, dim, IndexError), as_size(index)
     size = input._meta.shape[axis]
     if not -size <= index < size:
         raise IndexError(f"select: index {index} is out of range for size {input._meta.shape} at dimension {axis}")
-    return select_view(input, axis, index % size)
+    return select_view(input, axis, index + size if index < 0 else index)
 
 
 @operator
@@ -46,7 +47,7 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     """A view of `length` positions along a dimension."""
     if is_tensor(start) and (start.ndim or start.dtype.kind is not dtypes.Kind.INTEGER):
         raise RuntimeError(f"narrow: expected a 0-dim integer tensor as start, got {start._meta.type}")
-    axis, first, length = _axis("narrow", input, dim), as_int(start), as_int(length)
+    axis, first, length = _axis("narrow", input, dim), as_size(start), as_size(length)
     size = input._meta.shape[axis]
     if not -size <= first <= size:
         raise IndexError(f"narrow: start out of range (expected to be in range of [{-size}, {size}], got {first})")
@@ -76,7 +77,7 @@ def split_with_sizes(input: Tensor, split_sizes: Dims, dim: int = 0) -> tuple[Te
     """Views of consecutive parts with the given lengths."""
     axis, lengths = _axis("split", input, dim), integers((split_sizes,))
     size = input._meta.shape[axis]
-    if sum(lengths) != size or min(lengths, default=0) < 0:
+    if sum(lengths) != size or any(length < 0 for length in lengths):
         raise RuntimeError(f"split: expected non-negative sizes that sum exactly to {size}, got {lengths}")
     starts = accumulate(lengths, initial=0)
     return as_siblings([slice_view(input, axis, start, length) for start, length in zip(starts, lengths)])
@@ -87,9 +88,11 @@ def split(tensor: Tensor, split_size_or_sections: Dims, dim: int = 0) -> tuple[T
     """Views of consecutive parts of one length, of which the last may be shorter, or of the given lengths."""
     if isinstance(split_size_or_sections, Sequence):
         return split_with_sizes(tensor, split_size_or_sections, dim)
-    size, length = tensor._meta.shape[_axis("split", tensor, dim)], as_int(split_size_or_sections)
+    size, length = tensor._meta.shape[_axis("split", tensor, dim)], as_size(split_size_or_sections)
     if length < 0 or (length == 0 and size):
         raise RuntimeError(f"split: cannot split a dimension of size {size} into parts of size {length}")
+    if type(size) is SymbolicSize and size % length == 0:
+        return split_with_sizes(tensor, [length] * as_int(size // length), dim)
     lengths = [min(length, size - start) for start in range(0, size, length)] if size else [0]
     return split_with_sizes(tensor, lengths, dim)
 
@@ -100,6 +103,8 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     size = input._meta.shape[_axis("chunk", input, dim)]
     if chunks <= 0:
         raise RuntimeError(f"chunk: expected chunks to be greater than 0, got {chunks}")
+    if type(size) is SymbolicSize and size % chunks == 0:
+        return split(input, size // chunks, dim)
     return split(input, -(-size // chunks) if size else [0] * chunks, dim)
 
 
@@ -126,8 +131,7 @@ def tensor_split(
         if as_int(cuts) <= 0:
             raise RuntimeError(f"tensor_split: expected more than 0 sections, got {cuts}")
         cuts = [part * (size // cuts) + min(part, size % cuts) for part in range(1, cuts)]
-    spans = (range(size)[start:end] for start, end in pairwise((0, *integers(cuts), size)))
-    return tuple(slice_view(input, axis, span.start, len(span)) for span in spans)
+    return tuple(slice_view(input, axis, *span(slice(*ends), size)) for ends in pairwise((0, *integers(cuts), size)))
 
 
 def _split_evenly(name: str, input: Tensor, cuts: Dims, axis: int, rank: int) -> tuple[Tensor, ...]:

@@ -12,6 +12,7 @@ from lazy._core.operator import operator
 from lazy._core.record import apply
 from lazy._core.views import Step, reshaping, step, take_view
 from lazy._core.writes import in_place_view
+from lowering.dims import equal
 from lowering.dtypes import DType
 from lowering.primitives import views as primitives
 from lowering.types import Shape
@@ -29,7 +30,7 @@ __all__ = [
 def _inferred(name: str, sizes: Shape, source: Shape) -> Shape:
     """`sizes` with its -1 worked out."""
     count = math.prod(source)
-    if sizes.count(-1) > 1 or min(sizes, default=0) < -1:
+    if sizes.count(-1) > 1 or any(size < -1 for size in sizes):
         raise RuntimeError(f"{name}: invalid shape {sizes}: only one dimension can be -1, and none less")
     known = abs(math.prod(sizes))
     if -1 in sizes and known and count % known == 0:
@@ -108,7 +109,7 @@ def ravel(input: Tensor) -> Tensor:
 @lru_cache(MEMO_SIZE)
 def _squeeze_plan(meta: Meta, dims: Shape | None) -> Step:
     axes = range(len(meta.shape)) if dims is None else axes_of("squeeze", dims, len(meta.shape))
-    kept = [axis for axis, size in enumerate(meta.shape) if size != 1 or axis not in axes]
+    kept = [axis for axis, size in enumerate(meta.shape) if axis not in axes or not equal(size, 1)]
     return reshaping(meta, tuple(meta.shape[axis] for axis in kept), tuple(meta.strides[axis] for axis in kept))
 
 

@@ -72,7 +72,7 @@ def _plain(
 ) -> Array:
     (batch, heads, targets, width), (groups, sources) = query.shape, key.shape[1:3]
     # The query heads that share a key head become more rows of one product.
-    rows = (batch, groups, heads // max(groups, 1) * targets)
+    rows = (batch, groups, heads // (groups or 1) * targets)
     working = widen(query).dtype
     scores = jnp.einsum(
         "bhtd,bhsd->bhts", query.reshape(*rows, width), key, precision=precision, preferred_element_type=working

@@ -80,7 +80,7 @@ def scan(*operands: Any, body: Region, carried: int, sliced: int, reverse: bool)
 
     start = list(operands[:carried]), _no_codes(body)
     (final, codes), stacked = lax.scan(
-        step, start, (lax.iota(jnp.int64, len(sequences[0])), *sequences), reverse=reverse
+        step, start, (lax.iota(jnp.int64, sequences[0].shape[0]), *sequences), reverse=reverse
     )
     return [*final, *stacked, codes]
 

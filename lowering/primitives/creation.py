@@ -5,6 +5,7 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lowering.dims import equal
 from lowering.dtypes import DType
 from lowering.primitive import Saves, as_given, primitive
 from lowering.primitives.elementwise import cast, divide
@@ -40,7 +41,7 @@ def convert(x: Array, *, dtype: DType) -> Array:
 
 def _spaced(start: Array, end: Array, count: int) -> Array:
     """Each half counts from its own end, so that both ends are exact."""
-    if count == 1:
+    if equal(count, 1):
         return start.reshape(1)
     step, place = divide(end - start, jnp.full_like(start, count - 1)), lax.iota(jnp.int64, count)
     return jnp.where(

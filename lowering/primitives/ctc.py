@@ -43,7 +43,7 @@ def ctc_loss(
     labels = lax.pad(targets, jnp.asarray(blank, targets.dtype), [(0, 0, 0), (1, 1, 1)])
     labels = labels if targets.shape[1] else labels[:, :1]
     may_skip = labels != _shifted(labels, 2, blank)
-    running = jnp.arange(len(log_probs))[:, None, None] < input_lengths[:, None]
+    running = jnp.arange(log_probs.shape[0])[:, None, None] < input_lengths[:, None]
 
     def advance(paths: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
         emitted, live = step

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lowering import dtypes, target
+from lowering.dims import surely_at_least
 from lowering.dtypes import DType
 from lowering.primitive import Primitive, Result, Saves, like_first, primitive
 from lowering.primitives.elementwise import widen
@@ -58,7 +59,7 @@ index_put = Primitive("index_put", _not_normalized, shape=like_first, saves=Save
 def _layout(source: Shape, indices: Sequence[Array], axis: int) -> tuple[Array, tuple[int, ...], tuple[int, ...]]:
     """The indices as one array, the source axes that they address, and the result axes that are carried along."""
     count, rank = len(indices), indices[0].ndim
-    narrow = max(source) < 2**31
+    narrow = all(surely_at_least(2**31 - 1, size) for size in source)
     stacked = jnp.stack([index.astype(jnp.int32 if narrow else jnp.int64) for index in indices], -1)
     carried = (*range(axis), *range(axis + rank, len(source) - count + rank))
     return stacked, tuple(range(axis, axis + count)), carried

@@ -50,7 +50,7 @@ def linear(x: Array, weight: Array, bias: Array | None = None, *, dtype: DType, 
     """`x @ weight.T + bias`."""
     rows, weight = factor(x, dtype).reshape(math.prod(x.shape[:-1]), x.shape[-1]), factor(weight, dtype)
     # On the CPU, a transpose of the weight costs 5 times the product of one row, and a flat row saves another third.
-    if len(rows) == 1 and target.platform() == "cpu":
+    if rows.shape[0] == 1 and target.platform() == "cpu":
         y = lax.dot(weight, rows[0], precision=precision)[None]
     else:
         y = lax.dot_general(rows, weight, (((1,), (1,)), ((), ())), precision)

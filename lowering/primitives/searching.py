@@ -72,12 +72,12 @@ def _group_types(rows: TensorType, **params: Any) -> list[Result]:
 @primitive(shape=_group_types, saves=Saves.NO_GRADIENT)
 def groups(rows: Array, *, sort: bool) -> tuple[Array, ...]:
     """Each run of equal rows once, each row's run, each run's length, and how many there are. The rest is padding."""
-    index = lax.iota(jnp.int64, len(rows))
+    index = lax.iota(jnp.int64, rows.shape[0])
     order = _row_order(rows) if sort else index
     ordered = rows[order] if sort else rows
     starts = (index == 0) | jnp.any(ordered != jnp.roll(ordered, 1, 0), 1)
     run = jnp.cumsum(starts, dtype=jnp.int64) - 1
-    distinct = jnp.zeros_like(rows).at[jnp.where(starts, run, len(rows))].set(ordered, mode="drop")
+    distinct = jnp.zeros_like(rows).at[jnp.where(starts, run, rows.shape[0])].set(ordered, mode="drop")
     return distinct, jnp.zeros_like(run).at[order].set(run), jnp.zeros_like(run).at[run].add(1), run[-1] + 1
 
 
