@@ -1,47 +1,71 @@
-"""Lowers a program to StableHLO for any platform, whether or not this machine has it."""
+"""Lowers a graph to portable StableHLO for any platform, whether or not this machine has it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lowering import labels, passes, target
+from lowering import dims, labels, passes, taint, target
+from lowering.bytecode import Editor
 from lowering.emit import emit
 from lowering.graph import INPUT, POSITION, Node, walk
-from lowering.primitive import specs
+from lowering.passes.export_form import MARK, ExportForm
+from lowering.primitive import Op, specs
 from lowering.program import Program
 
 
-def stablehlo(
-    outputs: Sequence[Node], arguments: Sequence[Node], inlined: Mapping[Node, Any], platforms: Sequence[str]
-) -> str:
-    """A module whose `main` takes `arguments` and returns `outputs`. Every other leaf becomes a constant.
+def lower(
+    outputs: Sequence[Node], arguments: dict[str, Node], platforms: Sequence[str], shorten: Callable[[str], str]
+) -> tuple[bytes, list[tuple[Op, str]]]:
+    """Bytecode, and the op and source line of each check. `shorten` gives the name under which a file appears.
 
-    `inlined` gives the values of placeholders that are not arguments. Checks are left out.
+    `main` takes `arguments`, after the platform's index if there are several. It returns `outputs`, and then a vector
+    with the code of each check. Every other leaf becomes a constant.
     """
-    nodes, numbers, structure = walk([*outputs, *arguments])
-    program = passes.run(labels.attach(Program.of(structure, [numbers[node] for node in outputs]), labels.of(nodes)))
+    nodes, numbers, structure = walk([*outputs, *arguments.values()])
+    recorded = labels.attach(Program.of(structure, [numbers[node] for node in outputs]), labels.of(nodes))
+    form = ExportForm()
+    program = form.program(passes.run(recorded))
+    taints = taint.analyse(program)
 
     def main(*values: jax.Array) -> list[jax.Array]:
-        given = dict(zip(arguments, values))
+        given = dict(zip(arguments.values(), values))
         leaves = {
-            number: given[node] if node in given else _constant(node, inlined.get(node, node.value))
+            number: given[node] if node in given else _constant(node)
             for number, node in enumerate(nodes)
             if node.op.is_leaf
         }
-        return emit(program, leaves)[0]
+        results, codes = emit(program, leaves, taints)
+        return [*results, jnp.stack(codes) if codes else jnp.zeros(0, jnp.int64)]
+
+    def locate(text: str) -> tuple[str, str, int] | None:
+        marks = MARK.findall(text.partition('"(')[0])
+        if not marks:
+            return None
+        label, name = form.origins[int(marks[-1])]
+        path, _, site = label.partition("@")
+        file, _, line = site.rpartition(":")
+        return f"{path}/{name}".removeprefix("/"), shorten(file), int(line)
 
     with target.tracing():
-        traced = jax.jit(main, keep_unused=True).trace(*specs(tuple(node.op.types[0] for node in arguments)))
-        return str(traced.lower(lowering_platforms=tuple(platforms)).as_text())
+        types = specs(tuple(node.op.types[0] for node in arguments.values()))
+        exported = jax.export.export(jax.jit(main, keep_unused=True), platforms=platforms)(*types)
+    editor = Editor(bytes(exported.mlir_module_serialized))
+    editor.relocate(locate, [*["platform"] * (len(platforms) > 1), *arguments])
+    checks = [program.instructions[place] for place in taints.checks]
+    sites = [(check.site or nodes[check.origin].value).rpartition(":") for check in checks]
+    return editor.bytecode(), [(check.op, f"{shorten(file)}:{line}") for check, (file, _, line) in zip(checks, sites)]
 
 
-def _constant(leaf: Node, value: Any) -> Any:
+def _constant(leaf: Node) -> Any:
+    dtype = leaf.op.types[0].dtype.numpy
+    if isinstance(leaf.value, dims.Symbolic):
+        return dims.as_array(leaf.value, dtype)
     if leaf.op.primitive is POSITION:
-        return value
+        return leaf.value
     with np.errstate(over="ignore"):
-        return jnp.asarray(np.asarray(value, None if leaf.op.primitive is INPUT else leaf.op.types[0].dtype.numpy))
+        return jnp.asarray(np.asarray(leaf.value, None if leaf.op.primitive is INPUT else dtype))

@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 import zlib
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
@@ -76,10 +77,11 @@ def write(target: Any, arrays: Arrays, document: dict[str, Any]) -> None:
         with open(target, "wb") as stream:
             stream.write(safetensors.numpy.save(arrays, metadata))
     else:
-        _replace(os.path.realpath(target), arrays, metadata)
+        replace(os.path.realpath(target), lambda draft: safetensors.numpy.save_file(arrays, draft, metadata))
 
 
-def _replace(path: str, arrays: Arrays, metadata: dict[str, str]) -> None:
+def replace(path: str, write_draft: Callable[[str], object]) -> None:
+    """Gives a file new contents all at once, or not at all."""
     parent = os.path.dirname(path)
     if not os.path.isdir(parent):
         raise RuntimeError(f"save: cannot write {path}: the parent directory {parent} does not exist")
@@ -89,7 +91,7 @@ def _replace(path: str, arrays: Arrays, metadata: dict[str, str]) -> None:
     try:
         with tempfile.TemporaryDirectory(prefix=".lazy-save-", dir=parent) as folder:
             draft, probe = os.path.join(folder, "draft"), os.path.join(folder, "probe")
-            safetensors.numpy.save_file(arrays, draft, metadata)
+            write_draft(draft)
             with open(draft, "rb+") as written, open(probe, "wb"):
                 os.fsync(written.fileno())
             # safetensors makes private files. The probe has the mode that the umask gives any other new file.

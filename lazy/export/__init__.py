@@ -1,4 +1,8 @@
-"""Turns a module into portable StableHLO."""
+"""Turns a module into portable StableHLO, and saves and loads the result."""
 
-from lazy.export._program import ExportedProgram as ExportedProgram
-from lazy.export._program import export as export
+from lazy.export._archive import load, save
+from lazy.export._dims import Dim
+from lazy.export._program import ExportedProgram
+from lazy.export._recording import export
+
+__all__ = ["export", "Dim", "ExportedProgram", "save", "load"]

@@ -1,100 +1,150 @@
-"""Records one call of a module as a program of its state and its arguments."""
+"""An exported program, and the module that runs it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import builtins
+from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
+import lazy
 from lazy._core import trees
-from lazy._core.capture import Capture
-from lazy._core.recorder import Storage
-from lazy._core.tensor import node_of
+from lazy._core.device import name_of
+from lazy._core.generator import next_key
+from lazy._core.meta import meta_of
+from lazy._core.record import apply, different_devices, without_gradient
+from lazy._core.tape import record
+from lazy._core.tensor import node_of, wrap
+from lazy._core.transfers import read
 from lazy._tensor import Tensor
-from lazy.autograd.grad_mode import no_grad
+from lazy.export import _nests
+from lazy.export._signature import Signature, Weight
 from lazy.nn.modules.module import Module
-from lowering import devices, runtime
-from lowering import export as lowering_export
-from lowering.graph import Node
+from lazy.nn.parameter import Parameter
+from lowering import devices
+from lowering.bytecode import Editor
+from lowering.primitives import control
+from lowering.primitives.exported import Code, exported, exported_check
 
 
-@dataclass(frozen=True)
-class _Weight:
-    name: str
-    placeholder: Node
-    value: Node
+def snapshot(tensor: Tensor) -> Tensor:
+    """A tensor with the same value, which no write to either changes in the other. Nothing is copied until then."""
+    return wrap(node_of(tensor), meta_of(tensor._meta.type))
 
 
 class ExportedProgram:
-    """A module's computation for fixed shapes, with its weights as they were at export. Made by `export`."""
+    """A module's computation as StableHLO, with its weights as they were at export. Made by `export` and `load`."""
 
-    def __init__(
-        self, weights: list[_Weight], inputs: list[Node], outputs: dict[str, Node], platforms: tuple[str, ...]
-    ) -> None:
-        self._weights, self._inputs, self._outputs = weights, inputs, outputs
+    def __init__(self, signature: Signature, bytecode: bytes, weights: list[Tensor], classes: _nests.Classes) -> None:
+        self._signature, self._weights, self._classes = signature, weights, classes
         #: The platforms for which it is lowered.
-        self.platforms = platforms
+        self.platforms = tuple(signature.platforms)
+        self._code = Code(bytecode, self.platforms, bool(signature.sizes))
 
     @property
     def input_names(self) -> list[str]:
-        """The arguments of `main`: each weight by its path, then the tensors among the inputs as "input.0" and so on."""
-        return [*(weight.name for weight in self._weights), *(f"input.{place}" for place in range(len(self._inputs)))]
+        """The tensors that `main` takes: each weight by its path, each input as "input.<name>", and any "seed"."""
+        return [value.name for value in self._signature.operands()]
 
     @property
     def output_names(self) -> list[str]:
         """The results of `main`: "output.0" and so on, then the new value of each buffer or input that is written."""
-        return list(self._outputs)
+        return [value.name for value in self._signature.results()[:-1]]
 
-    def stablehlo(self, inline_weights: bool = False) -> str:
-        """The program as StableHLO text. With `inline_weights`, `main` takes only the inputs."""
-        inlined = {weight.placeholder: runtime.read(weight.value) for weight in self._weights if inline_weights}
-        arguments = [*(weight.placeholder for weight in self._weights if not inline_weights), *self._inputs]
-        return lowering_export.stablehlo(list(self._outputs.values()), arguments, inlined, self.platforms)
+    @property
+    def state_dict(self) -> dict[str, Tensor]:
+        """The weights that `main` takes, by name and in order."""
+        return {weight.name: snapshot(tensor) for weight, tensor in zip(self._signature.weights, self._weights)}
+
+    def module(self) -> Module:
+        """A module that runs the program on its own copy of the weights. It has no gradient."""
+        return _ExportedModule(self)
+
+    def stablehlo(self, inline_weights: bool = False, *, sizes: Mapping[str, int] | None = None) -> str:
+        """The program as text. With `inline_weights`, `main` takes only the inputs. `sizes` fixes every `Dim`."""
+        return self._edited(inline_weights, sizes).text()
+
+    def bytecode(
+        self, inline_weights: bool = False, *, version: str | None = None, sizes: Mapping[str, int] | None = None
+    ) -> bytes:
+        """`stablehlo` as portable bytecode, for consumers of that StableHLO `version` and of later ones."""
+        return self._edited(inline_weights, sizes).bytecode(version)
+
+    def _edited(self, inline_weights: bool, sizes: Mapping[str, int] | None) -> Editor:
+        signature, editor = self._signature, Editor(self._code.bytecode)
+        if sizes is not None:
+            if sizes.keys() != signature.sizes.keys() or not all(map(signature.admits, sizes, sizes.values())):
+                wanted = ", ".join(map(signature.range_of, signature.sizes)) or "none"
+                raise ValueError(f"expected a value for each dynamic size ({wanted}), got {dict(sizes)}")
+            if sizes:
+                editor.fix_shapes([value.result(sizes)[0] for value in signature.operands()])
+        editor.drop_last_result()
+        if inline_weights:
+            editor.inline(dict(enumerate(map(read, self._weights), len(self.platforms) > 1)))
+        return editor
+
+    def __str__(self) -> str:
+        signature = self._signature
+        sections = {
+            "platforms": [", ".join(self.platforms)],
+            "dynamic sizes": list(map(signature.range_of, signature.sizes)),
+            "inputs": [f"{x.name}: {x.type_text()}" for x in signature.operands()[len(signature.weights) :]],
+            "outputs": [f"{x.name}: {x.type_text()}" for x in signature.outputs],
+            "updates": signature.updates,
+        }
+        return "\n".join("\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines)
 
 
-def _chosen_platforms(platforms: str | Sequence[str] | None, tensors: list[Tensor]) -> tuple[str, ...]:
-    if platforms is None:
-        return (tensors[0].device.type if tensors else "cpu",)
-    chosen = (platforms,) if isinstance(platforms, str) else tuple(dict.fromkeys(platforms))
-    if not chosen or not set(chosen) <= set(devices.PLATFORMS):
-        raise ValueError(f"export: expected platforms among {', '.join(devices.PLATFORMS)}, got {platforms!r}")
-    return chosen
+class _ExportedModule(Module):
+    """Its program fixes what dropout and batch norm do, so `train` and `eval` change nothing."""
 
+    def __init__(self, program: ExportedProgram) -> None:
+        super().__init__()
+        self.__signature, self.__code, self.__classes = program._signature, program._code, program._classes
+        for weight, tensor in zip(program._signature.weights, program.state_dict.values()):
+            self.__register(weight, Parameter(tensor, requires_grad=False) if weight.kind == "parameter" else tensor)
 
-def export(
-    mod: Module,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any] | None = None,
-    *,
-    platforms: str | Sequence[str] | None = None,
-) -> ExportedProgram:
-    """Records `mod(*args, **kwargs)` for these shapes and dtypes. It changes neither the module nor the arguments.
+    def __register(self, weight: Weight, tensor: Tensor) -> None:
+        for path in (weight.name, *weight.aliases):
+            *parents, last = path.split(".")
+            owner: Any = self
+            for part in parents:
+                if part not in owner._modules:
+                    owner.add_module(part, Module())
+                owner = owner._modules[part]
+            if isinstance(tensor, Parameter):
+                owner.register_parameter(last, tensor)
+            else:
+                owner.register_buffer(last, tensor, persistent=weight.kind == "buffer")
 
-    `platforms` are among "cpu", "cuda" and "tpu", present or not. The default is that of the arguments.
-    """
-    if not isinstance(mod, Module) or not isinstance(args, tuple):
-        raise TypeError(
-            f"export: expected a lazy Module and a tuple, got {type(mod).__name__} and {type(args).__name__}"
-        )
-    examples: list[Tensor] = []
-    skeleton = trees.flatten((args, kwargs or {}), examples)
-    state = [*mod.named_parameters(), *mod.named_buffers()]
-    chosen = _chosen_platforms(platforms, [*examples, *(tensor for _, tensor in state)])
-    names: dict[Storage, str] = {}
-    for name, tensor in state:
-        names.setdefault(tensor._storage, name)
-    results: list[Tensor] = []
-    with Capture("export") as capture, no_grad():
-        weights = [
-            _Weight(name, value=storage.node, placeholder=capture.stand_in(storage)) for storage, name in names.items()
-        ]
-        inputs = [capture.placeholder(example) for example in examples]
-        given = {weight.name: weight.placeholder for weight in weights}
-        given |= {f"input.{place}": node_of(tensor) for place, tensor in enumerate(inputs)}
-        recorded_args, recorded_kwargs = trees.unflatten(skeleton, iter(inputs))
-        trees.flatten(mod(*recorded_args, **recorded_kwargs), results)
-        outputs = {f"output.{place}": node_of(tensor) for place, tensor in enumerate(results)}
-        for (name, before), storage in zip(given.items(), [*names, *(tensor._storage for tensor in inputs)]):
-            if storage.node is not before:
-                outputs[name] = storage.node
-    return ExportedProgram(weights, list(given.values())[len(weights) :], outputs, chosen)
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        signature = self.__signature
+        given = [*(attrgetter(weight.name)(self) for weight in signature.weights), *signature.tensors_of(args, kwargs)]
+        sizes = signature.sizes_of(given)
+        named = {value.name: tensor for value, tensor in zip(signature.operands(), given)}
+        for name in signature.updates:
+            if shared := [other for other in named if other != name and named[other]._storage is named[name]._storage]:
+                raise RuntimeError(f"the exported program writes to {name!r}, which shares memory with {shared[0]!r}")
+        with lazy.no_grad():
+            results = self.__run(given, sizes)
+            for name, value in zip(signature.updates, results[len(signature.outputs) :]):
+                named[name].copy_(value)
+        outputs = (without_gradient("an exported program", x, *given) for x in results[: len(signature.outputs)])
+        return trees.unflatten(_nests.skeleton_of(signature.result, sizes, self.__classes), outputs)
+
+    def __run(self, given: list[Tensor], sizes: dict[str, int]) -> list[Tensor]:
+        signature = self.__signature
+        place = given[0]._meta.place if given else name_of(None)
+        for tensor in given:
+            if tensor._meta.place != place:
+                raise different_devices("the exported program", place, tensor._meta.place)
+        if devices.platform_of(place) not in signature.platforms:
+            raise RuntimeError(f"the program was exported for {', '.join(signature.platforms)}, but runs on {place}")
+        operands = [*given, *([next_key(None, place)] if signature.is_random else ())]
+        params = ("code", self.__code), ("results", tuple(value.result(sizes) for value in signature.results()))
+        op = exported.bind(tuple(x._meta.type for x in operands), params, place)
+        *results, codes = record(op, tuple(map(node_of, operands)), None)
+        for index, check in enumerate(signature.checks):
+            error = getattr(builtins, check.error)
+            codes = apply(exported_check, codes, index=index, error=error, message=tuple(check.message))
+        return [apply(control.after, result, codes) for result in results] if signature.checks else results

@@ -1,0 +1,181 @@
+"""The archive: an uncompressed zip of a JSON signature, portable bytecode and safetensors. Nothing in it is pickled."""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from lazy._checkpoint import container
+from lazy._checkpoint.container import OTHER_FORMATS, Unreadable
+from lazy._core import trees
+from lazy._core.device import name_of
+from lazy._core.record import from_host
+from lazy._core.transfers import read
+from lazy.export import _nests
+from lazy.export._program import ExportedProgram
+from lazy.export._signature import Check, Signature, Value, Weight
+from lazy.version import __version__
+from lowering import devices, dtypes
+from lowering.bytecode import Editor
+
+File = str | os.PathLike[str] | IO[bytes]
+
+FORMAT = "lazy.export"
+#: Raised only for a change that an older release would misread. Keys and members that it does not know are skipped.
+VERSION = 1
+_SIGNATURE, _PROGRAM, _WEIGHTS, _EXTRA = "signature.json", "program.mlirbc", "weights.safetensors", "extra/"
+
+
+def _stored(array: NDArray[Any]) -> NDArray[Any]:
+    """A complex array gets a last axis for its two parts."""
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else np.asarray(array, order="C")
+
+
+def save(ep: ExportedProgram, f: File, *, extra_files: dict[str, str | bytes] | None = None) -> None:
+    """Writes a program and its weights to a path or a binary file. `extra_files` are stored with it, by name."""
+    if not isinstance(ep, ExportedProgram):
+        raise TypeError(f"export.save: expected the result of lazy.export.export, got {type(ep).__name__}")
+    document = {"format": FORMAT, "version": VERSION, "producer": __version__, **dataclasses.asdict(ep._signature)}
+    members = {
+        _SIGNATURE: json.dumps(document, indent=1),
+        _PROGRAM: ep._code.bytecode,
+        _WEIGHTS: safetensors.numpy.save({name: _stored(read(x)) for name, x in ep.state_dict.items()}),
+        **{_EXTRA + name: contents for name, contents in (extra_files or {}).items()},
+    }
+
+    def write(target: Any) -> None:
+        with zipfile.ZipFile(target, "w") as archive:
+            for name, contents in members.items():
+                # An entry made by hand has a fixed date, so that the same program gives the same bytes.
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = 0o644 << 16
+                archive.writestr(entry, contents)
+
+    if isinstance(f, str | os.PathLike) and (os.path.isfile(f) or not os.path.exists(f)):
+        container.replace(os.path.realpath(f), write)
+    else:
+        write(f)
+
+
+def _opened(stream: IO[bytes]) -> zipfile.ZipFile:
+    start = stream.tell()
+    opening, length = stream.read(32), stream.seek(0, os.SEEK_END) - start
+    if not opening:
+        raise Unreadable("it is empty" if start == 0 else "it is at its end. Call seek(0) first.")
+    if not b"PK\x03\x04".startswith(opening[:4]):
+        if opening[8:9] == b"{":
+            raise Unreadable("it is a checkpoint, which has weights but no program. Use lazy.load.")
+        known = (cause for magic, cause in OTHER_FORMATS.items() if opening.startswith(magic))
+        raise Unreadable(next(known, f"it is not an archive from lazy.export.save: it begins with {opening[:16]!r}"))
+    try:
+        archive = zipfile.ZipFile(stream)
+    except zipfile.BadZipFile as error:
+        raise Unreadable(f"it is cut off or damaged, after {length} bytes") from error
+    names = archive.namelist()
+    if _SIGNATURE not in names:
+        if any(name.endswith(("archive_format", "serialized_exported_program.json")) for name in names):
+            raise Unreadable("it is PyTorch's own export. Convert it with `lazy convert`.")
+        raise Unreadable(f"it is a zip file without a {_SIGNATURE}, so not an archive from lazy.export.save")
+    for entry in archive.infolist():
+        if entry.compress_type != zipfile.ZIP_STORED:
+            raise Unreadable(f"its {entry.filename} is compressed. Pack it again without compression (zip -0).")
+        if not entry.file_size == entry.compress_size <= length:
+            raise Unreadable(f"its {entry.filename} claims {entry.file_size} bytes, which it does not have")
+    return archive
+
+
+@contextmanager
+def _reading(member: str) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        raise Unreadable(f"{member}: {error}") from error
+    except (zipfile.BadZipFile, EOFError, RuntimeError, ArithmeticError, SyntaxError) as error:
+        raise Unreadable(f"its {member} is damaged ({error})") from error
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise Unreadable(f"its {member} is missing or invalid ({error})") from error
+
+
+def _built(cls: Any, entry: dict[str, Any]) -> Any:
+    return cls(**{field.name: entry[field.name] for field in dataclasses.fields(cls)})
+
+
+def _signature_of(document: dict[str, Any]) -> Signature:
+    if document.get("format") != FORMAT:
+        raise Unreadable("it is not that of an archive from lazy.export.save")
+    if document["version"] != VERSION:
+        raise Unreadable(
+            f"it has format version {document['version']}, and this release reads up to {VERSION}. Upgrade lazy."
+        )
+    lists = {"weights": Weight, "inputs": Value, "outputs": Value, "checks": Check}
+    signature: Signature = _built(
+        Signature, document | {key: [_built(cls, entry) for entry in document[key]] for key, cls in lists.items()}
+    )
+    least = {name: bounds[0] for name, bounds in signature.sizes.items()}
+    for value in (*signature.operands(), *signature.results()):
+        value.result(least)
+    for nests, values in (([signature.result], signature.outputs), (signature.arguments.values(), signature.inputs)):
+        supply = iter(range(len(values) + 1))
+        for nest in nests:
+            trees.unflatten(_nests.skeleton_of(nest, least, {}), (next(supply, None) for _ in values))
+        if next(supply, None) != len(values):
+            raise ValueError("the nesting does not fit the tensors")
+    if not all(issubclass(getattr(builtins, check.error), Exception) for check in signature.checks):
+        raise ValueError("a check names no exception")
+    return signature
+
+
+def _check_program(bytecode: bytes, signature: Signature) -> None:
+    arguments = [*[Value("platform", "int64", [])] * (len(signature.platforms) > 1), *signature.operands()]
+    types = ([(x.shape, dtypes.named(x.dtype)) for x in values] for values in (arguments, signature.results()))
+    if not Editor(bytecode).has_types(*types):
+        raise Unreadable("it does not have the sizes and dtypes that the signature claims")
+
+
+def _weight(arrays: container.Arrays, weight: Weight) -> NDArray[Any]:
+    array, (shape, dtype) = arrays[weight.name], weight.result({})
+    if array.shape != (*shape, *[2] * dtype.is_complex) or array.dtype != dtype.to_real().numpy:
+        raise Unreadable(f"{weight.name!r} is {array.dtype}{list(array.shape)}, not {weight.type_text()}")
+    return array.view(dtype.numpy).reshape(shape)
+
+
+def _load(stream: IO[bytes], extra_files: dict[str, Any]) -> ExportedProgram:
+    with _opened(stream) as archive:
+        with _reading(_SIGNATURE):
+            signature = _signature_of(json.loads(archive.read(_SIGNATURE)))
+            usable = [name for name in signature.platforms if devices.count(name)] or ["cpu"]
+        with _reading(_PROGRAM):
+            bytecode = archive.read(_PROGRAM)
+            _check_program(bytecode, signature)
+        with _reading(_WEIGHTS):
+            arrays, _ = container.read(io.BytesIO(archive.read(_WEIGHTS)), None)
+            values = [_weight(arrays, weight) for weight in signature.weights]
+        for name in extra_files:
+            with _reading(_EXTRA + name):
+                contents = archive.read(_EXTRA + name)
+                extra_files[name] = contents if isinstance(extra_files[name], bytes) else contents.decode()
+    place = name_of(signature.device if signature.device in usable else usable[0])
+    return ExportedProgram(signature, bytecode, [from_host(array, place) for array in values], {})
+
+
+def load(f: File, *, extra_files: dict[str, Any] | None = None) -> ExportedProgram:
+    """Reads what `save` wrote. Each entry of `extra_files` gets that file's text, or its bytes if it holds bytes."""
+    try:
+        if not isinstance(f, str | os.PathLike):
+            return _load(f, extra_files or {})
+        with open(f, "rb") as stream:
+            return _load(stream, extra_files or {})
+    except Unreadable as error:
+        subject = repr(os.fspath(f)) if isinstance(f, str | os.PathLike) else "the file"
+        raise RuntimeError(f"export.load: cannot read {subject}: {error}") from None

@@ -1,0 +1,213 @@
+"""Records one call of a module as a program of its weights and its arguments."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import PurePath
+from typing import Any
+
+from lazy._core import origins, trees
+from lazy._core.capture import Capture
+from lazy._core.generator import Generator
+from lazy._core.meta import meta_of
+from lazy._core.record import apply, operand
+from lazy._core.sites import user_line
+from lazy._core.tensor import node_of, wrap
+from lazy._core.transfers import move
+from lazy._tensor import Tensor
+from lazy.autograd.grad_mode import no_grad
+from lazy.export import _nests, _state
+from lazy.export._dims import symbolic_shapes
+from lazy.export._program import ExportedProgram
+from lazy.export._signature import INPUT_PREFIX, Check, Signature, Value
+from lazy.nn.modules.module import Module
+from lowering import devices, dims, dtypes
+from lowering import export as lowering_export
+from lowering.graph import INPUT, Node, walk
+from lowering.primitive import Op
+from lowering.primitives import control
+from lowering.types import TensorType, tensor_type
+
+#: A code that no message holds by chance, and so shows where in it the code goes.
+_TELLTALE = 7_341_982_605
+
+
+class _Recording(Capture):
+    """Random draws derive from one more argument, and whatever has a dynamic size has no value yet."""
+
+    def __init__(self) -> None:
+        super().__init__("export")
+        self.seed: Node | None = None
+        self._draws = itertools.count()
+
+    def argument(self, type: TensorType) -> Tensor:
+        node = Node(INPUT.of(type))
+        self._placeholders.add(node)
+        return wrap(node, meta_of(type))
+
+    def key_provider(self, generator: Generator) -> Callable[[], int]:
+        return self._draws.__next__
+
+    def varied(self, key: Tensor) -> Tensor:
+        self.seed = self.seed or node_of(self.argument(tensor_type((), dtypes.int64, key._meta.place)))
+        return apply(control.fold_key, move(operand(self.seed), key._meta.place), key)
+
+    def obstruct(self, reason: str) -> None:
+        raise NotImplementedError(f"export: {user_line()} cannot be exported: {reason}")
+
+    def refuse_read(self, node: Node) -> None:
+        super().refuse_read(node)
+        for other in walk([node])[0]:
+            if any(isinstance(x, dims.Symbolic) for x in (other.value, *other.op.types[0].shape)):
+                raise self._read_error()
+
+
+def _chosen_platforms(platforms: str | Sequence[str] | None, default: str) -> list[str]:
+    chosen = [default] if platforms is None else [platforms] if isinstance(platforms, str) else list(platforms)
+    if not chosen or not set(chosen) <= set(devices.PLATFORMS):
+        raise ValueError(f"export: expected platforms among {', '.join(devices.PLATFORMS)}, got {platforms!r}")
+    return list(dict.fromkeys(chosen))
+
+
+def _named(mod: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], int]:
+    """The arguments by name, and how many of them may be given by position."""
+    signature = inspect.signature(mod.forward)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"export: {type(mod).__name__}.forward does not take these arguments: {error}") from None
+    names = [name for name, p in signature.parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    # An imported model takes `*args`, but knows their names.
+    names = names or list(getattr(mod, "input_names", ()))
+    named = dict(zip(itertools.chain(names, map(str, itertools.count(len(names)))), args))
+    named |= {name: kwargs[name] for name in itertools.takewhile(kwargs.__contains__, names[len(args) :])}
+    return named | kwargs, len(named)
+
+
+def _dynamic_entries(mod: Module, dynamic_shapes: Any, names: list[str], count: int) -> dict[str, Any]:
+    """`dynamic_shapes` by argument. `names` are those of the `count` positional arguments and then of the keywords."""
+    if isinstance(dynamic_shapes, tuple | list) and len(dynamic_shapes) == len(names):
+        return dict(zip(names, dynamic_shapes))
+    if isinstance(dynamic_shapes, dict | None):
+        entries = dict(dynamic_shapes or {})
+        fixed = 0
+        for name, parameter in inspect.signature(mod.forward).parameters.items():
+            if parameter.kind is parameter.VAR_POSITIONAL and len(entries.get(name) or ()) == count - fixed > 0:
+                entries |= zip(names[fixed:count], entries.pop(name))
+            fixed += 1
+        if entries.keys() <= set(names):
+            return entries
+    raise ValueError(f"export: expected dynamic_shapes as a dict or a tuple for {names}, got {dynamic_shapes!r}")
+
+
+def _file_namer() -> Callable[[str], str]:
+    """Names a file from the nearest folder that Python imports from, so that nothing shows where that is."""
+    roots = [root for folder in ("", *sys.path) if (root := PurePath(os.path.abspath(folder))).name]
+
+    @cache
+    def name(file: str) -> str:
+        path = PurePath(os.path.abspath(file))
+        relative = [path.relative_to(root).as_posix() for root in roots if path.is_relative_to(root)]
+        return min(relative, key=len, default=path.name)
+
+    return name
+
+
+def _check_of(op: Op, site: str) -> Check:
+    assert op.primitive.error is not None
+    error = op.primitive.error(_TELLTALE, **op.params)
+    built_in = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")
+    return Check(built_in.__name__, f"{error}, exported from {site}".split(str(_TELLTALE)))
+
+
+def export(
+    mod: Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any] | None = None,
+    *,
+    dynamic_shapes: dict[str, Any] | tuple[Any, ...] | list[Any] | None = None,
+    platforms: str | Sequence[str] | None = None,
+    strict: bool = False,
+) -> ExportedProgram:
+    """Records `mod(*args, **kwargs)` as StableHLO. It changes neither the module nor the arguments.
+
+    `dynamic_shapes` gives each argument's `{axis: Dim}`. `platforms` are among "cpu", "cuda" and "tpu", present or
+    not; the default is that of the arguments. `strict` chooses between PyTorch's tracers, and changes nothing here.
+    """
+    if not isinstance(mod, Module) or not isinstance(args, tuple):
+        raise TypeError(
+            f"export: expected a lazy Module and a tuple, got {type(mod).__name__} and {type(args).__name__}"
+        )
+    kwargs = kwargs or {}
+    named, positional = _named(mod, args, kwargs)
+    entries = _dynamic_entries(mod, dynamic_shapes, [*list(named)[: len(args)], *kwargs], len(args))
+    examples: list[Tensor] = []
+    classes: _nests.Classes = {}
+    skeletons = {name: trees.flatten(value, examples) for name, value in named.items()}
+    nests = {name: _nests.describe(skeleton, name, classes) for name, skeleton in skeletons.items()}
+    wishes = _wishes(nests, entries)
+    scope, shapes = symbolic_shapes([(name, x._meta.shape, wish) for (name, wish), x in zip(wishes, examples)])
+    slots = _state.slots_of(mod)
+    device = next((x.device.type for x in (*examples, *(slot.tensor for slot in slots))), "cpu")
+    chosen, weights = _chosen_platforms(platforms, device), [slot.described() for slot in slots]
+
+    results: list[Tensor] = []
+    recording = _Recording()
+    with recording, no_grad(), origins.following(with_lines=True), _state.standing_in(mod, slots, recording):
+        tensors = [recording.argument(tensor_type(s, x.dtype, x._meta.place)) for s, x in zip(shapes, examples)]
+        storages = {INPUT_PREFIX + name: tensor._storage for (name, _), tensor in zip(wishes, tensors)}
+        inputs = {name: storage.node for name, storage in storages.items()}
+        supply = iter(tensors)
+        given = {name: trees.unflatten(skeleton, supply) for name, skeleton in skeletons.items()}
+        returned = _call(mod, list(given.values())[: len(args)], {name: given[name] for name in kwargs}, scope)
+        result = _nests.describe(trees.flatten(returned, results), "output", classes)
+        outputs = list(map(node_of, results))
+        updates = {weight.name: new for weight, slot in zip(weights, slots) if (new := slot.update())}
+        updates |= {name: storage.node for name, storage in storages.items() if storage.node is not inputs[name]}
+
+    arguments = {weight.name: slot.placeholder for weight, slot in zip(weights, slots)} | inputs
+    arguments |= {"seed": recording.seed} if recording.seed else {}
+    if len(arguments) != len(slots) + len(tensors) + bool(recording.seed):
+        raise ValueError(f"export: two of the weights and inputs have the same name, among {list(arguments)}")
+    bytecode, checks = lowering_export.lower([*outputs, *updates.values()], arguments, chosen, _file_namer())
+    signature = Signature(
+        platforms=chosen,
+        device=device,
+        sizes={name: list(bounds) for name, bounds in scope.bounds.items()},
+        weights=weights,
+        inputs=[Value.of(name, node.op.types[0]) for name, node in inputs.items()],
+        is_random=bool(recording.seed),
+        outputs=[Value.of(f"output.{place}", node.op.types[0]) for place, node in enumerate(outputs)],
+        updates=list(updates),
+        checks=[_check_of(*check) for check in checks],
+        arguments=nests,
+        positional=positional,
+        result=result,
+    )
+    return ExportedProgram(signature, bytecode, [slot.value for slot in slots], classes)
+
+
+def _wishes(nests: dict[str, _nests.Nest], entries: dict[str, Any]) -> list[tuple[str, Any]]:
+    """The name of each tensor among the arguments, and what `dynamic_shapes` says of it."""
+    wishes = []
+    for argument, nest in nests.items():
+        for name, leaf, wish in _nests.leaves(nest, entries.get(argument), argument, is_partial=True):
+            if leaf["kind"] == "tensor":
+                wishes.append((name, wish))
+            elif wish is not None:
+                raise NotImplementedError(f"export: {name!r} is not a tensor, so it cannot be dynamic")
+    return wishes
+
+
+def _call(mod: Module, args: list[Any], kwargs: dict[str, Any], scope: dims.Scope) -> Any:
+    try:
+        return mod(*args, **kwargs)
+    except Exception as error:
+        if scope.bounds and not isinstance(error, dims.DynamicSizeError):
+            error.add_note(f"The module was being exported, and has to work whenever {scope.summary()}.")
+        raise

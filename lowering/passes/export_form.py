@@ -1,0 +1,71 @@
+"""Readies a program for export: our symbolic sizes give way to JAX's, and labels to marks that survive lowering."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import jax
+
+from lowering import dims
+from lowering.primitive import Op
+from lowering.primitives.call import Body
+from lowering.primitives.control import Region
+from lowering.program import Instruction, Program
+from lowering.types import TensorType, tensor_type
+
+MARK = re.compile(r"origin#(\d+)")
+
+
+class _SymbolicOp(Op):
+    """An op with JAX's sizes. If its lowering cannot take them, it says where it was recorded."""
+
+    __slots__ = ("site",)
+    site: str
+
+    def lower(self, *operands: Any) -> tuple[jax.Array, ...]:
+        try:
+            return super().lower(*operands)
+        except dims.REFUSALS as error:
+            raise dims.unsupported(self.primitive.name, self.operands, self.site) from error
+
+
+class ExportForm:
+    def __init__(self) -> None:
+        #: The label of each mark, and the name of its primitive.
+        self.origins: list[tuple[str, str]] = []
+        self._ops: dict[Op, Op] = {}
+        self._site = "the module"
+
+    def program(self, program: Program) -> Program:
+        return Program(tuple(map(self._instruction, program.instructions)), program.outputs)
+
+    def _instruction(self, instruction: Instruction) -> Instruction:
+        if instruction.label is None:
+            return replace(instruction, op=self._op(instruction.op))
+        mark = f"origin#{len(self.origins)}"
+        self.origins.append((instruction.label, instruction.op.primitive.name))
+        self._site = instruction.label.partition("@")[2]
+        return replace(instruction, op=self._op(instruction.op), label=mark)
+
+    def _op(self, op: Op) -> Op:
+        if op not in self._ops:
+            is_symbolic = any(type(size) is not int for each in (*op.operands, *op.types) for size in each.shape)
+            new = self._ops[op] = object.__new__(_SymbolicOp if is_symbolic else Op)
+            if isinstance(new, _SymbolicOp):
+                new.site = self._site
+            new.primitive, new.device, new.multiple, new.is_leaf = op.primitive, op.device, op.multiple, op.is_leaf
+            new.operands, new.types = self._value(op.operands), self._value(op.types)
+            new.params = {name: self._value(value) for name, value in op.params.items()}
+        return self._ops[op]
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            items = map(self._value, value)
+            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        if isinstance(value, TensorType):
+            return tensor_type(dims.to_jax(value.shape), value.dtype, value.device)
+        if isinstance(value, Region):
+            return Region(Body(self.program(value.body.program), value.body.parameters), value.slots)
+        return self._op(value) if isinstance(value, Op) else dims.to_jax(value)
