@@ -1,4 +1,4 @@
-"""Scaled dot-product attention: cuDNN's fused kernel where it applies, and plain products elsewhere."""
+"""Scaled dot-product attention: a fused kernel where one applies, and plain products elsewhere."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from jax import Array, lax
 
 from lowering import devices, target
 from lowering.dtypes import DType
+from lowering.kernels import attention as kernels
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.products import factor
-from lowering.primitives.random import dropped
-from lowering.types import TensorType
+from lowering.primitives.random import bits, cell_bits, rescaling
+from lowering.types import Shape, TensorType
 
 
 def _fits_cudnn(query: Array, key: Array, value: Array, mask: Array | None) -> bool:
@@ -32,17 +33,33 @@ def _fits_cudnn(query: Array, key: Array, value: Array, mask: Array | None) -> b
     )
 
 
-def _cudnn(query: Array, key: Array, value: Array, mask: Array | None, causal: bool, scale: float) -> Array:
+def _fused(
+    query: Array, key: Array, value: Array, mask: Array | None, noise: tuple[Array, ...], causal: bool, scale: float
+) -> Array:
     bias = hidden = None
     if mask is not None:
         hidden = ~mask if mask.dtype == jnp.bool_ else mask == -jnp.inf
-        # cuDNN multiplies the bias by log2(e), which must not overflow.
+        # The kernels multiply the bias by log2(e), which must not overflow.
         least = jnp.asarray(jnp.finfo(query.dtype).min / 2, query.dtype)
         bias = jnp.where(hidden, least, 0 if mask.dtype == jnp.bool_ else jnp.maximum(mask.astype(query.dtype), least))
         bias = lax.stop_gradient(jnp.broadcast_to(bias, (*mask.shape[:2], query.shape[2], key.shape[2])))
-    query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
-    out = jax.nn.dot_product_attention(query, key, value, bias, scale=scale, is_causal=causal, implementation="cudnn")
-    return out.swapaxes(1, 2) if hidden is None else jnp.where(hidden.all(-1, keepdims=True), 0, out.swapaxes(1, 2))
+        if causal:
+            hidden |= ~jnp.tri(query.shape[2], key.shape[2], dtype=bool)
+    if noise:
+        out = kernels.attend(causal, scale, (bias, *_lottery(query.shape[:3], *noise)), query, key, value)
+        out = (widen(out) * rescaling(noise[1])).astype(out.dtype)
+    else:
+        query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
+        out = jax.nn.dot_product_attention(
+            query, key, value, bias, scale=scale, is_causal=causal, implementation="cudnn"
+        )
+        out = out.swapaxes(1, 2)
+    return out if hidden is None else jnp.where(hidden.all(-1, keepdims=True), 0, out)
+
+
+def _lottery(rows: Shape, key: Array, probability: Array) -> tuple[Array, Array]:
+    """A seed for each row of scores, and the value of `cell_bits` below which a weight is dropped."""
+    return (bits(key, rows) >> 32).astype(jnp.uint32), (probability * 2**24).astype(jnp.uint32).reshape(1)
 
 
 @jax.custom_jvp
@@ -86,7 +103,10 @@ def _plain(
         scores = jnp.where(jnp.tri(targets, sources, dtype=bool), scores, hidden)
     weights = _weights(scores)
     if noise:
-        weights = dropped(weights, noise[0], noise[1], weights.shape)
+        seeds, threshold = _lottery(weights.shape[:3], *noise)
+        weights *= jnp.where(
+            cell_bits(seeds[..., None], lax.iota(jnp.uint32, sources)) >= threshold, rescaling(noise[1]), 0
+        )
     out = jnp.matmul(weights.astype(value.dtype).reshape(*rows, sources), value, precision=precision)
     return out.reshape(batch, heads, targets, value.shape[-1])
 
@@ -111,10 +131,10 @@ def attention(
 ) -> Array:
     """Operands are (batch, heads, length, width). `rest` is the mask, then the key and probability of any dropout.
 
-    `mask` is None, "fixed", or "learned" if it needs a gradient, which cuDNN cannot give for every shape.
+    `mask` is None, "fixed", or "learned" if it needs a gradient, which the kernels do not give.
     """
     given, noise = (rest[0], rest[1:]) if mask else (None, rest)
     query, key, value = (factor(x, dtype) for x in (query, key, value))
-    if not noise and mask != "learned" and _fits_cudnn(query, key, value, given):
-        return _cudnn(query, key, value, given, causal, scale)
+    if mask != "learned" and (kernels.fits(query, key, value) if noise else _fits_cudnn(query, key, value, given)):
+        return _fused(query, key, value, given, noise, causal, scale)
     return cast(_plain(query, key, value, given, noise, causal, scale, precision), dtype)

@@ -42,6 +42,15 @@ def bits(key: Array, shape: Shape) -> Array:
     return state ^ state >> 31
 
 
+def cell_bits(seeds: Array, columns: Array) -> Array:
+    """24 random bits for each column of each row, from the row's uint32 seed."""
+    # The rounds of MurmurHash3's finalizer (Appleby, 2011), which are cheap enough for attention's scores.
+    state = seeds + columns.astype(jnp.uint32) * np.uint32(_INCREMENT >> 32)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        state = (state ^ state >> shift) * np.uint32(factor)
+    return state >> 8
+
+
 def unit(key: Array, shape: Shape, dtype: DType = dtypes.float32) -> Array:
     """Uniform on [0, 1), on a grid that `dtype` holds exactly, so that nothing rounds up to 1."""
     digits = int(dtypes.limits(dtype).nmant) + 1
@@ -138,12 +147,11 @@ def poisson(key: Array, rate: Array) -> Array:
     return jnp.where(mean < _LARGE_RATE, exact, approximate).astype(rate.dtype)
 
 
-def dropped(x: Array, key: Array, probability: Array, shape: Shape) -> Array:
-    """`x` with each cell of a mask of `shape` zeroed with `probability`, and the rest scaled up to make up for it."""
-    scale = jnp.where(probability < 1, 1 / (1 - probability), 0)
-    return (widen(x) * jnp.where(unit(key, shape) >= probability, scale, 0)).astype(x.dtype)
+def rescaling(probability: Array) -> Array:
+    """The factor that makes up for what dropout takes away."""
+    return jnp.where(probability < 1, 1 / (1 - probability), 0)
 
 
 @primitive(shape=like_first, saves=Saves.OTHERS)
 def dropout(x: Array, key: Array, probability: Array, *, mask: Shape) -> Array:
-    return dropped(x, key, probability, mask)
+    return (widen(x) * jnp.where(unit(key, mask) >= probability, rescaling(probability), 0)).astype(x.dtype)

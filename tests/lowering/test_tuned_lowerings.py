@@ -1,11 +1,29 @@
 """The lowerings that are chosen by platform and shape give PyTorch's values and gradients."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+import torch
+from jax.experimental import pallas
 
 import lazy
-from lowering import cache
-from tests.compare import DEVICE, compare, normal
+from lowering import cache, target
+from lowering.kernels import gelu, triton
+from tests.compare import DEVICE, as_array, assert_same, compare, normal
+
+
+@pytest.fixture(autouse=True, params=["native", "interpreted"] if DEVICE == "cpu" else ["native"])
+def kernels(request, monkeypatch):
+    """Without a GPU, its lowerings run too, with Pallas interpreting the kernels."""
+    monkeypatch.setattr(gelu, "_LEAST_SIZE", 1)
+    if request.param == "interpreted":
+        monkeypatch.setattr(target, "platform", lambda: "cuda")
+        monkeypatch.setattr(triton, "_is_installed", lambda: True)
+        monkeypatch.setattr(pallas, "pallas_call", partial(pallas.pallas_call, interpret=True))
+    cache.clear()
+    yield request.param
+    cache.clear()
 
 
 def twice(T, y, x):
@@ -50,8 +68,8 @@ def write_at_one_index(T, x, row):
     [
         (large_vocabulary, [(5, 5000)]),
         (large_vocabulary_twice, [(5, 5000)]),
-        (large_gelu, [(512, 2048)]),
-        (large_gelu_twice, [(512, 2048)]),
+        (large_gelu, [(2, 2048)]),
+        (large_gelu_twice, [(2, 2048)]),
         (image_stem, [(2, 3, 17, 16), (8, 3, 7, 4)]),
         (layer_norm_far_from_zero, [(3, 64)]),
         (write_at_one_index, [(2, 5, 3), (2, 1, 3)]),
@@ -67,8 +85,39 @@ def test_extreme_logits_give_pytorchs_losses():
     compare(large_vocabulary, x, tolerance=0.02)
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="the copies are those of XLA's CPU compiler")
-def test_a_cache_is_written_in_place_before_attention_reads_it():
+@pytest.mark.parametrize(("causal", "masked"), [(True, False), (False, True)])
+def test_attention_with_dropout_is_pytorchs_with_the_same_weights_dropped(causal, masked):
+    arrays = [normal(2, 2, length, 16, seed=seed) for seed, length in enumerate((128, 192, 192, 128))]
+    allowed = normal(2, 1, 128, 192) > (-1 if masked else -np.inf)
+    allowed[0, 0, 5] = not masked
+    with lazy.device(DEVICE), lazy.random.fork_rng():
+        # Equal weights on an identity matrix show which ones this key drops.
+        blank, identity = lazy.zeros(2, 2, 192, 16), lazy.eye(192).expand(2, 2, -1, -1)
+        kept = (
+            as_array(lazy.nn.functional.scaled_dot_product_attention(blank[:, :, :128], blank, identity, None, 0.25))
+            > 0
+        )
+    assert kept.mean() == pytest.approx(0.75, abs=0.01)
+
+    def run(T):
+        *operands, cotangent = (T.tensor(x).bfloat16().float().requires_grad_() for x in arrays)
+        q, k, v = operands
+        if T is lazy:
+            mask = T.tensor(allowed) if masked else None
+            out = T.nn.functional.scaled_dot_product_attention(*(x.bfloat16() for x in operands), mask, 0.25, causal)
+        else:
+            seen = T.tensor(allowed).tril() if causal else T.tensor(allowed)
+            weights = (q @ k.mT / 4).masked_fill(~seen, -1e9).softmax(-1) * seen
+            out = (weights * T.tensor(kept) / 0.75) @ v
+        return [x / 4 for x in (out.float(), *T.autograd.grad(out.float(), operands, cotangent))]
+
+    with lazy.device(DEVICE):
+        assert_same(run(lazy), run(torch), 0.08)
+
+
+def test_a_cache_is_written_in_place_before_attention_reads_it(kernels):
+    if (DEVICE, kernels) != ("cpu", "native"):
+        pytest.skip("the copies are those of XLA's CPU compiler")
     keys, position = lazy.tensor(normal(1, 2, 64, 8)), lazy.tensor([3])
     row = lazy.tensor(normal(1, 2, 1, 8))
     keys[:, :, position] = row
