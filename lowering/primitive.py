@@ -15,6 +15,8 @@ from lowering.types import Interner, Shape, TensorType, tensor_type
 Result = tuple[Shape, DType]
 ShapeRule = Callable[..., Result | list[Result]]
 Params = tuple[tuple[str, Any], ...]
+#: The parameters that only word a check's error, which a printed graph leaves out.
+_WORDING = ("what", "message", "error")
 
 
 class Saves(Enum):
@@ -140,8 +142,12 @@ class Op:
         return self.primitive.bind(operands, tuple(self.params.items()), device)
 
     def __repr__(self) -> str:
-        shown = (f"{name}={value.name if isinstance(value, DType) else value}" for name, value in self.params.items())
-        return f"{self.primitive.name}{{{', '.join(shown)}}}" if self.params else self.primitive.name
+        shown = [
+            f"{name}={value.name if isinstance(value, DType) else value}"
+            for name, value in self.params.items()
+            if name not in _WORDING
+        ]
+        return f"{self.primitive.name}{{{', '.join(shown)}}}" if shown else self.primitive.name
 
 
 class Leaf(Primitive):

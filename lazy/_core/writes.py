@@ -56,7 +56,7 @@ def check_no_overlap(name: str, target: Tensor, *sources: object, any_shared: bo
     meta = target._meta
     if meta.overlapping:
         raise RuntimeError(
-            f"{name}: more than one element of the written-to tensor refers to a single memory location. Clone it first."
+            f"{name}: more than one element of the written-to tensor refers to a single memory location. Clone it."
         )
     for source in sources:
         if is_tensor(source) and source._storage is target._storage and _shared(target, source, any_shared):
@@ -120,7 +120,7 @@ def store(storage: Storage, node: Node, tracked: bool = True) -> None:
 def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -> Tensor:
     """Makes `value`, a new tensor of the same type, the contents of `target`, and returns `target`.
 
-    `since` is the tape's clock from before `value` was computed. Earlier entries that saved the old value become invalid.
+    `since` is the tape's clock from before `value` was computed. Earlier entries that saved the old one are invalid.
     """
     recorder = local.recorder
     value_edge = edge_of(value) if recorder.grad else None
