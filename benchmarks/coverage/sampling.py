@@ -35,7 +35,7 @@ def describe(args: Sequence[Any], kwargs: dict[str, Any]) -> str:
 
 def _shown(value: Any) -> str:
     if isinstance(value, torch.Tensor):
-        values = f"={value.tolist()}" if 0 < value.numel() <= 3 else ""
+        values = f"={value.tolist()}" if 0 < value.numel() <= 3 and not value.is_meta else ""
         return f"{name_of(value.dtype)}{list(value.shape)}{values}"
     if isinstance(value, list):
         return f"[{describe(value, {})}]"
