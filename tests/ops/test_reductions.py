@@ -58,6 +58,14 @@ def test_norms_and_products_have_pytorchs_gradients_at_zeros():
     compare(lambda T, x: [x.norm(p, 1) for p in ORDERS] + [x.prod(1), x.cumprod(1), x.std(1)], ZEROS, grad=True)
 
 
+def test_similarity_layers_are_finite_at_the_zero_vector():
+    def function(T, x):
+        unit = T.nn.functional.normalize(x, eps=1e-2)
+        return unit, T.nn.CosineSimilarity(-1, 1e-2)(x, x[-1]), T.nn.PairwiseDistance(3, 0, True)(x, x[-1])
+
+    compare(function, ZEROS, grad=True)
+
+
 def test_equal_values_have_no_spread_and_no_gradient():
     x = lazy.full((7,), 0.1, requires_grad=True)
     spread = x.std()
