@@ -14,6 +14,8 @@ from importlib.metadata import version
 from benchmarks.speed import recording, worker
 
 WORKS = ("gpt", "resnet", "decode", "mlp", "recording")
+#: The GPT with dropout in its attention, and with each block under `utils.checkpoint`. They run as plain loops only.
+VARIANTS = ("gpt-dropout", "gpt-checkpoint")
 ROUNDS, ROUND_SECONDS = 7, 0.4
 
 
@@ -21,12 +23,14 @@ def _process():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def _measure(work, options):
+def _measure(work, runners, options):
     """Rounds of the runners alternate, so that a drift in the machine's speed touches all alike."""
     with ExitStack() as stack:
-        pools, started = {name: stack.enter_context(_process()) for name in options.runners}, {}
+        pools, started, arguments = {name: stack.enter_context(_process()) for name in runners}, {}, {}
         for name, pool in pools.items():
-            started[name] = pool.submit(worker.create, name, work, options.device)
+            # Empty caches, so that the first step is a cold one for every framework.
+            arguments[name] = name, work, options.device, stack.enter_context(tempfile.TemporaryDirectory())
+            started[name] = pool.submit(worker.create, *arguments[name])
             if not options.together:
                 started[name].exception()
         for name, future in started.items():
@@ -48,18 +52,24 @@ def _measure(work, options):
             print(f"\n{work}, {name}: {sum(k[1] for k in kernels):.0f} kernels, {sum(k[2] for k in kernels):.0f} us")
             for kernel, calls, microseconds in kernels[: options.kernels]:
                 print(f"{microseconds:9.0f} us {calls:5.0f} x {kernel[:90]}")
+        if work == "gpt" and "lazy" in pools:
+            with _process() as again:
+                warm, cold = again.submit(worker.create, *arguments["lazy"]).result()[0], rows["lazy"][0]
+            print(
+                f"\nlazy's first step in a second process: {warm:.1f} s, {warm / cold:.2f} of the first's {cold:.1f} s"
+            )
     return rows
 
 
-def _report(work, rows, options):
+def _report(work, rows, runners, options):
     """Prints a table, and returns whether every runner ran and gave the same results."""
     medians = {name: statistics.median(row[2]) for name, row in rows.items()}
     peers = [name for name in worker.RUNNERS[2:] if name in rows]
     reference = rows.get("eager") or next(iter(rows.values()), None)
-    tolerance = 2e-2 if options.device == "cuda" and work != "mlp" else 2e-3
+    tolerance = 2e-2 if (options.device == "cuda" and work != "mlp") or work == "gpt-dropout" else 2e-3
     columns = [work, "ms a step", "range", *(f"x {peer}" for peer in peers), "first step, s", "peak GiB", "difference"]
     print(f"\n| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
-    agrees = len(rows) == len(options.runners)
+    agrees = len(rows) == len(runners)
     for name, (first, results, times, peak) in rows.items():
         differences = [abs(ours - theirs) / abs(theirs) for ours, theirs in zip(results, reference[1])]
         is_close = all(difference <= tolerance for difference in differences)
@@ -73,13 +83,13 @@ def _report(work, rows, options):
 
 def main():
     parser = argparse.ArgumentParser(description=sys.modules[__package__].__doc__)
-    parser.add_argument("works", nargs="*", metavar="work", help=f"among {', '.join(WORKS)} (default: all)")
+    parser.add_argument("works", nargs="*", metavar="work", help=f"among {', '.join(WORKS + VARIANTS)}")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--runners", nargs="+", choices=worker.RUNNERS, default=worker.RUNNERS)
     parser.add_argument("--together", action="store_true", help="compile all runners at once; timing stays one by one")
     parser.add_argument("--kernels", type=int, default=0, metavar="N", help="list each runner's N slowest GPU kernels")
     options = parser.parse_args()
-    if unknown := set(options.works) - set(WORKS):
+    if unknown := set(options.works) - {*WORKS, *VARIANTS}:
         parser.error(f"unknown work: {', '.join(sorted(unknown))}")
     print(f"{options.device}, {os.cpu_count()} cores, jax {version('jax')}, torch {version('torch')}")
     agrees = True
@@ -89,10 +99,8 @@ def main():
                 plain, taped = pool.map(recording.microseconds, (False, True))
             print(f"\nRecording an elementwise op: {plain:.2f} us, and {taped:.2f} us with its tape entry")
             continue
-        # Empty caches, so that the first step is a cold one for every framework.
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ.update(XDG_CACHE_HOME=folder, TORCHINDUCTOR_CACHE_DIR=folder, TRITON_CACHE_DIR=folder)
-            agrees &= _report(work, _measure(work, options), options)
+        runners = [name for name in options.runners if work not in VARIANTS or name in ("lazy", "eager")]
+        agrees &= _report(work, _measure(work, runners, options), runners, options)
     return 0 if agrees else 1
 
 

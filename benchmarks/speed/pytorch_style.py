@@ -1,5 +1,7 @@
 """Each work as a PyTorch program, for `T` in torch and lazy. A runner is a step, and a function that reads its result."""
 
+from functools import partial
+from importlib import import_module
 from itertools import cycle
 
 from benchmarks.programs import make_gpt, make_mlp, make_resnet
@@ -13,13 +15,25 @@ def _initialized(T, model, device):
     return model.to(device)
 
 
+def _vary(T, model, variant):
+    if variant == "dropout":
+        F = T.nn.functional
+        F.scaled_dot_product_attention = partial(F.scaled_dot_product_attention, dropout_p=0.1)
+    if variant == "checkpoint":
+        checkpoint = import_module(f"{T.__name__}.utils.checkpoint").checkpoint
+        for block in model.blocks:
+            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+
+
 def training(T, work, device, compiled):
+    work, _, variant = work.partition("-")
     is_lazy, on_gpu, layout = T.__name__ == "lazy", device == "cuda", {}
     if work == "gpt":
         model = make_gpt(T, **data.gpt_sizes(work, device))
     else:
         model = make_mlp(T) if work == "mlp" else make_resnet(T, data.RESNET_STAGES)
     model = _initialized(T, model, device)
+    _vary(T, model, variant)
     if work == "resnet":
         layout, T.backends.cudnn.benchmark = {"memory_format": T.channels_last}, True
         optimizer = T.optim.SGD(model.to(**layout).parameters(), **data.SGD, fused=True)

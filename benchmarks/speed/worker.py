@@ -12,7 +12,9 @@ CHECKED_STEPS = 5
 
 
 class Worker:
-    def __init__(self, runner, work, device):
+    def __init__(self, runner, work, device, caches):
+        os.environ.pop("LAZY_CACHE_DIR", None)
+        os.environ.update(XDG_CACHE_HOME=caches, TORCHINDUCTOR_CACHE_DIR=caches, TRITON_CACHE_DIR=caches)
         os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_PLATFORMS="cpu" if device == "cpu" else "cuda,cpu")
         self.is_torch, self.device = runner in ("eager", "torch.compile"), device
         kind = "decoding" if work == "decode" else "training"
