@@ -5,11 +5,13 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
+from lazy import _dynamo as _dynamo
 from lazy import _missing
 from lazy import accelerator as accelerator
 from lazy import amp as amp
 from lazy import autograd as autograd
 from lazy import backends as backends
+from lazy import compiler as compiler
 from lazy import cuda as cuda
 from lazy import distributed as distributed
 from lazy import distributions as distributions
@@ -105,6 +107,15 @@ from lazy.nn._functional.blocks import pixel_shuffle as pixel_shuffle
 from lazy.nn._functional.blocks import pixel_unshuffle as pixel_unshuffle
 from lazy.nn._functional.channel_norms import group_norm as group_norm
 from lazy.nn._functional.conv import *
+from lazy.nn._functional.dropout import _dropout_with_train
+from lazy.nn._functional.layer_norm import layer_norm as layer_norm
+from lazy.nn._functional.layer_norm import rms_norm as rms_norm
+from lazy.nn._functional.pooling import avg_pool1d as avg_pool1d
+from lazy.nn._functional.pooling import max_pool1d as max_pool1d
+from lazy.nn._functional.pooling import max_pool2d as max_pool2d
+from lazy.nn._functional.pooling import max_pool3d as max_pool3d
+from lazy.nn._functional.similarity import cosine_similarity as cosine_similarity
+from lazy.nn._functional.similarity import pairwise_distance as pairwise_distance
 from lazy.random import get_rng_state as get_rng_state
 from lazy.random import initial_seed as initial_seed
 from lazy.random import manual_seed as manual_seed
@@ -117,5 +128,13 @@ from lazy.utils.dlpack import to_dlpack as to_dlpack
 
 __version__ = version.__version__
 newaxis = None
+dropout = _dropout_with_train
+
+
+def _assert(condition: object, message: str) -> None:
+    """`assert`, as a function."""
+    if not condition:
+        raise AssertionError(message)
+
 
 _missing.explain_in_public_modules()

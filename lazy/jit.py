@@ -1,8 +1,8 @@
 """Lets code that is marked for TorchScript run. It runs as Python, and XLA compiles what it records."""
 
-from typing import TypeVar
+from typing import Final, TypeVar
 
-__all__ = ["script", "export", "is_scripting", "is_tracing"]
+__all__ = ["script", "export", "unused", "Final", "is_scripting", "is_tracing"]
 
 _T = TypeVar("_T")
 
@@ -12,7 +12,7 @@ def script(obj: _T) -> _T:
     return obj
 
 
-export = script
+export = unused = script
 
 
 def is_scripting() -> bool:

@@ -86,7 +86,10 @@ def _scope(instruction: Instruction) -> str:
 
 
 def _shares_forward(op: Op) -> bool:
-    return op.primitive is gradient.vjp and all(op.params["kept"]) and not gradient.is_recomputed(op.params["forward"])
+    if op.primitive is not gradient.vjp or not all(op.params["kept"]):
+        return False
+    forward = op.params["forward"]
+    return not (gradient.is_recomputed(forward) or gradient.skips_results(forward, op.params["present"]))
 
 
 def _forward_call(op: Op, operands: tuple[int, ...]) -> _Call:

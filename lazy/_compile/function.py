@@ -67,7 +67,7 @@ class Compiled:
     """A function with its recordings."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        self.__wrapped__ = function
         self._entries: OrderedDict[tuple[Any, ...], list[_Entry]] = OrderedDict()
         #: The last recording that was not trusted, because it may have depended on what the guards cannot see.
         self._doubted: tuple[tuple[Any, ...], Trace] | None = None
@@ -75,12 +75,12 @@ class Compiled:
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._function,)
+        return Compiled, (self.__wrapped__,)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         recorder = local.recorder
         if recorder.capture is not None or recorder.generator is not None or recorder.draw is not None:
-            return self._function(*args, **kwargs)
+            return self.__wrapped__(*args, **kwargs)
         tensors: list[Tensor] = []
         signature = _signature(trees.flatten((args, kwargs) if kwargs else args, tensors), tensors)
         with self._lock:
@@ -88,7 +88,7 @@ class Compiled:
                 entries = self._entries.get(signature, [])
             except TypeError as error:
                 self._missed(f"an argument cannot be compared with an earlier one ({error})")
-                return self._function(*args, **kwargs)
+                return self.__wrapped__(*args, **kwargs)
             difference: str | None = "an argument's shape, dtype or Python value"
             for guards, replay in entries:
                 difference = guards.changed() or replay.fits(tensors)
@@ -110,12 +110,12 @@ class Compiled:
             schedule.enter_outermost_module(self)
         recorder, recording, edges = local.recorder, Recording(tensors), [edge_of(x) for x in tensors]
         guards, was_taped = recording.guards, recorder.taped
-        guards.watch(self._function, "the function")
+        guards.watch(self.__wrapped__, "the function")
         guards.watch(trees.others(signature[0]), "an argument")
         recorder.depth += 1
         try:
             with recording:
-                result = self._function(*args, **kwargs)
+                result = self.__wrapped__(*args, **kwargs)
         except BaseException:
             recording.run_effects()
             raise

@@ -176,7 +176,8 @@ class Guards:
         if isinstance(value, partial):
             return value.func, value.args, value.keywords
         if not isinstance(value, tuple | list | dict | set | deque):
-            return None
+            wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
+            return None if wrapped is None else [wrapped]
         if len(value) > _LARGEST_CONTAINER:
             return ()
         if isinstance(value, dict):

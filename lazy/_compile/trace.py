@@ -190,7 +190,7 @@ class _Tracer:
         return self._outputs[tensor]
 
     def _recipe(self, tensor: Tensor, among: list[Tensor]) -> Output:
-        """A view stays one if its storage is state or is also another output's. Otherwise it is computed as it shows."""
+        """A view stays one if its storage is state or another output's. Otherwise it is computed as it shows."""
         storage, view = tensor._storage, tensor._view
         is_old = self.recording.is_from_outside(self._first_value(storage)) and storage.node not in self.recording.moves
         is_fixed = all(step.index is None and not self._known.keys() & set(step.positions) for step in _chain(tensor))

@@ -20,6 +20,10 @@ class device:
         if not isinstance(type, str | device):
             raise TypeError(f"device: expected a string such as 'cuda:0', got {type!r}")
         platform, colon, number = str(type).partition(":")
+        if platform == "meta":
+            raise NotImplementedError(
+                "device: 'meta' is not supported. Use a real device: a tensor's shape is known before it is computed."
+            )
         if platform not in devices.PLATFORMS or (colon and not number.isdecimal()):
             raise RuntimeError(f"device: expected one of {', '.join(devices.PLATFORMS)}, got {str(type)!r}")
         if index is not None and (colon or index < 0):

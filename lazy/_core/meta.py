@@ -209,10 +209,13 @@ def formatted(meta: Meta, format: memory_format | None) -> Meta:
 
 
 class layout:
-    """How elements are stored. Every tensor is `strided`."""
+    """How elements are stored. Every tensor is `strided`: the others can be named, and using one raises."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
 
     def __repr__(self) -> str:
-        return "torch.strided"
+        return f"torch.{self._name}"
 
 
-strided = layout()
+strided = layout("strided")

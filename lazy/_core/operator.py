@@ -82,6 +82,20 @@ def exact_operator(function: Callable[P, R]) -> Operator[P, R]:
     return cast("Operator[P, R]", call)
 
 
+def joining_operator(function: Callable[P, R]) -> Operator[P, R]:
+    """An `operator` on a sequence of tensors, none of which can also be `out`."""
+    plain: Callable[..., Any] = operator(function)
+
+    @wraps(function)
+    def call(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        out = kwargs.get("out")
+        if out is not None and any(out is tensor for tensor in tensors):
+            raise RuntimeError(f"{function.__name__}: out is one of the tensors to join. Clone it first.")
+        return plain(tensors, *args, **kwargs)
+
+    return cast("Operator[P, R]", call)
+
+
 def _deliver(name: str, result: Any, out: Any, exact: bool = False) -> Any:
     if isinstance(result, tuple):
         if not isinstance(out, tuple | list) or len(out) != len(result):
@@ -127,7 +141,7 @@ def in_place(
     function: Callable[Concatenate[Tensor, Q], Tensor], *, overlap: bool = False
 ) -> Callable[Concatenate[Any, Q], Tensor]: ...
 def in_place(function: Any, *, overlap: bool = False) -> Any:
-    """The form of `function` that writes its result into its first argument. `overlap` lets that be an expanded tensor."""
+    """The form of `function` that writes into its first argument. `overlap` lets that be an expanded tensor."""
     name = function.__name__.strip("_") + "_"
 
     @wraps(function)

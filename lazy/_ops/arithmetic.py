@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import wraps
 from typing import TYPE_CHECKING, Any, overload
 
 from lazy._core.arguments import broadcast, check_fits, check_same_dtype
@@ -228,22 +230,36 @@ neg_ = negative_ = in_place(neg)
 not_equal, less, less_equal, greater, greater_equal = ne, lt, le, gt, ge
 
 
+def _or_factor_first(method: Callable[..., Tensor], keyword: str, operands: int) -> Callable[..., Tensor]:
+    """Adds the deprecated order, `add_(alpha, other)`, in which many hand-written optimizers still call."""
+
+    @wraps(method)
+    def call(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if len(args) > operands:
+            return method(self, *args[1:], **kwargs, **{keyword: args[0]})
+        return method(self, *args, **kwargs)
+
+    return call
+
+
 class ArithmeticMethods:
     __slots__ = ()
 
     add = add
-    add_ = __iadd__ = in_place(add)
+    __iadd__ = in_place(add)
+    add_ = _or_factor_first(__iadd__, "alpha", 1)
     sub = subtract = sub
-    sub_ = subtract_ = __isub__ = in_place(sub)
+    subtract_ = __isub__ = in_place(sub)
+    sub_ = _or_factor_first(__isub__, "alpha", 1)
     neg = negative = __neg__ = neg
     neg_ = negative_ = neg_
     positive = __pos__ = positive
     mul = multiply = mul
     mul_ = multiply_ = __imul__ = in_place(mul)
     addcmul = addcmul
-    addcmul_ = in_place(addcmul)
+    addcmul_ = _or_factor_first(in_place(addcmul), "value", 2)
     addcdiv = addcdiv
-    addcdiv_ = in_place(addcdiv)
+    addcdiv_ = _or_factor_first(in_place(addcdiv), "value", 2)
     lerp = lerp
     lerp_ = in_place(lerp)
     eq = eq

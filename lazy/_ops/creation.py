@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 __all__ = [
-    "tensor", "as_tensor", "asarray", "from_numpy", "scalar_tensor", "arange", "zeros", "ones", "empty", "full",
+    "tensor", "as_tensor", "asarray", "from_numpy",
+    "frombuffer", "scalar_tensor", "arange", "zeros", "ones", "empty", "full",
     "zeros_like", "ones_like", "empty_like", "full_like",
 ]  # fmt: skip
 
@@ -57,12 +58,23 @@ def _dtypes_in(data: Any, found: set[DType]) -> set[DType]:
     return found
 
 
+def _with_numbers(data: Any) -> Any:
+    """Nested sequences with the one element of each tensor in its place, whatever the tensor's rank."""
+    if is_tensor(data):
+        if data.numel() != 1:
+            raise ValueError(f"tensor: a list can hold tensors of one element only, got {data.shape}. Use stack.")
+        return data.item()
+    if isinstance(data, list | tuple) and not set(map(type, data)) <= {bool, int, float, complex}:
+        return [_with_numbers(item) for item in data]
+    return data
+
+
 def _host_array(data: Any, dtype: DType | None) -> NDArray[Any]:
     """A new contiguous array of `data`."""
     if dtype is None or not isinstance(data, np.ndarray) or data.dtype.kind not in "biuf":
         own = reduce(promote_types, _dtypes_in(data, set()) or {get_default_dtype()})
         dtype = dtype or own
-    array = np.asarray(data)
+    array = np.asarray(_with_numbers(data))
     if array.dtype.kind in "Ou" and not isinstance(data, np.ndarray | np.generic) and dtype.kind is Kind.INTEGER:
         array = np.array(data, np.int64)
     if not isinstance(data, np.ndarray) and array.size:
@@ -113,6 +125,14 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy: expected np.ndarray, got {type(ndarray).__name__}")
     return tensor(ndarray, device="cpu")
+
+
+def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
+    """A CPU vector with a copy of a buffer's bytes. Unlike PyTorch's, it does not share the buffer's memory."""
+    array = np.frombuffer(buffer, as_dtype(dtype).numpy, count, offset)
+    if not array.size:
+        raise ValueError("frombuffer: neither the buffer's length nor count can be 0")
+    return tensor(array, device="cpu", requires_grad=requires_grad)
 
 
 def _constant(name: str, value: int, shape: Shape, options: Options) -> Tensor:

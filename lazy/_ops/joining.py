@@ -10,7 +10,7 @@ from lazy._core.arguments import Dims, axis_of, broadcast, new_shape
 from lazy._core.elementwise import not_an_operand
 from lazy._core.factory import laid_out_like
 from lazy._core.meta import Size
-from lazy._core.operator import operator
+from lazy._core.operator import joining_operator, operator
 from lazy._core.promotion import promote_types
 from lazy._core.record import apply
 from lowering.primitives import joining as primitives
@@ -33,7 +33,7 @@ def _in_one_dtype(name: str, tensors: Sequence[Tensor], error: type[Exception]) 
     return [tensor if tensor._meta.dtype is dtype else tensor.to(dtype) for tensor in tensors]
 
 
-@operator
+@joining_operator
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors along an existing dimension. One of shape (0,) is skipped, whatever the others' shapes."""
     parts = _in_one_dtype("cat", tensors, ValueError)

@@ -152,6 +152,13 @@ class ReadingMethods(TensorState):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.numpy(), dtype, copy=copy)
 
+    def __array_wrap__(self: Any, array: NDArray[Any], *context: Any) -> Tensor:
+        """What NumPy computes from a tensor is a tensor, in which PyTorch gives truth values as uint8."""
+        result: Tensor = self.new_tensor(
+            array, dtype=dtypes.uint8 if array.dtype == bool else dtypes.from_numpy(array.dtype)
+        )
+        return result
+
     def __len__(self) -> int:
         if not self._meta.shape:
             raise TypeError("len() of a 0-d tensor")

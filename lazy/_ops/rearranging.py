@@ -154,6 +154,9 @@ class RearrangingMethods:
     repeat = _repeat
     repeat_interleave = repeat_interleave
 
+    def __reversed__(self: Any) -> Tensor:
+        return flip(self, 0) if self.ndim else self
+
     def flip(self: Any, *axes: Dims, dims: Dims | None = None) -> Tensor:
         """A copy with the order along each of `dims` reversed."""
         return flip(self, integers(axes) if dims is None else dims)

@@ -1,5 +1,7 @@
 """The precision of matrix products on a GPU."""
 
+import contextlib as _contextlib
+
 from lazy._core.precision import switches as _switches
 from lazy.backends._tf32 import Tf32Switch as _Tf32Switch
 from lowering import devices as _devices
@@ -32,3 +34,10 @@ def enable_flash_sdp(enabled: bool) -> None:
 
 
 enable_mem_efficient_sdp = enable_math_sdp = enable_cudnn_sdp = enable_flash_sdp
+
+
+def sdp_kernel(
+    enable_flash: bool = True, enable_math: bool = True, enable_mem_efficient: bool = True, enable_cudnn: bool = True
+) -> _contextlib.nullcontext[None]:
+    """The same hints, as a context."""
+    return _contextlib.nullcontext()

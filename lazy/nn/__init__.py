@@ -1,5 +1,6 @@
 """Modules, layers and losses."""
 
+from lazy.nn import attention as attention
 from lazy.nn import functional as functional
 from lazy.nn import init as init
 from lazy.nn import parallel as parallel

@@ -20,9 +20,11 @@ Mask = tuple[bool, ...]
 Pullback = Callable[[Sequence[Array], Mask], tuple[Array, ...]]
 
 
-def differentiate(op: Op, operands: Sequence[Any], needs: Mask) -> tuple[tuple[Array, ...], Pullback]:
-    """The results of `op`, and its pullback to the operands marked in `needs`."""
-    inexact = [is_inexact(type.dtype) for type in op.types]
+def differentiate(
+    op: Op, operands: Sequence[Any], needs: Mask, used: Mask | None = None
+) -> tuple[tuple[Array, ...], Pullback]:
+    """The results of `op`, and its pullback from those marked in `used` to the operands marked in `needs`."""
+    inexact = [is_inexact(type.dtype) and (used is None or used[place]) for place, type in enumerate(op.types)]
 
     def forward(*needed: Array) -> tuple[list[Array], tuple[Array, ...]]:
         supply = iter(needed)
@@ -44,6 +46,11 @@ def is_recomputed(op: Op) -> bool:
     """Whether the gradient of `op` shares nothing with its forward pass."""
     is_costly = isinstance(op.primitive, Elementwise) and op.primitive.recomputed
     return is_costly and op.types[0].dtype in HALVES and target.platform() == "cuda"
+
+
+def skips_results(forward: Op, present: Mask) -> bool:
+    """Whether a second derivative has to leave unused gradients out. They may be NaN, which a zero would pass on."""
+    return forward.primitive is vjp and not all(present)
 
 
 def _conjugate(x: Array) -> Array:
@@ -69,6 +76,7 @@ def vjp(*operands: Any, forward: Op, needs: Mask, kept: Mask, present: Mask) -> 
     count = sum(kept)
     if is_recomputed(forward):
         operands = jax.lax.optimization_barrier(operands)
-    _, pullback = differentiate(forward, _fill(operands[:count], kept, forward.operands), needs)
+    used = present if skips_results(forward, present) else None
+    _, pullback = differentiate(forward, _fill(operands[:count], kept, forward.operands), needs, used)
     gradients = pullback(operands[count:], present)
     return gradients if len(gradients) > 1 else gradients[0]

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 
 import lazy
-from tests.compare import compare, compare_errors, counting, normal
+from tests.compare import assert_same, compare, compare_errors, counting, normal
 
 
 def test_third_derivatives_match():
@@ -162,3 +163,12 @@ def test_a_wrong_second_derivative_is_found():
 
     assert lazy.autograd.gradgradcheck(lazy.square, point(2))
     assert not lazy.autograd.gradgradcheck(linearized, point(2), raise_exception=False)
+
+
+def test_a_second_derivative_ignores_an_unused_first_one_that_is_nan():
+    def run(T):
+        x, y = T.tensor([-2.0, 1.5], requires_grad=True), T.tensor([3.0, 2.0], requires_grad=True)
+        slope, _ = T.autograd.grad((x**y).sum(), (x, y), create_graph=True)
+        return T.autograd.grad(slope.sum(), x)
+
+    assert_same(run(lazy), run(torch))

@@ -25,7 +25,8 @@ __all__ = ["cross_entropy", "nll_loss"]
 def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     """The reduction that a loss's arguments name. The two old flags take precedence."""
     if size_average is not None or reduce is not None:
-        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+        averages, reduces = (flag is None or bool(flag) for flag in (size_average, reduce))
+        reduction = ("mean" if averages else "sum") if reduces else "none"
         warnings.warn(f"size_average and reduce are deprecated: use reduction={reduction!r}", stacklevel=3)
     if reduction not in ("none", "mean", "sum"):
         raise ValueError(f"{reduction} is not a valid value for reduction")

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from lazy._core.arguments import check_floating
+from lazy._core.elementwise import not_an_operand
 from lazy._core.generator import next_key
 from lazy._core.operator import in_place
 from lazy._core.record import apply, scalar
+from lazy._core.tensor import is_tensor
 from lowering import dtypes
 from lowering.primitives import random as primitives
 from lowering.types import Shape
@@ -53,7 +55,14 @@ def _dropped(
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zeroes each element with probability `p`, and scales the rest up to keep the mean."""
+    if not is_tensor(input):
+        raise not_an_operand("dropout", input, "a Tensor")
     return _dropped(input, p, training, inplace, input.ndim)
+
+
+def _dropout_with_train(input: Tensor, p: float, train: bool) -> Tensor:
+    """`nn.functional.dropout`, with no defaults."""
+    return dropout(input, p, train)
 
 
 def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

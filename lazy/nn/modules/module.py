@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from textwrap import indent
+from types import MethodType
 from typing import Any, Self
 
+import lazy
 from lazy._core import schedule
 from lazy._core.device import DeviceLike
 from lazy._core.meta import memory_format
@@ -94,6 +97,15 @@ class Module(Stateful):
     def register_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Not supported: its `grad_input` is that of whichever internal op of PyTorch's ran last."""
         raise NotImplementedError("register_backward_hook is not supported: use register_full_backward_hook")
+
+    def compile(self, **hints: Any) -> None:
+        """Compiles `forward` in place, as `lazy.compile` does, and leaves the keys of `state_dict` as they are."""
+        if not isinstance(self.forward, MethodType):
+            return
+        function = self.forward.__func__
+        if lazy.compile(function, **hints) is not function:
+            # Unlike a closure, a partial follows the module through `deepcopy` and pickling.
+            vars(self)["forward"] = partial(lazy._compile.function.Compiled(function), self)
 
     def train(self, mode: bool = True) -> Self:
         """Puts the tree in training mode, or in evaluation mode."""

@@ -1,0 +1,48 @@
+"""What scripts say to PyTorch's compiler, and ask of it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from lazy._compile.function import compile as compile
+from lazy._compile.recording import Recording
+from lazy._core.recorder import local
+
+__all__ = ["compile", "disable", "is_compiling", "is_dynamo_compiling", "cudagraph_mark_step_begin"]
+
+
+def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, reason: str | None = None) -> Any:
+    """Makes a function run on every call, reads included. A compiled function that calls it is not replayed."""
+    if fn is None:
+        return disable
+    if not inspect.isroutine(fn):
+        raise NotImplementedError(f"disable: expected a function, got {type(fn).__name__}. Decorate its forward.")
+
+    @wraps(fn)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        recorder = local.recorder
+        recording = recorder.capture
+        if not isinstance(recording, Recording):
+            return fn(*args, **kwargs)
+        recording.obstruct(f"it calls {fn.__name__}, for which compiling is disabled")
+        recording.run_effects()
+        # The rest of the call is plain: nothing that the recording would note is going to be used.
+        recorder.capture = None
+        return fn(*args, **kwargs)
+
+    return call
+
+
+def is_compiling() -> bool:
+    """Whether a function is being recorded, so that values cannot be read."""
+    return local.recorder.capture is not None
+
+
+is_dynamo_compiling = is_compiling
+
+
+def cudagraph_mark_step_begin() -> None:
+    """A hint that changes nothing: a replay never overwrites the results of an earlier one."""

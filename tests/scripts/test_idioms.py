@@ -1,0 +1,57 @@
+"""Spellings and slips that are common in published PyTorch code."""
+
+import numpy as np
+import pytest
+
+import lazy
+from tests.compare import compare, compare_errors, normal
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+
+
+def test_old_and_short_spellings_give_pytorchs_answers():
+    def run(T, x):
+        with T.nn.attention.sdpa_kernel(T.nn.attention.SDPBackend.MATH):
+            attended = T.nn.functional.scaled_dot_product_attention(x, x, x)
+        return (
+            attended,
+            reversed(x),
+            x.clone().add_(0.5, x).sub_(2, x).addcmul_(0.1, x, x).addcdiv_(3, x, x + 9),
+            T.layer_norm(x, (4,)),
+            T.dropout(x, 0.5, train=False),
+            T.cosine_similarity(x, x + 1),
+            T.max_pool2d(x, 2),
+            T.frombuffer(bytearray(range(8)), dtype=T.int16, offset=2),
+            T.tensor([T.ones(1, requires_grad=True), T.zeros(1, 1)]),
+            T.nn.functional.mse_loss(x, x + 1, size_average=0),
+            np.exp(T.ones(2, device="cpu")),
+        )
+
+    compare(run, normal(2, 3, 4))
+
+
+def joined_into_a_part(T):
+    empty = T.empty(0)
+    T.cat((empty, T.ones(2, 2)), out=empty)
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        joined_into_a_part,
+        lambda T: T.nn.Dropout()((T.ones(2), None)),
+        lambda T: T.nn.CrossEntropyLoss(T.ones(2, 3), T.tensor([0, 1])),
+        lambda T: T.tensor([T.ones(2), T.ones(2)]),
+        lambda T: T._assert(False, "message"),
+    ],
+)
+def test_a_slip_raises_as_in_pytorch(slip):
+    assert compare_errors(slip)
+
+
+@pytest.mark.parametrize(
+    ("option", "named"), [({"layout": lazy.sparse_coo}, "sparse_coo"), ({"device": "meta"}, "meta")]
+)
+def test_what_is_not_supported_is_named(option, named):
+    with pytest.raises(NotImplementedError, match=named):
+        lazy.zeros(2, **option)
