@@ -19,6 +19,15 @@ _executables: OrderedDict[tuple[Structure, tuple[int, ...], tuple[int, ...]], Ex
 miss_observers: list[Callable[[Structure], None]] = []
 
 
+def _without_peers(constants: dict[int, int], moved: set[int], nodes: Sequence[Node]) -> dict[int, int]:
+    """Drops the positions that are used just as a moved one is. Random ones would otherwise go a few at a time."""
+    numbers = {nodes[number]: number for number in (*constants, *moved)}
+    uses = [(numbers[x], (node.op, at)) for node in nodes for at, x in enumerate(node.inputs) if x in numbers]
+    moving = {use for number, use in uses if number in moved}
+    peers = {number for number, use in uses if use in moving}
+    return {number: value for number, value in constants.items() if number not in peers}
+
+
 def executable_for(
     structure: Structure, outputs: tuple[int, ...], donors: tuple[int, ...], nodes: Sequence[Node]
 ) -> Executable:
@@ -36,6 +45,7 @@ def executable_for(
             _executables.move_to_end(key)
             counters.cache_hits += 1
             return found
+        constants = _without_peers(constants, found.constants.keys() - constants.keys(), nodes)
     executable = Executable(labels.attach(Program.of(structure, outputs), labels.of(nodes)), donors, constants)
     executable.compile()
     _executables[key] = executable

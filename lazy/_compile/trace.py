@@ -257,7 +257,7 @@ def _ends(edge: Edge, recording: Recording) -> set[Edge] | None:
         entry = (edge := stack.pop())[0]
         if entry.time < recording.horizon or isinstance(entry, AccumulateGrad):
             ends.add(edge)
-        elif entry.saved is None:
+        elif entry.saved is None and entry.recompute is None:
             return None
         elif entry not in seen:
             seen.add(entry)

@@ -9,6 +9,7 @@ import types
 import numpy as np
 import pytest
 import torch
+import torch.utils.checkpoint
 
 import lazy
 from lazy import nn
@@ -358,6 +359,15 @@ def hooks_that_keep_gradients(T, x):
 def test_gives_pytorchs_answer(case):
     expected = case(torch, torch.tensor(normal(4, 3)))
     assert_same(case(lazy, lazy.tensor(normal(4, 3))), expected)
+
+
+def test_gradients_flow_through_a_checkpoint_inside(recordings):
+    def run(T, x, w):
+        block = compiled(T, lambda a: T.utils.checkpoint.checkpoint(lambda b: (b @ w).tanh(), a, use_reentrant=False))
+        return block(x * 2) + block(x * 3)
+
+    compare(run, normal(3, 4), normal(4, 4), grad=True)
+    assert len(recordings) == 1
 
 
 def test_gradients_flow_through_chained_calls():

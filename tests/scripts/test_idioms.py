@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, normal
+from tests.compare import compare, compare_errors, counting, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
@@ -55,3 +55,15 @@ def test_a_slip_raises_as_in_pytorch(slip):
 def test_what_is_not_supported_is_named(option, named):
     with pytest.raises(NotImplementedError, match=named):
         lazy.zeros(2, **option)
+
+
+def test_counting_at_random_positions_settles_within_two_compilations():
+    pairs = np.random.default_rng(0).integers(0, 3, (5, 8, 2))
+    counts = lazy.tensor(np.zeros((3, 3), np.int64))
+    with counting() as work:
+        for batch in pairs.tolist():
+            for row, column in batch:
+                counts[row, column] += 1
+            seen = counts.tolist()
+    assert work.compilations <= 2
+    assert seen == np.bincount((pairs @ [3, 1]).ravel()).reshape(3, 3).tolist()
