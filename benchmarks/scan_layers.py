@@ -96,7 +96,7 @@ def main():
     print(
         "| layers run by | step | 12 layers, s | 48 layers, s | ratio | the same in CPU time |\n" + "| --- " * 6 + "|"
     )
-    for way in options.ways:
+    for way in dict.fromkeys(options.ways):
         few, many = (measure(layers, way, options.device, options.width, options.steps) for layers in (12, 48))
         for step in few:
             (short, short_cpu), (long, long_cpu) = few[step], many[step]
