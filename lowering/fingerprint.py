@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jaxlib
+import jaxlib.version
 import numpy as np
 
 from lowering import devices
@@ -62,7 +62,7 @@ def _machine(name: str) -> str:
     device = devices.resolve(name)
     installed = (path.name for folder in sys.path for path in Path(folder).glob("*.dist-info"))
     plugins = sorted({package for package in installed if package.startswith(_PLUGINS)})
-    versions = sys.version, jax.__version__, jaxlib.__version__, np.__version__, device.client.platform_version
+    versions = sys.version, jax.__version__, jaxlib.version.__version__, np.__version__, device.client.platform_version
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     hardware = name, device.id, device.device_kind, platform.machine(), _processor(), cores
     return digest(versions, plugins, hardware, [os.environ.get(variable) for variable in _VARIABLES])

@@ -30,7 +30,8 @@ def positions(count: int) -> Sequence[Position]:
 def row(x: Array, position: Position) -> Array:
     if isinstance(position, int):
         return lax.index_in_dim(x, position, keepdims=False)
-    return lax.dynamic_index_in_dim(x, position, keepdims=False, allow_negative_indices=False)
+    found: Array = lax.dynamic_index_in_dim(x, position, keepdims=False, allow_negative_indices=False)
+    return found
 
 
 @jax.custom_vjp
