@@ -45,7 +45,7 @@ def stablehlo(*tensors: Tensor) -> str:
     if len(platforms) > 1:
         raise RuntimeError(f"stablehlo: expected tensors on one platform, got {' and '.join(sorted(platforms))}")
     nodes, program = _program(outputs)
-    return export.stablehlo(outputs, [nodes[leaf.origin] for leaf in program.leaves(INPUT)], {}, list(platforms))
+    return export.stablehlo(outputs, [nodes[leaf.origin] for leaf in program.leaves(INPUT)], list(platforms))
 
 
 def metrics() -> Metrics:

@@ -33,13 +33,7 @@ def lower(
     taints = taint.analyse(program)
 
     def main(*values: jax.Array) -> list[jax.Array]:
-        given = dict(zip(arguments.values(), values))
-        leaves = {
-            number: given[node] if node in given else _constant(node)
-            for number, node in enumerate(nodes)
-            if node.op.is_leaf
-        }
-        results, codes = emit(program, leaves, taints)
+        results, codes = emit(program, _leaves(nodes, dict(zip(arguments.values(), values))), taints)
         return [*results, jnp.stack(codes) if codes else jnp.zeros(0, jnp.int64)]
 
     def locate(text: str) -> tuple[str, str, int] | None:
@@ -59,6 +53,24 @@ def lower(
     checks = [program.instructions[place] for place in taints.checks]
     sites = [(check.site or nodes[check.origin].value).rpartition(":") for check in checks]
     return editor.bytecode(), [(check.op, f"{shorten(file)}:{line}") for check, (file, _, line) in zip(checks, sites)]
+
+
+def stablehlo(outputs: Sequence[Node], arguments: Sequence[Node], platforms: Sequence[str]) -> str:
+    """The text of a module whose `main` takes `arguments` and returns `outputs`, with no checks and no locations."""
+    nodes, numbers, structure = walk([*outputs, *arguments])
+    program = passes.run(Program.of(structure, [numbers[node] for node in outputs]))
+
+    def main(*values: jax.Array) -> list[jax.Array]:
+        return emit(program, _leaves(nodes, dict(zip(arguments, values))))[0]
+
+    with target.tracing():
+        traced = jax.jit(main, keep_unused=True).trace(*specs(tuple(node.op.types[0] for node in arguments)))
+        return str(traced.lower(lowering_platforms=tuple(platforms)).as_text())
+
+
+def _leaves(nodes: Sequence[Node], given: dict[Node, jax.Array]) -> dict[int, Any]:
+    leaves = ((number, node) for number, node in enumerate(nodes) if node.op.is_leaf)
+    return {number: given[node] if node in given else _constant(node) for number, node in leaves}
 
 
 def _constant(leaf: Node) -> Any:
