@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from pathlib import Path
 from typing import IO, Any
@@ -81,6 +82,7 @@ class ModelFile:
         """The values of a tensor of the model."""
         folder, what = "", f"its tensor {tensor.name!r}"
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            tensor = copy.deepcopy(tensor)
             for entry in tensor.external_data:
                 if entry.key == "location":
                     file, what = self._external_file(entry.value), f"its external data {entry.value!r}"

@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
 import lazy
+from lazy._core.device import name_of
 from lazy.onnx._values import as_list, as_number, as_tensor, as_value
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,13 +39,14 @@ class Call:
 
     opset: int
     outputs: int
-    _generator: lazy.Generator | None = None
+    _generators: dict[str, lazy.Generator] = field(default_factory=dict)
 
     def generator(self, seed: float | None) -> lazy.Generator | None:
         """The node's own stream of random numbers, if it has a seed."""
-        if seed is not None and self._generator is None:
-            self._generator = lazy.Generator().manual_seed(hash(seed))
-        return self._generator
+        place = name_of(None)
+        if seed is not None and place not in self._generators:
+            self._generators[place] = lazy.Generator(place).manual_seed(hash(seed))
+        return self._generators.get(place)
 
 
 class Operator:

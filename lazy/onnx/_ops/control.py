@@ -51,7 +51,7 @@ def _counted(body: Closure, count: int, carried: Sequence[Any]) -> tuple[Tensor,
     return (*last, *stacked)
 
 
-def _conditional(body: Closure, limit: Value | None, condition: Value | None, carried: Sequence[Any]) -> Any:
+def _conditional(body: Closure, limit: Value | None, condition: Value, carried: Sequence[Any]) -> Any:
     """A loop that stacks nothing, as a while loop."""
 
     def test(iteration: Tensor, goes_on: Tensor, *carry: Tensor) -> Tensor:
@@ -59,17 +59,17 @@ def _conditional(body: Closure, limit: Value | None, condition: Value | None, ca
 
     def step(iteration: Tensor, goes_on: Tensor, *carry: Tensor) -> tuple[Tensor, ...]:
         verdict, *results = _tensors(body(iteration, _TRUE, *carry))
-        return iteration + 1, goes_on if condition is None else verdict.reshape(()), *results
+        return iteration + 1, verdict.reshape(()), *results
 
-    first = _tensors([sizes(0), (_TRUE if condition is None else condition).reshape([]), *carried])
+    first = _tensors([sizes(0), condition.reshape([]), *carried])
     return lazy.while_loop(test, step, first)[2:]
 
 
-def _unrolled(body: Closure, count: int | None, condition: Value | None, carried: Sequence[Any]) -> tuple[Any, ...]:
+def _unrolled(body: Closure, count: int | None, condition: Value, carried: Sequence[Any]) -> tuple[Any, ...]:
     rows: list[list[Any]] = []
-    while (count is None or len(rows) < count) and (condition is None or as_number(condition)):
-        goes_on, *results = body(sizes(len(rows)), _TRUE, *carried)
-        condition, carried = None if condition is None else goes_on, results[: len(carried)]
+    while (count is None or len(rows) < count) and as_number(condition):
+        condition, *results = body(sizes(len(rows)), _TRUE, *carried)
+        carried = results[: len(carried)]
         rows.append(results[len(carried) :])
     if rows:
         return (*carried, *(lazy.stack(_tensors(column)) for column in zip(*rows)))
@@ -82,13 +82,14 @@ def _unrolled(body: Closure, count: int | None, condition: Value | None, carried
 
 @op("Loop")
 def loop(limit: Value | None = None, condition: Value | None = None, *carried: Any, body: Closure) -> Any:
-    if limit is None and condition is None:
-        raise NotImplementedError("onnx: a loop with neither a trip count nor a condition never ends")
+    """As in ONNX Runtime, the body's verdict counts even if the node is given no condition."""
+    condition = _TRUE if condition is None else condition
     stacks = len(body.graph.outputs) > 1 + len(carried)
-    if limit is not None and (stacks or isinstance(limit, Known)):
+    # With results to stack, their number has to be known, even at the cost of a read.
+    if limit is not None and (stacks or (isinstance(limit, Known) and isinstance(condition, Known))):
         with suppress(*_OBSTACLES):
             count = as_number(limit)
-            if (type(count) is not int or 0 < count < ENDLESS) and (condition is None or _is_true(condition, stacks)):
+            if (type(count) is not int or 0 < count < ENDLESS) and as_number(condition):
                 return _counted(body, count, carried)
     if not stacks:
         with suppress(*_OBSTACLES):
@@ -98,10 +99,6 @@ def loop(limit: Value | None = None, condition: Value | None = None, *carried: A
                 return results
             del results
     return _unrolled(body, None if limit is None else as_number(limit), condition, carried)
-
-
-def _is_true(condition: Value, may_read: bool) -> bool:
-    return (may_read or isinstance(condition, Known)) and bool(as_number(condition))
 
 
 @op("Scan")

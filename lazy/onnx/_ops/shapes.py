@@ -105,7 +105,7 @@ def sliced(
     for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(starts), strict=True):
         size = x.shape[axis]
         if step < 0:
-            # The specification makes this slice empty, but ONNX Runtime goes on to the start, which is what models mean.
+            # By the specification this is empty, but ONNX Runtime goes on to the start, which is what models mean.
             end = -(2**63) if type(end) is int and end in (ENDLESS, 2**63 - 1) else end
             # Unlike Python, ONNX moves a start that lies before the first element onto it.
             x, start, end, step = x.flip(axis), -1 - (max(start, -size) if start < -1 else start), -1 - end, -step
