@@ -24,6 +24,7 @@ from lazy.onnx._values import CODES, DTYPES, MOST_FOLDED, Known, type_name
 _OLDEST_OPSET = 7
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type", "precision")
 _MOST_NAMES_SHOWN = 5
+_MOST_BODIES_KEPT = 16
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,11 @@ def _linked(inputs: list[str], outputs: list[str], steps: list[Step], initialize
     return Graph(inputs, outputs, steps, [name for name in needed if name not in defined], demands)
 
 
+def _is_only_a_factor(name: str, graph: Graph) -> bool:
+    """Exporters write numbers such as the scale of attention with the shape (1,), which a bias can have too."""
+    return all(step.operator in ("Mul", "Div", "Pow") for step in graph.steps if name in step.needs())
+
+
 @dataclass
 class _LocalBody:
     """The body of one of the model's own functions."""
@@ -108,7 +114,9 @@ class _LocalBody:
 def _type_proto(value: Any) -> TypeProto:
     if isinstance(value, list):
         return helper.make_sequence_type_proto(_type_proto(value[0] if value else None))
-    return TypeProto() if value is None else helper.make_tensor_type_proto(CODES[value.dtype], [None] * value.ndim)
+    if value is None:
+        return TypeProto()
+    return helper.make_tensor_type_proto(CODES[value.dtype], [n if type(n) is int else None for n in value.shape])
 
 
 @dataclass
@@ -126,7 +134,7 @@ class _StandardBody:
             context = _Context(self.opsets, {attribute.name: attribute for attribute in self.node.attribute})
             graph = builder.function(self._function(types), context)
             builder.refuse_unsupported(f"onnx: the definition of {self.node.op_type}")
-            self.graphs[types] = graph
+            self.graphs = dict(list(self.graphs.items())[-_MOST_BODIES_KEPT:]) | {types: graph}
         return self.graphs[types]
 
     def _function(self, types: tuple[bytes, ...]) -> FunctionProto:
@@ -206,7 +214,8 @@ class Builder:
     def _initialize(self, graph: Graph, name: str, array: NDArray[Any]) -> None:
         """Decides whether an initializer is a parameter, a buffer or a constant. ONNX does not say."""
         known, demand = Known(array), graph.demands.get(name)
-        is_weight = known.dtype.is_floating_point and array.ndim > 0 and array.size > 0 and demand not in SETTINGS
+        is_number = array.size <= 1 and (not array.ndim or not array.size or _is_only_a_factor(name, graph))
+        is_weight = known.dtype.is_floating_point and not is_number and demand not in SETTINGS
         if self._holds_weights and (is_weight or (array.size > MOST_FOLDED and demand not in SETTINGS)):
             graph.weights[name] = len(self.weights)
             # A mask holds infinities, which weight decay would turn into NaN.

@@ -10,11 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lazy.onnx._values import MOST_FOLDED, Known
-from lowering import dtypes
+from lowering import dims, dtypes
 
 Array = NDArray[Any]
 
 _truncated_quotient = np.frompyfunc(lambda a, b: a // b if (a < 0) == (b < 0) else -(-a // b), 2, 1)
+
+
+def _extreme(of_numbers: np.ufunc, of_sizes: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    is_symbolic = any(np.asarray(x).dtype == object for x in (a, b))
+    return (np.frompyfunc(of_sizes, 2, 1) if is_symbolic else of_numbers)(a, b)
+
+
+_larger, _smaller = partial(_extreme, np.maximum, dims.maximum), partial(_extreme, np.minimum, dims.minimum)
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -28,8 +36,8 @@ def _modulo(a: Array, b: Array, fmod: int = 0) -> Any:
 
 
 def _clip(x: Array, min: Any = None, max: Any = None) -> Any:
-    x = x if min is None else np.maximum(x, min)
-    return x if max is None else np.minimum(x, max)
+    x = x if min is None else _larger(x, min)
+    return x if max is None else _smaller(x, max)
 
 
 def _reduce(function: np.ufunc, x: Array, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
@@ -55,8 +63,8 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "GreaterOrEqual": np.greater_equal,
     "Less": np.less,
     "LessOrEqual": np.less_equal,
-    "Max": lambda *values: reduce(np.maximum, values),
-    "Min": lambda *values: reduce(np.minimum, values),
+    "Max": lambda *values: reduce(_larger, values),
+    "Min": lambda *values: reduce(_smaller, values),
     "Mod": _modulo,
     "Mul": np.multiply,
     "Neg": np.negative,

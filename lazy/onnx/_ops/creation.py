@@ -12,7 +12,7 @@ from lazy._tensor import Tensor
 from lazy.onnx._ops.shapes import expand, is_small
 from lazy.onnx._registry import Call, op
 from lazy.onnx._values import CODES, Fixed, Known, Value, as_number, as_tensor, dtype_of
-from lowering import dtypes
+from lowering import dims, dtypes
 
 
 @op("Constant")
@@ -42,7 +42,7 @@ def progression(start: Value, limit: float, delta: float, *, stash_type: int = 1
     else:
         # The count hangs on rounding. As in ONNX Runtime, the distance is rounded to the type and the quotient is not.
         count = math.ceil(float(dtypes.working(dtype).numpy.type(limit - first)) / delta)
-    count = max(count, 0) if type(count) is int else count
+    count = dims.maximum(count, 0)
     if is_small([count]) and type(first) in (int, float) and type(delta) in (int, float):
         return Known(first + np.arange(count) * delta, dtype)
     steps = lazy.arange(count, dtype=dtype_of(stash_type) if dtype in dtypes.HALVES else dtype)

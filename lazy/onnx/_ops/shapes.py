@@ -14,6 +14,7 @@ from lazy._core.arguments import axes_of, axis_of
 from lazy._tensor import Tensor
 from lazy.onnx._registry import Call, chosen, op
 from lazy.onnx._values import ENDLESS, MOST_GENERATED, Known, Value, as_tensor, is_literally, sizes
+from lowering import dims
 
 
 @op("Identity")
@@ -103,14 +104,13 @@ def sliced(
 ) -> Value:
     axes = list(axes_of("Slice", range(len(starts)) if axes is None else axes, x.ndim))
     for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(starts), strict=True):
-        size = x.shape[axis]
         if step < 0:
             # By the specification this is empty, but ONNX Runtime goes on to the start, which is what models mean.
             end = -(2**63) if type(end) is int and end in (ENDLESS, 2**63 - 1) else end
             # Unlike Python, ONNX moves a start that lies before the first element onto it.
-            x, start, end, step = x.flip(axis), -1 - (max(start, -size) if start < -1 else start), -1 - end, -step
-        is_endless = type(size) is not int and type(end) is int and end >= ENDLESS
-        x = x[along(axis, slice(start, None if is_endless else end, step))]
+            start = dims.maximum(start, -x.shape[axis]) if start < -1 else start
+            x, start, end, step = x.flip(axis), -1 - start, -1 - end, -step
+        x = x[along(axis, slice(start, end, step))]
     return x
 
 
@@ -123,7 +123,7 @@ def split(
     if not split:
         most = (total + count - 1) // count
         split = [most] * (count - 1) + [total - most * (count - 1) if num_outputs else most]
-    if sum(split) != total or any(size < 0 for size in split):
+    if sum(split) != total or any(type(size) is int and size < 0 for size in split):
         raise RuntimeError(f"onnx: cannot split a size of {total} into {split}")
     return tuple(x[along(axis, slice(end - size, end))] for size, end in zip(split, accumulate(split)))
 
