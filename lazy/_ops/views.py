@@ -32,7 +32,7 @@ def _inferred(name: str, sizes: Shape, source: Shape) -> Shape:
     count = math.prod(source)
     if sizes.count(-1) > 1 or any(size < -1 for size in sizes):
         raise RuntimeError(f"{name}: invalid shape {sizes}: only one dimension can be -1, and none less")
-    known = abs(math.prod(sizes))
+    known = math.prod(size for size in sizes if size != -1)
     if -1 in sizes and known and count % known == 0:
         return tuple(count // known if size == -1 else size for size in sizes)
     if -1 in sizes or known != count:
