@@ -125,7 +125,9 @@ class Compiled:
         is_rebound = trees.flatten((args, kwargs) if kwargs else args, after) != signature[0]
         if is_rebound or any(old is not new for old, new in zip(tensors, after)):
             recording.obstruct("it changes a list or a dictionary that it is given")
-        if obstacle := guards.obstacle():
+        elif _signature(signature[0], tensors) != signature:
+            recording.obstruct("it changes a mode, or the shape or requires_grad of an argument")
+        if obstacle := guards.obstacle(bool(recording.constants)):
             recording.obstruct(obstacle)
         trace = None if recording.obstacle else trace_of(recording, edges, result)
         if trace is None or recording.obstacle:

@@ -19,7 +19,6 @@ import numpy as np
 
 from lazy._core import trees
 from lazy._core.generator import Generator
-from lazy._core.recorder import Storage
 from lazy._core.tensor import TensorState
 from lazy.nn.modules.module import Module
 from lazy.optim.lr_scheduler import LRScheduler
@@ -119,6 +118,7 @@ class Guards:
         self._arrays: list[tuple[str, np.ndarray[Any, Any], bytes]] = []
         self._generators: list[tuple[Any, Any]] = [(source, _random_state(source)) for source in (random, np.random)]
         self._iterators: list[str] = []
+        self._large_arrays: list[str] = []
         self.tensors: list[TensorState] = []
         self._bindings: list[tuple[Any, ...]] = []
         self._views: list[Iterable[Any]] = []
@@ -148,6 +148,8 @@ class Guards:
         if isinstance(value, TensorState):
             self.tensors.append(value)
             self._bindings.append(_binding(value))
+            for own in [key for key in vars(value) if not hasattr(type(value), key)]:
+                self.watch_attribute(value, own, f"a tensor's `{own}`")
         elif isinstance(value, FunctionType):
             self._watch_function(value)
         elif isinstance(value, type | ModuleType):
@@ -155,6 +157,8 @@ class Guards:
         elif isinstance(value, np.ndarray):
             if value.size <= _LARGEST_CONTAINER:
                 self._arrays.append((label, value, value.tobytes()))
+            else:
+                self._large_arrays.append(label)
         elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
             self._generators.append((value, _random_state(value)))
         elif isinstance(value, Iterator):
@@ -179,7 +183,7 @@ class Guards:
             wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
             return None if wrapped is None else [wrapped]
         if len(value) > _LARGEST_CONTAINER:
-            return ()
+            return self.add(label, _Variable(len, value))
         if isinstance(value, dict):
             return self.add(label, value.values(), name, value.keys())
         return value if isinstance(value, tuple) else self.add(label, value, name)
@@ -195,6 +199,10 @@ class Guards:
                     if isinstance(slot, MemberDescriptorType):
                         self._watch_variable(label, partial(_attribute, value), name, name, depth)
             self.watch(type(value), label)
+
+    def watch_attribute(self, owner: Any, name: str, label: str) -> None:
+        """Watches one attribute that an object has, or may be given."""
+        self._watch_variable(label, vars(owner).get, name, name)
 
     def _watch_variable(self, label: str, read: Callable[[Any], Any], key: Any, name: str, depth: int = 0) -> None:
         self.watch(self.add(label, _Variable(read, key), name)[0], label, name, depth)
@@ -246,12 +254,14 @@ class Guards:
             return label
         return None if list(map(_binding, self.tensors)) == self._bindings else "a tensor's .data or requires_grad"
 
-    def obstacle(self) -> str | None:
+    def obstacle(self, has_host_data: bool) -> str | None:
         """What the call has done to Python's state that a replay would have to do as well, or None."""
         if any(_random_state(source) != state for source, state in self._generators):
             return "it draws random numbers with Python or NumPy"
         if self._iterators and "next" in self._loads:
             return f"it takes items from the iterator in {self._iterators[0]}; pass them as arguments"
+        if self._large_arrays and has_host_data:
+            return f"it may make a tensor of the NumPy array in {self._large_arrays[0]}; pass a tensor instead"
         for entry in self._changes():
             known = set(map(id, entry.old))
             found: list[Any] = [new for new, was in zip(entry.view, entry.old) if type(new) is bool and new is not was]
@@ -262,9 +272,8 @@ class Guards:
                 return f"it changes {entry.label} and also reads it; keep such state in a tensor"
         if label := self._changed_array():
             return f"it writes to the NumPy array in {label}"
-        storages: list[Storage] = [binding[0] for binding in self._bindings]
-        is_rebound = any(x._storage is not old for x, old in zip(self.tensors, storages))
-        return "it stores a new tensor in a tensor's .data; write tensors in place instead" if is_rebound else None
+        is_rebound = list(map(_binding, self.tensors)) != self._bindings
+        return "it changes a tensor's .data, requires_grad or history" if is_rebound else None
 
     def _is_read_again(self, entry: _Watched) -> bool:
         """`calls += 1` loads its name once. A second load, as in `if calls % 4 == 0`, may steer some later call."""

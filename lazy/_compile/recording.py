@@ -12,7 +12,7 @@ from lazy._core.capture import Capture
 from lazy._core.generator import Generator
 from lazy._core.recorder import Storage, local
 from lazy._core.sites import user_line
-from lazy._core.tape import clock
+from lazy._core.tape import AccumulateGrad, clock
 from lowering import runtime
 from lowering.graph import INPUT, Node, walk
 from lowering.primitives.random import key_of
@@ -81,6 +81,11 @@ class Recording(Capture):
 
     def note_gradient(self, tensor: Tensor, is_read: bool) -> None:
         self.gradients.setdefault(tensor, (tensor._grad, is_read))
+
+    def note_hooks(self, entry: AccumulateGrad) -> None:
+        self.guards.watch(vars(entry), "a gradient hook")
+        if (leaf := entry.leaf()) is not None:
+            self.guards.watch_attribute(leaf, "_accumulation_hooks", "a gradient hook")
 
     def note_module(self, module: object) -> None:
         self.guards.watch(module, type(module).__name__)

@@ -16,6 +16,7 @@ from lowering.graph import INPUT, Node, walk
 
 if TYPE_CHECKING:
     from lazy._core.generator import Generator
+    from lazy._core.tape import AccumulateGrad
     from lazy._tensor import Tensor
 
 
@@ -109,6 +110,9 @@ class Capture:
 
     def note_gradient(self, tensor: Tensor, is_read: bool) -> None:
         """The function is about to read or to replace `tensor.grad`."""
+
+    def note_hooks(self, entry: AccumulateGrad) -> None:
+        """A backward pass has reached a leaf, and is about to call its hooks if it has any."""
 
     def note_module(self, module: object) -> None:
         """The function is about to call a module."""

@@ -146,6 +146,8 @@ def in_place(function: Any, *, overlap: bool = False) -> Any:
 
     @wraps(function)
     def call(self: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        if not is_tensor(self):
+            raise not_an_operand(name, self, "a Tensor")
         if not overlap:
             check_no_overlap(name, self, *args)
         recorder = local.recorder

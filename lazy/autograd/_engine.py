@@ -121,6 +121,8 @@ def _propagate(
         if entry.time < horizon:
             arrived += [((entry, index), slot) for index, slot in enumerate(slots) if slot is not None]
             continue
+        if capture is not None and isinstance(entry, AccumulateGrad):
+            capture.note_hooks(entry)
         if is_leaf or entry.hooks or entry.retained or wanted is not None:
             for index, slot in enumerate(slots):
                 is_wanted = wanted is not None and (entry, index) in wanted

@@ -332,9 +332,37 @@ def hooks_that_keep_gradients(T, x):
     return seen
 
 
+def a_hook_on_a_weight_that_comes_later_and_changes(T, x):
+    weight, options = T.nn.Parameter(x.clone()), {"factor": 2.0}
+    run = compiled(T, lambda: weight.square().sum().backward())
+    run(), run()
+    weight.register_hook(lambda gradient: gradient * options["factor"])
+    run()
+    options["factor"] = 5.0
+    run()
+    return weight.grad
+
+
+def flags_and_shapes_changed_inside(T, x):
+    weight, rows = T.nn.Parameter(x.clone()), [row.clone() for row in x]
+    freeze, widen = compiled(T, lambda: weight.requires_grad_(False) * 2), compiled(T, lambda a: a.unsqueeze_(0) * 2)
+    return [(weight.requires_grad_() is weight, freeze(), weight.requires_grad, widen(row)) for row in rows], rows
+
+
+def a_large_array_and_a_long_list(T, x):
+    array, log = np.zeros(5000, np.float32), [0] * 5000
+    read, note = compiled(T, lambda: T.tensor(array) + 1), compiled(T, lambda: log.append(x * 2))
+    results = [(read(), note()) for _ in range(3)]
+    array += 1
+    return results, read(), log[5000:]
+
+
 @pytest.mark.parametrize(
     "case",
     [
+        a_hook_on_a_weight_that_comes_later_and_changes,
+        flags_and_shapes_changed_inside,
+        a_large_array_and_a_long_list,
         settings_kept_in_other_places,
         counters_that_steer_a_later_call,
         iterators_queues_and_numpy_generators,

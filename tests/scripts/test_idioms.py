@@ -42,6 +42,7 @@ def joined_into_a_part(T):
         lambda T: T.nn.Dropout()((T.ones(2), None)),
         lambda T: T.nn.CrossEntropyLoss(T.ones(2, 3), T.tensor([0, 1])),
         lambda T: T.tensor([T.ones(2), T.ones(2)]),
+        lambda T: T.relu_(np.ones(2)),
         lambda T: T._assert(False, "message"),
     ],
 )
