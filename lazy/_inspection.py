@@ -33,7 +33,7 @@ def _program(outputs: list[Node]) -> tuple[list[Node], Program]:
 
 
 def graph(*tensors: Tensor, normalized: bool = False) -> str:
-    """The pending graph of these tensors, or of all, as text. With `normalized`, as the passes leave it. Runs nothing."""
+    """The pending graph of these tensors, or of all, as text; with `normalized`, after the passes. Runs nothing."""
     program = _program(_nodes("graph", tensors))[1]
     return str(passes.run(program) if normalized else program)
 

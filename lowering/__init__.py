@@ -1,1 +1,1 @@
-"""The XLA side of lazy: graphs, primitives, passes, compilation and devices. Internal, with no compatibility promise."""
+"""The XLA side of lazy: graphs, primitives, passes, compilation and devices. Internal: no compatibility promise."""

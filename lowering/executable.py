@@ -32,7 +32,7 @@ class Executable:
     """A program as a JAX function of its inputs and of one vector of numbers for each dtype.
 
     Nodes are named by their numbers in the walk. Input `donors[i]` is donated to output i: JAX pairs them by order.
-    `constants` holds the positions that are compiled in. If there are checks, their log is one more argument and output.
+    `constants` holds the positions that are compiled in. The log of any checks is one more argument and output.
     """
 
     def __init__(self, program: Program, donors: Sequence[int], constants: Mapping[int, int]) -> None:

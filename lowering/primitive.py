@@ -46,7 +46,7 @@ class Primitive:
     Parameters are hashable and are compiled in.
 
     `check(*arrays, **params)` gives an integer that is non-zero if the operands are invalid, and `error(code,
-    **params)` the exception for it. Result i of a `guarded` primitive falls back to operand i if a check upstream fails.
+    **params)` the exception for it. Result i of a `guarded` primitive falls back to operand i after a failed check.
     """
 
     def __init__(
@@ -102,7 +102,7 @@ def as_given(*operands: TensorType, shape: Shape, dtype: DType, **params: Any) -
 
 
 class Op:
-    """A primitive with its parameters, operand types and result types. Interned, so a program's key is made of these."""
+    """A primitive with its parameters, operand types and result types. Interned, so a key is made of these."""
 
     __slots__ = ("primitive", "operands", "params", "device", "types", "multiple", "is_leaf", "__weakref__")
 

@@ -112,7 +112,7 @@ def duplicate(buffer: jax.Array) -> jax.Array:
 
 
 def buffers_of(inputs: list[Node], donated: int) -> list[Any]:
-    """The argument for each input node. The first `donated` are on the device, as is any that has been passed before."""
+    """The argument for each input node. The first `donated` are on the device, as is any that was passed before."""
     buffers = [node.value for node in inputs]
     if _NOT_BUFFERS.isdisjoint(map(type, buffers)):
         return buffers

@@ -1,4 +1,4 @@
-"""Each work as a PyTorch program, for `T` in torch and lazy. A runner is a step, and a function that reads its result."""
+"""Each work as a program for `T` in torch and lazy: a step, and a function that reads its result."""
 
 from functools import partial
 from importlib import import_module

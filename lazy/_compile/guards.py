@@ -56,7 +56,7 @@ def _random_state(source: Any) -> Any:
     if isinstance(source, np.random.Generator):
         return repr(source.bit_generator.state)
     if source is np.random or isinstance(source, np.random.RandomState):
-        state = source.get_state()
+        state: Any = source.get_state()
         return state[1].tobytes(), state[2:]
     return None if isinstance(source, random.SystemRandom) else source.getstate()
 

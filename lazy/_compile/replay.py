@@ -134,7 +134,7 @@ class Replay:
 
     def _values(self, storages: list[Any], arguments: list[Tensor]) -> list[Any]:
         """The node of each source but the cotangents."""
-        values = [source.leaf if x is None else x.node for x, source in zip(storages, self.trace.sources)]
+        values: list[Any] = [source.leaf if x is None else x.node for x, source in zip(storages, self.trace.sources)]
         for place, kind, key in self._changing:
             values[place] = Node(values[place].op, (), key()) if kind == "live" else _position(key, arguments)
         return values

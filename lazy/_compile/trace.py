@@ -220,7 +220,9 @@ class _Tracer:
     def backward(self) -> None:
         """Records the gradient of the outputs that have a history, for cotangents that are sources like any other."""
         horizon = self.recording.horizon
-        roots, outputs, reached = [], [], {}
+        roots: list[tuple[Edge, Tensor]] = []
+        outputs: list[int] = []
+        reached: dict[Edge, set[int]] = {}
         for tensor, place in self._outputs.items():
             edge = edge_of(tensor)
             ends = None if edge is None or isinstance(self.trace.outputs[place], int) else _ends(edge, self.recording)

@@ -16,7 +16,8 @@ class device:
 
     def __init__(self, type: str | int | device, index: int | None = None) -> None:
         if isinstance(type, int) and not isinstance(type, bool):
-            type, index = accelerator() or "cuda", type
+            index = int(type)
+            type = accelerator() or "cuda"
         if not isinstance(type, str | device):
             raise TypeError(f"device: expected a string such as 'cuda:0', got {type!r}")
         platform, colon, number = str(type).partition(":")

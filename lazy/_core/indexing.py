@@ -85,7 +85,7 @@ def _width(item: Any) -> int:
 
 
 def parse(tensor: Tensor, index: Any) -> tuple[Tensor, list[Entry]]:
-    """Applies the ints, slices, None and Ellipsis of an index as views. Returns the view, and the tensors that remain."""
+    """Applies the ints, slices, None and Ellipsis of an index as views. Returns the view and the other entries."""
     items = as_items(index)
     rank = tensor.ndim
     spare = rank - sum(map(_width, items))
@@ -136,7 +136,7 @@ def checked(
     what: str | None = None,
     error: type[Exception] = IndexError,
 ) -> Tensor:
-    """`index` as int64 in 0..size-1, or `size` where it is `ignored`. `what` is the message, with a place for the index.
+    """`index` as int64 in 0..size-1, or `size` where it is `ignored`. `what` is the message, with a {} in it.
 
     One that is out of range raises now if it is on the host, and otherwise at the next read.
     """

@@ -182,5 +182,5 @@ def without_gradient(name: str, result: Tensor, *operands: Tensor | Number) -> T
 
 
 def require(value: Tensor, valid: Tensor, message: str, error: type[Exception] = RuntimeError) -> Tensor:
-    """A copy of `value`. Unless all of `valid` is true, the next read raises, and so does reading what depends on it."""
+    """A copy of `value`. Unless all of `valid` is true, the next read raises, as does reading what depends on it."""
     return apply(checks.require, value, valid, message=message, error=error)

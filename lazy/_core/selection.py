@@ -25,7 +25,7 @@ def _snapshot(tensor: Tensor) -> Tensor:
 
 
 def _updating(primitive: Elementwise, name: str) -> Callable[[Any, Any], Any]:
-    def update(self: Selection, other: Any) -> Any:
+    def update(self: Any, other: Any) -> Any:
         dense = self._dense
         is_number = as_number(other) is not None or (is_tensor(other) and other.ndim == 0 and not other.requires_grad)
         if is_number and local.recorder.grad == self._grad_mode:

@@ -94,7 +94,7 @@ class ReadingMethods(TensorState):
 
     def data_ptr(self) -> int:
         """A number that two tensors share if they start at the same element of one storage. It is not an address."""
-        return (id(self._storage) << 40) + self.storage_offset() * self.itemsize
+        return (id(self._storage) << 40) + self.storage_offset() * self.element_size()
 
     def dim(self) -> int:
         """The number of dimensions."""

@@ -24,7 +24,7 @@ def get_autocast_dtype(device_type: str) -> DType:
 
 
 class autocast(ContextDecorator):
-    """Turns autocast on or off for one platform in this thread. `cache_enabled` is a hint: XLA shares repeated casts."""
+    """Turns autocast on or off for one platform in this thread. `cache_enabled` is a hint: XLA shares equal casts."""
 
     def __init__(
         self, device_type: str, dtype: DType | None = None, enabled: bool = True, cache_enabled: bool | None = None

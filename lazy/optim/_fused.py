@@ -33,7 +33,7 @@ def check_betas(betas: tuple[float, float]) -> None:
 
 
 class FusedOptimizer(Optimizer):
-    """An optimizer that is one `Update` primitive. `foreach`, `fused` and `capturable` are hints that change nothing."""
+    """An optimizer that is one `Update` primitive. `foreach`, `fused` and `capturable` are only hints."""
 
     _update: ClassVar[Update]
     #: The options that are passed at run time. "beta1" and "beta2" are the two `betas`.

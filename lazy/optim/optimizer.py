@@ -208,7 +208,7 @@ class Optimizer:
             raise ValueError(
                 f"loaded state dict has parameter groups of the sizes {sizes}, but the optimizer has {own}"
             )
-        parameters = {}
+        parameters: dict[Any, Tensor] = {}
         for group, mine in zip(groups, self.param_groups):
             parameters.update(zip(group["params"], mine["params"]))
             group.update({key: value for key, value in mine.items() if key == "params" or key not in group})

@@ -45,7 +45,7 @@ def _losses(logits: Array, targets: Array, axis: int) -> Array:
 
 
 def _forward(logits: Array, targets: Array, axis: int) -> tuple[Array, tuple[Array, ...]]:
-    """Keeps the logits as they are, with two numbers a row: a float32 copy would be a language model's largest buffer."""
+    """Keeps the logits as they are, and two numbers a row: a float32 copy would be a model's largest buffer."""
     peak, spread = _chosen(partial(_peak_and_spread, axis), kernels.peak_and_spread, logits, axis)(logits)
     losses = spread.squeeze(axis) - (widen(_at_targets(logits, targets, axis)) - peak.squeeze(axis))
     return jnp.where(targets < logits.shape[axis], losses, 0), (logits, targets, peak, spread)

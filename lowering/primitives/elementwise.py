@@ -52,8 +52,8 @@ class Elementwise(Primitive):
 
     `kinds` are the element kinds on which it is defined. With `to_float`, integers and bools become floats first.
     `result` maps `dtype` to the result's. The first `conditions` operands are bools and are not promoted. Numbers keep
-    float32 precision beside half-precision tensors unless `rounds_numbers`. In half precision on a GPU, the gradient of a
-    `recomputed` one starts again from its operands, since XLA would store a costly intermediate value in float32.
+    float32 precision beside half-precision tensors unless `rounds_numbers`. In half precision on a GPU, the gradient of
+    a `recomputed` one starts again from its operands, since XLA would store a costly intermediate value in float32.
     """
 
     def __init__(

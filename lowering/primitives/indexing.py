@@ -31,7 +31,7 @@ class Placement:
 def place(source: Shape, indexed: Sequence[bool], index_shapes: Sequence[Shape]) -> Placement:
     """Where the result of indexing puts the broadcast shape of its indices. `indexed` is false for each null index.
 
-    Adjacent indexed axes are replaced where they stand, however many nulls come first. Otherwise they move to the front.
+    Adjacent indexed axes are replaced where they stand, however many nulls come first. Others move to the front.
     """
     index_shape = broadcast_shapes(*index_shapes)
     assert index_shape is not None

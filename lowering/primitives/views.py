@@ -21,8 +21,8 @@ from lowering.types import Shape, TensorType
 class View(Primitive):
     """A primitive whose result aliases its first operand.
 
-    A view of the whole source has `restore(value, source_type, **params)`, which gives the source back. A view of a part
-    has `update(source, value, *positions, **params)`. One with neither may show an element twice.
+    A view of the whole source has `restore(value, source_type, **params)`, which gives the source back. A view of a
+    part has `update(source, value, *positions, **params)`. One with neither may show an element twice.
     """
 
     def __init__(

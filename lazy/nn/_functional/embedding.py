@@ -39,7 +39,7 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient. There are no sparse gradients."""
+    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient. `sparse` is not supported."""
     if sparse:
         raise NotImplementedError("embedding: sparse=True is not supported")
     if weight.ndim != 2:

@@ -181,12 +181,12 @@ class Tree:
         """The devices of all parameters and buffers. PyTorch has no such method."""
         return {tensor.device for tensor in (*self.parameters(), *self.buffers())}
 
-    def apply(self: Any, fn: Callable[[Module], Any]) -> Self:
+    def apply(self, fn: Callable[[Any], Any]) -> Self:
         """Calls `fn` on every module of the tree, children first."""
         for child in self.children():
             child.apply(fn)
         fn(self)
-        return self  # type: ignore[no-any-return]
+        return self
 
     def _member(self, target: str, registry: str) -> Any:
         path, _, name = target.rpartition(".")

@@ -69,7 +69,7 @@ class SequentialLR(_Composed):
         self._schedulers[0]._initial_step()
         self._last_lr = self._schedulers[0].get_last_lr()
 
-    def step(self) -> None:  # type: ignore[override]
+    def step(self) -> None:
         """Advances the scheduler whose turn it is."""
         self.last_epoch += 1
         turn = bisect_right(self._milestones, self.last_epoch)
@@ -88,7 +88,7 @@ class ChainedScheduler(_Composed):
         super().__init__(schedulers, optimizer)
         self._last_lr = self._of_groups()
 
-    def step(self) -> None:  # type: ignore[override]
+    def step(self) -> None:
         """Advances each scheduler, in order."""
         for scheduler in self._schedulers:
             scheduler.step()

@@ -57,7 +57,7 @@ class ReduceLROnPlateau(LRScheduler):
         bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
         return value < bar if self.mode == "min" else value > bar
 
-    def step(self, metrics: SupportsFloat, epoch: Any = None) -> None:  # type: ignore[override]
+    def step(self, metrics: SupportsFloat, epoch: Any = None) -> None:
         """Takes note of a metric. A tensor is read."""
         value = float(metrics)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
