@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from functools import cache, partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 
 def no_attribute(module: str, name: str) -> AttributeError:
@@ -27,6 +27,31 @@ def explain_in_public_modules() -> None:
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "lazy" and "._" not in name:
             vars(module).setdefault("__getattr__", partial(_raise_no_attribute, name))
+
+
+_LACKED_METHODS = (
+    "apply_", "as_strided_scatter", "as_subclass", "chalf", "coalesce", "dim_order", "indices", "int_repr",
+    "is_coalesced", "is_inference", "is_neg", "is_pinned", "is_same_size", "is_set_to", "is_shared", "lu", "map_",
+    "record_stream", "resize", "resize_as", "set_", "share_memory_", "sparse_mask", "storage", "to_dense", "to_sparse",
+    "to_sparse_coo", "to_sparse_csr", "unsafe_chunk", "unsafe_split", "untyped_storage", "values",
+)  # fmt: skip
+
+
+class _Lacked:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type | None = None) -> NoReturn:
+        raise AttributeError(f"'Tensor' object has no attribute {self._name!r}: lazy does not implement this method")
+
+
+if TYPE_CHECKING:
+
+    class LackedMethods: ...
+
+else:
+    # A `__getattr__` on the tensor would slow down each use of its other attributes.
+    LackedMethods = type("LackedMethods", (), {"__slots__": (), **{name: _Lacked(name) for name in _LACKED_METHODS}})
 
 
 def one_process(what: str) -> NotImplementedError:

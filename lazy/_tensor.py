@@ -12,6 +12,7 @@ from lazy._core.promotion import get_default_dtype
 from lazy._core.record import from_host
 from lazy._core.tensor import TensorState, alias, is_tensor
 from lazy._core.transfers import read
+from lazy._missing import LackedMethods
 from lazy._ops.activations import ActivationMethods
 from lazy._ops.arithmetic import ArithmeticMethods
 from lazy._ops.clamping import ClampingMethods
@@ -95,6 +96,7 @@ class Tensor(
     AutogradMethods,
     DLPackMethods,
     ReadingMethods,
+    LackedMethods,
 ):
     """An array whose ops are recorded, and computed when a value is needed. Its shape and dtype are always known."""
 

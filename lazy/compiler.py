@@ -8,10 +8,11 @@ from functools import wraps
 from typing import Any
 
 from lazy._compile.function import compile as compile
+from lazy._compile.function import reset as reset
 from lazy._compile.recording import Recording
 from lazy._core.recorder import local
 
-__all__ = ["compile", "disable", "is_compiling", "is_dynamo_compiling", "cudagraph_mark_step_begin"]
+__all__ = ["compile", "reset", "disable", "is_compiling", "is_dynamo_compiling", "cudagraph_mark_step_begin"]
 
 
 def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, reason: str | None = None) -> Any:

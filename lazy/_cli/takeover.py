@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -32,6 +33,29 @@ _USE_BOTH = (
     "Run the script with plain `python`, write `import lazy as torch` in your own code, and pass data between the "
     "two as NumPy arrays: lazy.as_tensor(tensor.numpy())."
 )
+
+
+def _numbers(release: Any) -> tuple[int, ...]:
+    text = ".".join(map(str, release)) if isinstance(release, tuple) else str(release).partition("+")[0]
+    return tuple([*map(int, re.findall(r"\d+", text)), 0, 0, 0][:3])
+
+
+class _Release(str):
+    """Orders by its numbers, as PyTorch's version does. As plain text, 2.13 would come before 2.4."""
+
+    __slots__ = ()
+
+    def __lt__(self, other: Any) -> bool:
+        return _numbers(self) < _numbers(other)
+
+    def __le__(self, other: Any) -> bool:
+        return _numbers(self) <= _numbers(other)
+
+    def __gt__(self, other: Any) -> bool:
+        return not self <= other
+
+    def __ge__(self, other: Any) -> bool:
+        return not self < other
 
 
 def _is_torch(name: str) -> bool:
@@ -102,7 +126,7 @@ def install() -> None:
     spawn.get_preparation_data = lambda name: {**prepare(name), "lazy": _Heirloom()}
     _real_modules.update(_withdraw())
     sys.meta_path.insert(0, _importer)
-    lazy.__version__ = f"{FOLLOWED_RELEASE}+lazy.{lazy.__version__}"
+    lazy.__version__ = _Release(f"{FOLLOWED_RELEASE}+lazy.{lazy.__version__}")
 
 
 def _import_torch() -> ModuleType | None:

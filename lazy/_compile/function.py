@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
+from weakref import WeakSet
 
 from lazy._compile.guards import Guards
 from lazy._compile.recording import Recording
@@ -30,6 +31,7 @@ _MOST_SIGNATURES = 64
 _MOST_VARIANTS = 8
 #: After how many calls in a row without a replay there is a warning.
 _PATIENCE = 16
+_functions: WeakSet[Compiled] = WeakSet()
 
 
 class _Entry(NamedTuple):
@@ -73,6 +75,12 @@ class Compiled:
         self._doubted: tuple[tuple[Any, ...], Trace] | None = None
         self._misses = 0
         self._lock = threading.RLock()
+        _functions.add(self)
+
+    def forget(self) -> None:
+        with self._lock:
+            self._entries.clear()
+            self._doubted = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self.__wrapped__,)
@@ -160,6 +168,12 @@ class Compiled:
         self._entries[signature] = [entry, *self._entries.pop(signature, [])][:_MOST_VARIANTS]
         if len(self._entries) > _MOST_SIGNATURES:
             self._entries.popitem(last=False)
+
+
+def reset() -> None:
+    """Makes each compiled function record again, and so see whatever its recordings had frozen."""
+    for function in list(_functions):
+        function.forget()
 
 
 def _call(module: Module, /, *args: Any, **kwargs: Any) -> Any:

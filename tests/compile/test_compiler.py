@@ -1,6 +1,7 @@
 """The other ways to turn compiling on and off."""
 
 import copy
+import os
 
 import torch
 
@@ -67,3 +68,11 @@ def test_a_disabled_function_may_read_and_runs_on_every_call():
 
 def test_is_compiling_is_true_inside_only():
     assert (lazy.compiler.is_compiling(), lazy.compile(lambda: lazy.compiler.is_compiling())()) == (False, True)
+
+
+def test_reset_lets_a_function_see_what_it_had_frozen(monkeypatch):
+    scale = lazy.compile(lambda x: x * int(os.environ["FACTOR"]))
+    for factor in (2, 3):
+        monkeypatch.setenv("FACTOR", str(factor))
+        lazy.compiler.reset()
+        assert scale(lazy.tensor(1.0)).item() == factor

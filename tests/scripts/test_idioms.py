@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 import lazy
+from lazy._cli.takeover import _Release
+from lazy.nn.modules.utils import _pair
 from tests.compare import compare, compare_errors, counting, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
@@ -68,3 +71,18 @@ def test_counting_at_random_positions_settles_within_two_compilations():
             seen = counts.tolist()
     assert work.compilations <= 2
     assert seen == np.bincount((pairs @ [3, 1]).ravel()).reshape(3, 3).tolist()
+
+
+def test_a_method_that_we_lack_says_so():
+    with pytest.raises(AttributeError, match="'to_sparse': lazy does not implement"):
+        lazy.ones(2).to_sparse()
+
+
+@pytest.mark.parametrize("other", ["2.4.0", "1.13", (2, 0), "2.20", (3,)])
+def test_the_version_under_lazy_run_orders_as_pytorchs(other):
+    ours, theirs = _Release("2.13.0+lazy.0.1"), torch.__version__
+    assert (ours >= other, ours < other, other <= ours) == (theirs >= other, theirs < other, other <= theirs)
+
+
+def test_pair_repeats_a_number_and_keeps_a_sequence():
+    assert (_pair(3), _pair([1, 2])) == ((3, 3), (1, 2))

@@ -8,7 +8,6 @@ from textwrap import indent
 from types import MethodType
 from typing import Any, Self
 
-import lazy
 from lazy._core import schedule
 from lazy._core.device import DeviceLike
 from lazy._core.meta import memory_format
@@ -100,12 +99,13 @@ class Module(Stateful):
 
     def compile(self, **hints: Any) -> None:
         """Compiles `forward` in place, as `lazy.compile` does, and leaves the keys of `state_dict` as they are."""
-        if not isinstance(self.forward, MethodType):
-            return
-        function = self.forward.__func__
-        if lazy.compile(function, **hints) is not function:
+        # The compiler is built on this class.
+        from lazy._compile.function import Compiled, compile
+
+        function = self.forward.__func__ if isinstance(self.forward, MethodType) else None
+        if function is not None and compile(function, **hints) is not function:
             # Unlike a closure, a partial follows the module through `deepcopy` and pickling.
-            vars(self)["forward"] = partial(lazy._compile.function.Compiled(function), self)
+            vars(self)["forward"] = partial(Compiled(function), self)
 
     def train(self, mode: bool = True) -> Self:
         """Puts the tree in training mode, or in evaluation mode."""
