@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import math
 import operator
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -202,7 +203,7 @@ class SymbolicSize(Symbolic):
 
 
 def surely_at_least(size: Any, bound: Any) -> bool:
-    """Whether `size >= bound` for all values. Like the functions below, it takes ints, our sizes and JAX's."""
+    """Whether `size >= bound` for all values. Like `maximum` and `minimum`, it takes ints, our sizes and JAX's."""
     try:
         return bool(to_jax(size) >= to_jax(bound))
     except _Inconclusive:
@@ -211,8 +212,7 @@ def surely_at_least(size: Any, bound: Any) -> bool:
 
 def equal(size: Any, other: Any) -> bool:
     """`size == other`, which raises if that is so for only some values."""
-    size = from_jax(size)
-    return bool(size._equals(from_jax(other), True) if isinstance(size, SymbolicSize) else size == other)
+    return bool(size._equals(other, True) if isinstance(size, SymbolicSize) else size == other)
 
 
 def _extreme(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
@@ -221,11 +221,11 @@ def _extreme(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
 
 
 def maximum(a: Any, b: Any) -> Any:
-    return _extreme(jax.core.max_dim, a, b)
+    return max(a, b) if type(a) is type(b) is int else _extreme(jax.core.max_dim, a, b)
 
 
 def minimum(a: Any, b: Any) -> Any:
-    return _extreme(jax.core.min_dim, a, b)
+    return min(a, b) if type(a) is type(b) is int else _extreme(jax.core.min_dim, a, b)
 
 
 def as_size(value: Any) -> Any:
@@ -302,3 +302,10 @@ def evaluate(text: str, sizes: Mapping[str, int]) -> int:
         raise ValueError(f"{text!r} is not a size")
 
     return value(_parsed(text))
+
+
+def linear(text: str) -> tuple[str, int, int]:
+    """The name, the factor and the offset of an input's size, such as "2*batch + 1"."""
+    (name,) = re.findall(r"[A-Za-z_]\w*", text)
+    offset = evaluate(text, {name: 0})
+    return name, evaluate(text, {name: 1}) - offset, offset

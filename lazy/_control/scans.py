@@ -122,7 +122,7 @@ def scan_as(name: str, function: Callable[..., Any], init: Any, xs: Any, reverse
         outputs = flattened(name, "the carry", result[0])[1] + ys
         nodes, history = list(map(node_of, outputs)), History(scope, outputs)
     needs = history.settle(carry, edges)
-    if not len(sequences[0]):
+    if not sequences[0].shape[0]:
         needs[: len(carry)] = [edge is not None for edge in edges[: len(carry)]]
 
     # What the gradient reads is kept for each iteration only if the carry led to it. The rest can be computed again.
@@ -160,8 +160,8 @@ def scan(combine_fn: Callable[[Any, Any], Any], init: Any, xs: Any, *, dim: int 
     axis = axis_of("scan", dim, sequences[0].ndim)
     if axis:
         sequences = [x.movedim(axis, 0) for x in sequences]
-    if len(set(map(len, sequences))) > 1:
-        raise RuntimeError(f"scan: expected all of xs to have one length, got {list(map(len, sequences))}")
+    if len({x.shape[0] for x in sequences}) > 1:
+        raise RuntimeError(f"scan: expected all of xs to have one length, got {[x.shape[0] for x in sequences]}")
     carry, ys = scan_as("scan", combine_fn, init, trees.unflatten(form, iter(sequences)), bool(reverse), nullcontext)
     form, stacked = flattened("scan", "y", ys)
     return carry, trees.unflatten(form, (y.movedim(0, axis) if 0 < axis < y.ndim else y for y in stacked))

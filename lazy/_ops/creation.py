@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from lazy._core.operator import operator
 from lazy._core.promotion import Number, as_dtype, dtype_of_number, get_default_dtype, promote_types
 from lazy._core.record import apply, from_host, scalar, source
 from lazy._core.tensor import is_tensor
+from lazy._ops.joining import stack
 from lowering import dims, dtypes
 from lowering.dtypes import DType, Kind
 from lowering.primitives import creation as primitives
@@ -38,6 +39,8 @@ def _dtypes_in(data: Any, found: set[DType]) -> set[DType]:
     """The dtype that each leaf of nested sequences has on its own."""
     if type(data) in (bool, int, float, complex):
         found.add(dtype_of_number(type(data)))
+    elif isinstance(data, dims.Symbolic):
+        raise dims.DynamicSizeError
     elif is_tensor(data):
         found.add(data.dtype)
     elif isinstance(data, str | bytes | dict | set) or (
@@ -91,11 +94,14 @@ def _host_array(data: Any, dtype: DType | None) -> NDArray[Any]:
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     """A tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
     dtype, device = options.get("dtype"), options.get("device")
-    if isinstance(data, dims.Symbolic):
-        return full((), cast(Number, data), **options)
     if is_tensor(data):
         return finished("tensor", data.detach().to(device, dtype, copy=True), options)
-    array = _host_array(data, None if dtype is None else as_dtype(dtype))
+    try:
+        array = _host_array(data, None if dtype is None else as_dtype(dtype))
+    except dims.DynamicSizeError:
+        if not isinstance(data, Sequence):
+            return full((), data, **options)
+        return stack([tensor(item, **options) for item in data])
     return finished("tensor", from_host(array, name_of(device)), options)
 
 
@@ -215,6 +221,9 @@ def arange(start: Any = None, end: Any = None, step: Any = None, **options: Unpa
     ]
     is_whole = not any(isinstance(x, float | dims.SymbolicFloat) for x in bounds)
     dtype, place = resolved(options, dtypes.int64 if is_whole else None)
+    if not is_whole and any(isinstance(x, dims.SymbolicSize) for x in bounds):
+        bounds = [int(x) if isinstance(x, float) and x.is_integer() else x for x in bounds]
+        is_whole = not any(isinstance(x, float | dims.SymbolicFloat) for x in bounds)
     if dtype is dtypes.int64 and not is_whole and bounds[2] and all(map(math.isfinite, bounds)):
         # PyTorch truncates the bounds before it counts, but for this dtype alone.
         bounds, is_whole = [int(x) for x in bounds], True

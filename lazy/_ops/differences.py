@@ -103,9 +103,9 @@ def _areas(name: str, y: Tensor, x: Tensor | None, dx: Number | None, dim: int) 
         left, right = _neighbours(y.to(floating(y.dtype)), axis)
         return (left + right) * (0.5 if dx is None else dx / 2), axis
     if x.ndim == 1:
-        if len(x) != y.shape[axis]:
-            raise RuntimeError(f"{name}: expected one x for each of the {y.shape[axis]} samples, got {len(x)}")
-        x = x.reshape(len(x), *[1] * (y.ndim - 1 - axis))
+        if x.shape[0] != y.shape[axis]:
+            raise RuntimeError(f"{name}: expected one x for each of the {y.shape[axis]} samples, got {x.shape[0]}")
+        x = x.reshape(x.shape[0], *[1] * (y.ndim - 1 - axis))
     x = x.reshape((*[1] * (y.ndim - x.ndim), *x.shape))
     left, right = _neighbours(y, axis)
     return (left + right) * diff(x, dim=axis) / 2, axis

@@ -13,6 +13,7 @@ from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number
 from lazy._core.record import require, without_gradient
 from lazy._core.tensor import is_tensor
+from lowering.dims import SymbolicSize, equal
 from lowering.dtypes import Kind
 from lowering.primitives import division as primitives
 from lowering.primitives.elementwise import Elementwise
@@ -39,7 +40,7 @@ def _whole_division(
     message = f"{primitive.name}: ZeroDivisionError: integer division by zero"
     if is_tensor(other):
         return elementwise(primitive, input, require(other, other.to(dtype) != 0, message))
-    if not all(np.ravel(other).astype(dtype.numpy)):
+    if equal(other, 0) if isinstance(other, SymbolicSize) else not all(np.ravel(other).astype(dtype.numpy)):
         raise RuntimeError(message)
     return result
 

@@ -128,7 +128,7 @@ def unravel_index(indices: Tensor, shape: Dims) -> tuple[Tensor, ...]:
     if indices.dtype.kind is not Kind.INTEGER:
         raise TypeError(f"unravel_index: expected integer indices, got {indices.dtype}")
     sizes = integers((shape,))
-    if min(sizes, default=0) < 0:
+    if any(n < 0 for n in sizes):
         raise ValueError(f"unravel_index: expected non-negative sizes, got {sizes}")
     flat = indices.long()
     return tuple(flat // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))

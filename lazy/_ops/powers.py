@@ -11,6 +11,7 @@ from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number, as_number, floating
 from lazy._core.tensor import is_tensor
 from lowering import dtypes
+from lowering.dims import Symbolic
 from lowering.dtypes import Kind
 from lowering.primitives import powers as primitives
 
@@ -29,7 +30,7 @@ def pow(input: Tensor | Number, exponent: Tensor | Number) -> Tensor:
     """`input ** exponent`. An exponent that is a Python number is compiled in: pass one that changes as a tensor."""
     base = raised(input) if is_tensor(input) else input
     number = exponent if type(exponent) is int or type(exponent) is float else as_number(exponent)
-    if number is None or not is_tensor(base):
+    if number is None or not is_tensor(base) or isinstance(number, Symbolic):
         return with_a_tensor(primitives.pow, base, raised(exponent) if is_tensor(exponent) else exponent)
     dtype = base._meta.dtype
     if not dtype.is_floating_point or isinstance(number, complex):

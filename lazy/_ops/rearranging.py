@@ -14,6 +14,7 @@ from lazy._core.tensor import is_tensor
 from lazy._core.transfers import peek
 from lazy._ops.gathering import selected
 from lowering import dtypes
+from lowering.dims import as_size
 from lowering.primitives import rearranging as primitives
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def _repeat(self: Tensor, *sizes: Dims, repeats: Dims | None = None) -> Tensor:
     if bool(sizes) == (repeats is not None):
         raise TypeError("repeat: expected the repeats, once")
     counts = integers(sizes or (repeats,))
-    if len(counts) < self.ndim or min(counts, default=0) < 0:
+    if len(counts) < self.ndim or any(n < 0 for n in counts):
         raise RuntimeError(
             f"repeat: expected a non-negative count for each dimension of {self._meta.shape}, got {counts}"
         )
@@ -137,7 +138,7 @@ def repeat_interleave(
         if repeats.shape not in ((), (1,), (size,)):
             raise RuntimeError(f"repeat_interleave: expected 1 or {size} repeats, got shape {tuple(repeats.shape)}")
         return selected(input, axis, _repeated_positions(repeats.reshape(-1).expand(size), output_size))
-    count = as_int(repeats)
+    count = as_size(repeats)
     if count < 0 or output_size not in (None, size * count):
         raise RuntimeError(f"repeat_interleave: cannot repeat {size} positions {count} times, with {output_size=}")
     padded, spread = ((*before, size, n, *after) for n in (1, count))

@@ -14,7 +14,7 @@ from lazy._core.tape import edge_of
 from lazy._core.tensor import alias, is_tensor
 from lazy._core.views import select_view, slice_view, step, take_view
 from lowering import dtypes
-from lowering.dims import SymbolicSize, as_size, span
+from lowering.dims import SymbolicSize, as_size, minimum, span
 from lowering.primitives import views as primitives
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def tensor_split(
     if not isinstance(cuts, Sequence):
         if as_int(cuts) <= 0:
             raise RuntimeError(f"tensor_split: expected more than 0 sections, got {cuts}")
-        cuts = [part * (size // cuts) + min(part, size % cuts) for part in range(1, cuts)]
+        cuts = [part * (size // cuts) + minimum(part, size % cuts) for part in range(1, cuts)]
     return tuple(slice_view(input, axis, *span(slice(*ends), size)) for ends in pairwise((0, *integers(cuts), size)))
 
 

@@ -35,7 +35,8 @@ def _spread(
         raise TypeError(f"{name}: expected a bool as unbiased or a number as correction, and not both")
     correction = float(unbiased is not False) if correction is None else float(correction)
     axes = reduced_axes(name, input, dim)
-    if math.prod(input.shape[axis] for axis in axes) <= correction:
+    count = math.prod(input.shape[axis] for axis in axes)
+    if type(count) is int and count <= correction:
         warnings.warn(f"{name}: degrees of freedom is <= 0: too few elements for the correction", stacklevel=4)
     over = {"axes": axes, "keepdim": keepdim}
     root, dtype = name.startswith("std"), input.dtype

@@ -30,7 +30,7 @@ __all__ = [
 def _inferred(name: str, sizes: Shape, source: Shape) -> Shape:
     """`sizes` with its -1 worked out."""
     count = math.prod(source)
-    if sizes.count(-1) > 1 or any(size < -1 for size in sizes):
+    if sizes.count(-1) > 1 or any(type(size) is int and size < -1 for size in sizes):
         raise RuntimeError(f"{name}: invalid shape {sizes}: only one dimension can be -1, and none less")
     known = math.prod(size for size in sizes if size != -1)
     if -1 in sizes and known and count % known == 0:

@@ -10,6 +10,7 @@ from lazy._core.elementwise import unary
 from lazy._core.factory import Options, finished, resolved
 from lazy._ops.creation import arange, ones_like, zeros_like
 from lowering import dtypes
+from lowering.dims import equal
 from lowering.primitives.special import i0e
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def sampled(name: str, curve: Curve, length: int, symmetric: bool, options: Opti
             f"{name}: expected a non-negative length and a floating-point dtype, got {length} and {dtype}"
         )
     positions = arange(length, dtype=dtypes.working(dtype), device=place)
-    return finished(name, curve(positions, length - 1 if symmetric or length == 1 else length).to(dtype), options)
+    return finished(name, curve(positions, length - 1 if symmetric or equal(length, 1) else length).to(dtype), options)
 
 
 def _stretched(function: Callable[[Tensor], Tensor]) -> Curve:

@@ -26,7 +26,8 @@ Extras = tuple[Array | None, Array, Array]
 def fits(query: Array, key: Array, value: Array) -> bool:
     batch, heads, targets, width = query.shape
     return (
-        query.dtype in (jnp.float16, jnp.bfloat16)
+        triton.can_run()
+        and query.dtype in (jnp.float16, jnp.bfloat16)
         and key.shape == value.shape == (batch, heads, key.shape[2], width)
         and width in (16, 32, 64, 128)
         and targets % _BLOCK == key.shape[2] % _BLOCK == 0
@@ -35,7 +36,6 @@ def fits(query: Array, key: Array, value: Array) -> bool:
         <= max(query.size, key.size, batch * heads * targets * key.shape[2] // 8)
         < 2**31
         and max(batch, heads) < 2**16
-        and triton.can_run()
     )
 
 

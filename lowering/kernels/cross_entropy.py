@@ -19,8 +19,8 @@ _LOG2_E = math.log2(math.e)
 
 
 def fits(logits: Array, axis: int) -> bool:
-    is_large = logits.ndim == 2 and axis == 1 and logits.shape[1] >= 2 * _BLOCK and 0 < logits.size < 2**31
-    return is_large and logits.dtype in (jnp.float16, jnp.bfloat16) and triton.can_run()
+    is_usable = triton.can_run() and logits.dtype in (jnp.float16, jnp.bfloat16) and logits.ndim == 2 and axis == 1
+    return is_usable and logits.shape[1] >= 2 * _BLOCK and 0 < logits.size < 2**31
 
 
 def peak_and_spread(logits: Array) -> tuple[Array, Array]:

@@ -21,8 +21,8 @@ _LEAST_SIZE = 2**20
 
 
 def fits(x: Array) -> bool:
-    is_large = _LEAST_SIZE <= x.size < 2**31 and x.size % _BLOCK == 0
-    return is_large and x.dtype in (jnp.float16, jnp.bfloat16) and triton.can_run()
+    is_usable = triton.can_run() and x.dtype in (jnp.float16, jnp.bfloat16)
+    return is_usable and _LEAST_SIZE <= x.size < 2**31 and x.size % _BLOCK == 0
 
 
 def _gate(x: Array) -> Array:

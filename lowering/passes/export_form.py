@@ -18,6 +18,15 @@ from lowering.types import TensorType, tensor_type
 MARK = re.compile(r"origin#(\d+)")
 
 
+def _respelled(result: jax.Array, type: TensorType) -> jax.Array:
+    """JAX may write a size as another expression than the shape rule did, and would then take them to differ."""
+    if result.shape == type.shape or result.ndim != type.rank:
+        return result
+    # Cutting and padding by the difference, which is 0, gives the same elements with the rule's expression.
+    edges = [(0, wanted - size, 0) for size, wanted in zip(result.shape, type.shape)]
+    return jax.lax.pad(result, jax.numpy.zeros((), result.dtype), edges)
+
+
 class _SymbolicOp(Op):
     """An op with JAX's sizes. If its lowering cannot take them, it says where it was recorded."""
 
@@ -26,9 +35,10 @@ class _SymbolicOp(Op):
 
     def lower(self, *operands: Any) -> tuple[jax.Array, ...]:
         try:
-            return super().lower(*operands)
+            results = super().lower(*operands)
         except dims.REFUSALS as error:
             raise dims.unsupported(self.primitive.name, self.operands, self.site) from error
+        return tuple(map(_respelled, results, self.types))
 
 
 class ExportForm:

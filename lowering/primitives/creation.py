@@ -5,7 +5,7 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering.dims import equal
+from lowering.dims import maximum
 from lowering.dtypes import DType
 from lowering.primitive import Saves, as_given, primitive
 from lowering.primitives.elementwise import cast, divide
@@ -41,11 +41,12 @@ def convert(x: Array, *, dtype: DType) -> Array:
 
 def _spaced(start: Array, end: Array, count: int) -> Array:
     """Each half counts from its own end, so that both ends are exact."""
-    if equal(count, 1):
+    if count == 1:
         return start.reshape(1)
-    step, place = divide(end - start, jnp.full_like(start, count - 1)), lax.iota(jnp.int64, count)
+    step, place = divide(end - start, jnp.full_like(start, maximum(count - 1, 1))), lax.iota(jnp.int64, count)
+    is_early = place < maximum(count // 2, 1)
     return jnp.where(
-        place < count // 2, start + step * place.astype(step.dtype), end - step * (count - 1 - place).astype(step.dtype)
+        is_early, start + step * place.astype(step.dtype), end - step * (count - 1 - place).astype(step.dtype)
     )
 
 

@@ -26,6 +26,7 @@ def einsum(*operands: Array, inputs: tuple[Labels, ...], output: Labels, dtype: 
     kept = {label for x, labels in zip(operands, inputs) for label, size in zip(labels, x.shape) if size != 1}
     arguments: list[Any] = []
     for x, labels in zip(operands, inputs):
-        arguments += factor(x, dtype).squeeze(), [label for label, size in zip(labels, x.shape) if size != 1]
+        ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+        arguments += factor(x, dtype).squeeze(ones), [label for label, size in zip(labels, x.shape) if size != 1]
     result = jnp.einsum(*arguments, [label for label in output if label in kept], precision=precision)
     return jnp.expand_dims(result, [i for i, label in enumerate(output) if label not in kept]).astype(dtype.numpy)

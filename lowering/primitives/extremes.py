@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from lowering import dtypes, target
+from lowering.dims import surely_at_least
 from lowering.dtypes import DType
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import widen
@@ -19,7 +20,9 @@ from lowering.types import TensorType
 
 def positions(x: Array, axis: int) -> Array:
     """Each element's index along `axis`, in 32 bits where there is room, which sort and reduce faster."""
-    return lax.broadcasted_iota(jnp.int32 if x.shape[axis] < 2**30 else jnp.int64, x.shape, axis % x.ndim)
+    return lax.broadcasted_iota(
+        jnp.int32 if surely_at_least(2**30 - 1, x.shape[axis]) else jnp.int64, x.shape, axis % x.ndim
+    )
 
 
 def selected(x: Array, indices: Array, axis: int, keepdim: bool = True) -> tuple[Array, Array]:

@@ -15,6 +15,7 @@ from jax import Array, lax
 from numpy.typing import NDArray
 
 from lowering import dtypes
+from lowering.dims import maximum, surely_at_least
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.convolution import Padding, spans
 from lowering.primitives.elementwise import divide, widen
@@ -37,7 +38,7 @@ class Window(NamedTuple):
     def edges(self, source: Shape, size: Shape) -> Padding:
         """The padding that gives `size` windows. The last may hang over by more than `self.padding`."""
         axes = zip(source[-len(size) :], size, self.stride, self.padding, spans(self.kernel, self.dilation))
-        return tuple((pad, max((count - 1) * step + span - n - pad, 0)) for n, count, step, pad, span in axes)
+        return tuple((pad, maximum((count - 1) * step + span - n - pad, 0)) for n, count, step, pad, span in axes)
 
     def reduce(self, operands: Any, initial: Any, combine: Any, size: Shape) -> Any:
         shape = jax.tree.leaves(operands)[0].shape
@@ -77,7 +78,7 @@ def _lowest(x: Array) -> NDArray[Any]:
 
 def _positions(source: Shape) -> Array:
     count = math.prod(source)
-    return jnp.arange(count, dtype=jnp.int32 if count < 2**31 else jnp.int64).reshape(source)
+    return jnp.arange(count, dtype=jnp.int32 if surely_at_least(2**31 - 1, count) else jnp.int64).reshape(source)
 
 
 def _better(a: Candidate, b: Candidate) -> Candidate:
@@ -128,7 +129,7 @@ _window_max.defvjp(lambda x, window, size: (_window_max(x, window, size), x), _t
 
 @primitive(shape=resized, saves=Saves.INPUTS)
 def max_pool(x: Array, *, window: Window, size: Shape) -> Array:
-    if math.prod(spans(window.kernel, window.dilation)) > _MOST_UNROLLED:
+    if not surely_at_least(_MOST_UNROLLED, math.prod(spans(window.kernel, window.dilation))):
         return _taken(x, len(size), _winners(x, window, size))
     return _window_max(x, window, size)
 
@@ -143,10 +144,11 @@ def avg_pool(x: Array, *, window: Window, size: Shape, counts_padding: bool, div
     wide = widen(x)
     total = window.reduce(wide, np.zeros((), wide.dtype), lax.add, size)
     lengths = []
+    xp: Any = np if all(isinstance(n, int) for n in x.shape[-len(size) :]) else jnp
     for n, count, taps, step, pad in zip(x.shape[-len(size) :], size, window.kernel, window.stride, window.padding):
-        starts, margin = np.arange(count) * step - pad, pad if counts_padding else 0
-        lengths.append(np.minimum(starts + taps, n + margin) - np.maximum(starts, -margin))
-    counts = reduce(np.multiply, np.ix_(*lengths)) if divisor is None else np.array(divisor)
+        starts, margin = xp.arange(count) * step - pad, pad if counts_padding else 0
+        lengths.append(xp.minimum(starts + taps, n + margin) - xp.maximum(starts, -margin))
+    counts = reduce(xp.multiply, xp.ix_(*lengths)) if divisor is None else np.array(divisor)
     divisors = jnp.broadcast_to(counts.astype(total.dtype), total.shape)
     is_integer = jnp.issubdtype(x.dtype, jnp.integer)
     return (lax.div(total, divisors) if is_integer else divide(total, divisors)).astype(x.dtype)

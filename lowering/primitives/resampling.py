@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from operator import index
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from lowering.dims import surely_at_least
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import widen
 from lowering.primitives.pooling import Window, resized
@@ -67,16 +69,24 @@ def _nearest(x: Array, axis: int, count: int, step: Any, is_exact: bool) -> Arra
     return jnp.take(x, sources, axis, mode="clip")
 
 
+def _repeated(x: Array, axis: int, count: int) -> Array:
+    """The only resizing of a symbolic length: to a multiple of it, since taps are worked out on the host."""
+    return jnp.repeat(x, index(count // x.shape[axis]), axis)
+
+
 @primitive(shape=resized, saves=Saves.NOTHING)
 def interpolate(
     x: Array, *, size: Shape, scales: tuple[float | None, ...], mode: str, align_corners: bool, antialias: bool
 ) -> Array:
     """`mode` is "nearest", "nearest-exact" or one of the filters. Points are worked out in PyTorch's precision."""
     # PyTorch's kernel for small images always works in float32, and ignores a scale that keeps or doubles a size.
-    is_small = mode.startswith("nearest") and len(size) == 2 and sum(size) <= 128
+    is_small = mode.startswith("nearest") and len(size) == 2 and surely_at_least(128, sum(size))
     result, real = widen(x), np.float64 if x.dtype == jnp.float64 and not is_small else np.float32
     for axis, (count, scale) in enumerate(zip(size, scales), x.ndim - len(size)):
         length = x.shape[axis]
+        if mode.startswith("nearest") and not isinstance(length, int) and scale in (None, count // length):
+            result = _repeated(result, axis, count)
+            continue
         if align_corners:
             step = real(length - 1) / real(count - 1) if count > 1 else real(0)
         elif scale is None or (is_small and mode == "nearest" and count in (length, 2 * length)):

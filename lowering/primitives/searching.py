@@ -36,7 +36,7 @@ def _insertion_points(edges: Array, values: Array, right: bool) -> Array:
         is_left = (edge > values if right else edge >= values) | (low == high)
         return jnp.where(is_left, low, middle + 1), jnp.where(is_left, middle, high)
 
-    found: Array = lax.fori_loop(0, size.bit_length(), halve, (low, low + size))[0]
+    found: Array = lax.fori_loop(0, size.bit_length() if isinstance(size, int) else 40, halve, (low, low + size))[0]
     return found
 
 

@@ -73,10 +73,17 @@ expand = View("expand", stretch, _given_shape)
 
 
 def _span(length: int, step: int) -> int:
-    return (length - 1) * step + 1 if length else 0
+    return (length - 1) * step + 1 if length != 0 else 0
+
+
+def _is_open_ended(length: int, step: int) -> bool:
+    """Whether this is a strided slice of a symbolic length, for which JAX would derive another expression."""
+    return step > 1 and not isinstance(length, int)
 
 
 def _slice(x: Array, start: Any, *, axis: int, length: int, step: int = 1) -> Array:
+    if _is_open_ended(length, step):
+        return jnp.take(x, start + step * lax.iota(jnp.int64, length), axis, mode="clip")
     if isinstance(start, int):
         return lax.slice_in_dim(x, start, start + _span(length, step), step, axis)
     window = lax.dynamic_slice_in_dim(x, start, _span(length, step), axis, allow_negative_indices=False)
@@ -84,6 +91,9 @@ def _slice(x: Array, start: Any, *, axis: int, length: int, step: int = 1) -> Ar
 
 
 def _update_slice(x: Array, value: Array, start: Any, *, axis: int, length: int, step: int = 1) -> Array:
+    if _is_open_ended(length, step):
+        rows = start + step * lax.iota(jnp.int64, length)
+        return jnp.moveaxis(jnp.moveaxis(x, axis, 0).at[rows].set(jnp.moveaxis(value, axis, 0)), 0, axis)
     if step > 1 and length > 1:
         gaps = [(0, 0, step - 1 if dim == axis else 0) for dim in range(x.ndim)]
         spread = lax.pad(value, jnp.zeros((), value.dtype), gaps)

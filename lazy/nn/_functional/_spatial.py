@@ -32,7 +32,7 @@ def of_rank(rank: int, function: Callable[Concatenate[int, P], R]) -> Operator[P
 def per_axis(name: str, argument: str, value: Dims, rank: int, least: int = 1) -> Shape:
     """A size such as `stride` for each of `rank` axes."""
     sizes = (value,) * rank if type(value) is int else repeated(f"{name}: {argument}", value, rank)
-    if min(sizes) < least:
+    if any(n < least for n in sizes):
         raise RuntimeError(f"{name}: {argument} must be at least {least}, got {value}")
     return sizes
 

@@ -31,7 +31,7 @@ def _blocks(name: str, input: Tensor, size: Shape, window: Window) -> Shape:
     blocks = convolved_size(
         size, window.kernel, window.stride, tuple(zip(window.padding, window.padding)), window.dilation
     )
-    if min(blocks) < 1:
+    if any(n < 1 for n in blocks):
         raise RuntimeError(f"{name}: an image of size {size} is too small for {window}")
     return blocks
 

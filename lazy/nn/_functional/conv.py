@@ -52,7 +52,7 @@ def _geometry(
     result = (primitives.convolved_size if extra is None else primitives.transposed_size)(
         size, kernel, steps, pairs, gaps
     )
-    if min(result) < 1:
+    if any(n < 1 for n in result):
         raise RuntimeError(
             f"{name}: an input of size {size} is too small for a kernel of size {kernel} with padding {padding} and "
             f"dilation {dilation}"

@@ -25,7 +25,7 @@ __all__ = ["embedding_bag"]
 def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
     """The bag of each index, and the number of bags. An index whose bag is that number belongs to none."""
     if input.ndim == 2 and offsets is None:
-        return arange(len(input), device=input.device).repeat_interleave(input.shape[1]), len(input)
+        return arange(input.shape[0], device=input.device).repeat_interleave(input.shape[1]), input.shape[0]
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
         given = None if offsets is None else tuple(offsets.shape)
         raise ValueError(
@@ -33,17 +33,17 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
             f"got shapes {tuple(input.shape)} and {given}"
         )
     check_index_dtype("embedding_bag", offsets)
-    if include_last_offset and not len(offsets):
+    if include_last_offset and not offsets.shape[0]:
         raise RuntimeError("embedding_bag: include_last_offset needs at least one offset")
-    lengths = constant_pad_nd(offsets, (0, 1), len(input))[1:] - offsets
+    lengths = constant_pad_nd(offsets, (0, 1), input.shape[0])[1:] - offsets
     message = "embedding_bag: offsets must start at 0, never fall, and not exceed the number of indices"
     lengths = require(lengths, (lengths >= 0) & (offsets[:1] == 0), message)
-    return apply(rearranging.repeated_positions, lengths, total=len(input)), len(offsets) - include_last_offset
+    return apply(rearranging.repeated_positions, lengths, total=input.shape[0]), offsets.shape[0] - include_last_offset
 
 
 def _largest(rows: Tensor, bags: Tensor, blank: Tensor) -> Tensor:
     """The maximum of each bag, read from the first row that has it, which alone gets the gradient."""
-    count, values = len(rows), rows.detach()
+    count, values = rows.shape[0], rows.detach()
     is_best = ~(values < selected(combined(blank, 0, [bags], values, "amax", False), 0, bags))
     places = arange(count, device=rows.device)[:, None].where(is_best, count)
     first = combined(places.new_full(blank.shape, count), 0, [bags], places, "amin")

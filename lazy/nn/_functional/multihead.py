@@ -116,14 +116,14 @@ def multi_head_attention_forward(
         return x.permute(1, 2, 0, 3) if is_transposed else x.transpose(1, 2)
 
     q, k, v = map(by_head, _projected((query, key, value), weights, in_proj_bias))
-    batch = len(q)
+    batch = q.shape[0]
 
     def replaced(x: Tensor, static: Tensor | None) -> Tensor:
         if static is not None:
             _expect(static.shape[::2] == (batch * num_heads, size), f"({batch * num_heads}, length, {size})", static)
             return static.unflatten(0, (batch, num_heads))
-        if len(x) != batch:
-            raise RuntimeError(f"{_NAME}: the query has a batch of {batch}, but the key has one of {len(x)}")
+        if x.shape[0] != batch:
+            raise RuntimeError(f"{_NAME}: the query has a batch of {batch}, but the key has one of {x.shape[0]}")
         return x
 
     k, v = replaced(k, static_k), replaced(v, static_v)

@@ -46,7 +46,7 @@ def _pooled_size(name: str, input: Tensor, window: Window, ceil_mode: bool) -> S
         count = (length + 2 * pad - span + (step - 1 if ceil_mode else 0)) // step + 1
         # Rounding up must not add a window that starts past the input.
         size.append(count - 1 if (count - 1) * step >= length + pad else count)
-    if min(size) < 1:
+    if any(n < 1 for n in size):
         raise RuntimeError(f"{name}: an input of size {source} is too small for {window}")
     return tuple(size)
 
@@ -123,7 +123,7 @@ def _unpooled_size(name: str, source: Shape, window: Window, output_size: Dims |
     size = size[2:] if len(size) == len(usual) + 2 else size
     if len(size) != len(usual) or any(abs(a - b) >= step for a, b, step in zip(size, usual, window.stride)):
         raise ValueError(f"{name}: expected an output_size within the stride of {usual}, got {output_size}")
-    if min(size) < 0:
+    if any(n < 0 for n in size):
         raise ValueError(f"{name}: the size of the output would be negative: {size}")
     return size
 

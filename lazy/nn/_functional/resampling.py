@@ -52,7 +52,8 @@ def _size_and_scales(
     if size is not None:
         return integers([_for_each_axis("size", size, rank)]), (None,) * rank
     scales = tuple(map(float, _for_each_axis("scale_factor", scale_factor, rank)))
-    return tuple(math.floor(n * scale) for n, scale in zip(source, scales)), (None,) * rank if recompute else scales
+    sizes = (n * int(scale) if scale.is_integer() else math.floor(n * scale) for n, scale in zip(source, scales))
+    return tuple(sizes), (None,) * rank if recompute else scales
 
 
 def _check_mode(mode: str, rank: int, align_corners: bool | None, antialias: bool) -> None:
@@ -86,7 +87,7 @@ def interpolate(
     if mode == "area":
         return adaptive_avg_pool(len(source), input, size)
     spatial_size("interpolate", input, len(source))
-    if min(size) < 1:
+    if any(n < 1 for n in size):
         raise RuntimeError(f"interpolate: cannot resize {source} to {size}: sizes must be positive")
     if mode in _BLENDS or input.dtype is not dtypes.uint8:
         check_floating("interpolate", input)
@@ -153,7 +154,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     rank = len(shape) - 2
     if rank not in (2, 3):
         raise NotImplementedError(f"affine_grid: expected a size of 4 or 5 dimensions, got {shape}")
-    if not theta.is_floating_point() or theta.shape[1:] != (rank, rank + 1) or min(shape) < 1:
+    if not theta.is_floating_point() or theta.shape[1:] != (rank, rank + 1) or any(n < 1 for n in shape):
         raise ValueError(
             f"affine_grid: expected floats [N, {rank}, {rank + 1}] and sizes above 0, got {theta._meta.type}, {shape}"
         )

@@ -162,7 +162,7 @@ class RNNBase(_Recurrent):
 
     def _run_layers(self, x: Tensor, states: list[Tensor], active: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         """`x` is (time, batch, features), and each state is (layers * directions, batch, features)."""
-        if not len(x):
+        if not x.shape[0]:
             raise RuntimeError(f"{type(self).__name__}: expected a sequence of at least one step, got none")
         lasts: list[list[Tensor]] = []
         for layer in range(self.num_layers):

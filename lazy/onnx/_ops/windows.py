@@ -143,14 +143,14 @@ def deformable_convolution(
     **window: Any,
 ) -> Tensor:
     where, rank = geometry(x.shape[2:], _kernel_of(weight, kernel_shape), **window), x.ndim - 2
-    batch, taps = len(x) * offset_group, math.prod(where.kernel)
+    batch, taps = x.shape[0] * offset_group, math.prod(where.kernel)
     shifts = offset.reshape(batch, *where.kernel, rank, *where.size).unbind(1 + rank)
     points = [(2 * (shifts[a] + _spread(where, a)) + 1) / x.shape[2 + a] - 1 for a in reversed(range(rank))]
     grid = lazy.stack(points, -1).reshape(batch, -1, *where.size[1:], rank)
     seen = F.grid_sample(x.reshape(batch, -1, *x.shape[2:]), grid).reshape(batch, -1, taps, math.prod(where.size))
     seen = seen if mask is None else seen * mask.reshape(batch, 1, taps, -1)
-    y = weight.reshape(group, len(weight) // group, -1) @ seen.reshape(len(x), group, -1, seen.shape[-1])
-    y = y.reshape(len(x), len(weight), *where.size)
+    y = weight.reshape(group, len(weight) // group, -1) @ seen.reshape(x.shape[0], group, -1, seen.shape[-1])
+    y = y.reshape(x.shape[0], len(weight), *where.size)
     return y if bias is None else y + per_channel(bias, y)
 
 
