@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Sequence
 
 import lazy
-from lazy._cli import run
+from lazy._cli import convert, inspect, run
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -14,6 +14,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--version", action="version", version=f"lazy {lazy.__version__}")
     commands = parser.add_subparsers(title="commands", required=True)
     run.register(commands)
+    convert.register(commands)
+    inspect.register(commands)
     options = parser.parse_args(arguments)
     options.command(options)
 

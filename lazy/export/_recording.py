@@ -95,11 +95,9 @@ def _dynamic_entries(mod: Module, dynamic_shapes: Any, names: list[str], count: 
         return dict(zip(names, dynamic_shapes))
     if isinstance(dynamic_shapes, dict | None):
         entries = dict(dynamic_shapes or {})
-        fixed = 0
-        for name, parameter in inspect.signature(mod.forward).parameters.items():
+        for fixed, (name, parameter) in enumerate(inspect.signature(mod.forward).parameters.items()):
             if parameter.kind is parameter.VAR_POSITIONAL and len(entries.get(name) or ()) == count - fixed > 0:
                 entries |= zip(names[fixed:count], entries.pop(name))
-            fixed += 1
         if entries.keys() <= set(names):
             return entries
     raise ValueError(f"export: expected dynamic_shapes as a dict or a tuple for {names}, got {dynamic_shapes!r}")

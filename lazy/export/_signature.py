@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -132,9 +131,8 @@ class Signature:
                 if wanted != size:
                     return ""
                 continue
-            (name,) = re.findall(r"[A-Za-z_]\w*", wanted)
-            offset = dims.evaluate(wanted, {name: 0})
-            found, rest = divmod(size - offset, dims.evaluate(wanted, {name: 1}) - offset)
+            name, scale, offset = dims.linear(wanted)
+            found, rest = divmod(size - offset, scale)
             if rest or not self.admits(name, found):
                 return f" with {self.range_of(name)}"
             if sizes.setdefault(name, found) != found:

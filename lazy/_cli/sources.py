@@ -1,0 +1,131 @@
+"""The model files that `lazy convert` reads: what each takes, and what its own framework computes."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import lazy
+from lazy._checkpoint.container import OTHER_FORMATS
+from lazy.nn.modules.module import Module
+from lowering import dims, dtypes
+from lowering.dtypes import DType
+
+#: A dynamic size is a name, or an expression such as "2*batch".
+Sizes = list[int | str]
+
+
+@dataclass
+class Source:
+    module: Module
+    #: Each input's dtype, and its shape if the file declares one.
+    inputs: dict[str, tuple[DType, Sizes | None]]
+    #: The name of what `reference` runs, which gives the output tensors for the inputs in order.
+    judge: str
+    reference: Callable[[Sequence[NDArray[Any]]], Sequence[Any]]
+    #: Puts one value for each input in its place among the module's positional and keyword arguments.
+    pack: Callable[[Sequence[Any]], tuple[tuple[Any, ...], dict[str, Any]]] = lambda values: (tuple(values), {})
+    bounds: dict[str, dims.Bounds] = field(default_factory=dict)
+
+
+def _from_onnx(path: Path) -> Source:
+    module = lazy.onnx.load(path)
+    inputs: dict[str, tuple[DType, Sizes | None]] = {}
+    for name, (dtype, shape) in module.input_types.items():
+        if dtype is None:
+            raise NotImplementedError(f"the input {name!r} is not a plain tensor")
+        inputs[name] = dtype, shape and [_onnx_size(size, axis) for axis, size in enumerate(shape)]
+
+    has_runtime = find_spec("onnxruntime") is not None
+
+    def reference(arrays: Sequence[NDArray[Any]]) -> Any:
+        if has_runtime:
+            import onnxruntime
+
+            session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        else:
+            import onnx.reference
+
+            session = onnx.reference.ReferenceEvaluator(onnx.load(path))
+        return session.run(None, dict(zip(inputs, arrays)))
+
+    return Source(module, inputs, "ONNX Runtime" if has_runtime else "ONNX's reference evaluator", reference)
+
+
+def _onnx_size(size: int | str, axis: int) -> int | str:
+    """ONNX's names are free text, and a size may have none."""
+    if isinstance(size, int):
+        return size
+    name = re.sub(r"\W+", "_", size, flags=re.ASCII).strip("_")
+    return name if name[:1].isalpha() else f"size{name or axis}"
+
+
+def _pytorch_program(path: Path) -> Any:
+    with path.open("rb") as stream:
+        opening = stream.read(32)
+    if not opening.startswith(b"PK"):
+        known = (cause for magic, cause in OTHER_FORMATS.items() if opening.startswith(magic))
+        cause = next(known, f"it is not from torch.export.save: it begins with {opening[:16]!r}")
+        raise RuntimeError(f"cannot read {str(path)!r}: {cause if opening else 'it is empty'}")
+    if not zipfile.is_zipfile(path):
+        raise RuntimeError(f"cannot read {str(path)!r}: it is cut off")
+    with zipfile.ZipFile(path) as archive:
+        if not any(name.endswith(("archive_format", "exported_program.json")) for name in archive.namelist()):
+            raise RuntimeError(f"cannot read {str(path)!r}: it is a zip file, but not from torch.export.save")
+    if find_spec("torch") is None:
+        raise ModuleNotFoundError('a .pt2 file needs PyTorch: pip install "lazy-tensor[torch]"')
+    import torch
+
+    return torch.export.load(path)
+
+
+def _from_pytorch(path: Path) -> Source:
+    program = _pytorch_program(path)
+    import torch
+
+    examples = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
+    given = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
+    tensors = {arg.name: examples[arg.name] for arg in given if not hasattr(arg, "value")}
+    if odd := [name for name, example in tensors.items() if not torch.is_tensor(example)]:
+        raise NotImplementedError(f"the input {odd[0]!r} is dynamic and is not a tensor")
+
+    def pack(values: Sequence[Any]) -> Any:
+        supply = iter(values)
+        return program.call_spec.in_spec.unflatten([next(supply) if x.name in tensors else x.value for x in given])
+
+    def reference(arrays: Sequence[NDArray[Any]]) -> Any:
+        # Through float64, since NumPy and PyTorch do not share a bfloat16.
+        exact = (array.astype(np.float64) if array.dtype == dtypes.bfloat16.numpy else array for array in arrays)
+        args, kwargs = pack([torch.tensor(array, dtype=x.dtype) for array, x in zip(exact, tensors.values())])
+        with torch.no_grad():
+            outputs = program.call_spec.out_spec.flatten_up_to(program.module()(*args, **kwargs))
+        return [
+            (x.float() if x.dtype is torch.bfloat16 else x).numpy(force=True) for x in filter(torch.is_tensor, outputs)
+        ]
+
+    inputs: dict[str, tuple[DType, Sizes | None]] = {
+        name: (dtypes.named(str(x.dtype).removeprefix("torch.")), [n if type(n) is int else str(n) for n in x.shape])
+        for name, x in tensors.items()
+    }
+    # PyTorch writes 2 as the least value of a size that it traced for 2 and lets be 1.
+    bounds = {
+        str(size): (int(limits.lower) if limits.lower > 2 else 1, int(limits.upper) if limits.upper < 2**62 else None)
+        for size, limits in program.range_constraints.items()
+        if size.is_Symbol
+    }
+    return Source(lazy.from_torch(program), inputs, "PyTorch", reference, pack, bounds)
+
+
+def read_source(path: Path) -> Source:
+    readers = {".onnx": _from_onnx, ".pt2": _from_pytorch}
+    if path.suffix.lower() not in readers:
+        raise ValueError(f"expected an .onnx file or a .pt2 file from torch.export.save, got {str(path)!r}")
+    return readers[path.suffix.lower()](path)
