@@ -1,5 +1,9 @@
 """The StableHLO of an exported module gives PyTorch's results, for whichever platform it is lowered."""
 
+import inspect
+import os
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -7,28 +11,13 @@ import torch
 import lazy
 from benchmarks.programs import make_gpt
 from tests.compare import DEVICE, as_array, normal
+from tests.export.models import convolutional, gpt, pair, wrapped
 from tests.stablehlo import run_stablehlo
 
-
-def gpt(T):
-    return make_gpt(T, layers=1, width=16, heads=2, vocab=11, context=6)
+CASES = [(gpt, np.array([[3, 0, 10, 3]])), (convolutional, normal(2, 1, 6, 6))]
 
 
-def convolutional(T):
-    nn = T.nn
-    layers = nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 3)
-    return nn.Sequential(*layers)
-
-
-def pair(make):
-    theirs, ours = make(torch), make(lazy)
-    ours.load_state_dict({name: lazy.tensor(x.numpy()) for name, x in theirs.state_dict().items()})
-    return ours.to(DEVICE), theirs
-
-
-@pytest.mark.parametrize(
-    ("make", "array"), [(gpt, np.array([[3, 0, 10, 3]])), (convolutional, normal(2, 1, 6, 6))], ids=["gpt", "conv"]
-)
+@pytest.mark.parametrize(("make", "array"), CASES, ids=["gpt", "conv"])
 @pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
 def test_the_text_runs_without_lazy(make, array, platform):
     ours, theirs = (model.eval() for model in pair(make))
@@ -40,7 +29,7 @@ def test_the_text_runs_without_lazy(make, array, platform):
     np.testing.assert_allclose(result, as_array(theirs(torch.tensor(array))), 1e-4, 1e-5)
     assert "custom_call" not in text
     assert "f64" not in text
-    assert __file__ not in text
+    assert os.path.dirname(os.path.dirname(lazy.__file__)) not in text
 
 
 def test_buffers_that_are_written_become_results_and_the_module_is_left_alone():
@@ -76,3 +65,53 @@ def test_a_branch_on_a_value_is_refused_with_its_line():
 def test_an_unknown_platform_is_refused():
     with pytest.raises(ValueError, match=r"cpu, cuda, tpu.*'rocm'"):
         lazy.export.export(lazy.nn.Identity(), (lazy.ones(2),), platforms="rocm")
+
+
+def test_locations_name_the_module_and_the_line_of_the_user():
+    text = lazy.export.export(gpt(lazy), (lazy.zeros(1, 4, dtype=lazy.long),)).stablehlo()
+    lines, first = inspect.getsourcelines(make_gpt)
+    line = first + next(place for place, source in enumerate(lines) if "self.qkv(" in source)
+    (alias,) = re.findall(r'loc\("GPT/blocks.0/qkv/linear"\((#loc\d+)\)\)', text)
+    assert f'{alias} = loc("benchmarks/programs.py":{line}:0)' in text
+    assert set(re.findall(r'"([^"]*\.py)"', text)) == {"benchmarks/programs.py"}
+
+
+def test_bytecode_is_written_for_the_chosen_version():
+    program = lazy.export.export(lazy.nn.ReLU(), (lazy.ones(2),))
+    bytecode = program.bytecode(version="1.0.0")
+    assert b"StableHLO_v1.0.0" in bytecode
+    assert run_stablehlo(bytecode, np.float32([-1, 2]))[0].tolist() == [0, 2]
+    for version in ("99.0.0", "0.1.0", "newest"):
+        with pytest.raises(ValueError, match=version):
+            program.bytecode(version=version)
+
+
+def test_with_several_platforms_main_first_takes_the_index_of_one():
+    model = lazy.nn.Linear(2, 1)
+    program = lazy.export.export(model, (lazy.ones(2),), platforms=["tpu", "cpu"])
+    expected = model.weight.detach().numpy().sum() + model.bias.item()
+    (result,) = run_stablehlo(program.stablehlo(True), np.int64(1), np.ones(2, np.float32))
+    assert [result.item(), program.module()(lazy.ones(2)).item()] == pytest.approx([expected] * 2, abs=1e-6)
+    with pytest.raises(RuntimeError, match="exported for tpu, but runs on cpu"):
+        lazy.export.export(model, (lazy.ones(2),), platforms="tpu").module()(lazy.ones(2))
+
+
+def test_a_bad_index_reads_nan_and_drops_a_write_but_the_module_raises():
+    program = lazy.export.export(
+        wrapped(lambda x, i: (x[i], x.index_put((i,), x.new_zeros(())))), (lazy.ones(3), lazy.tensor([0, 1]))
+    )
+    read, written = run_stablehlo(program.stablehlo(True), np.float32([1, 2, 3]), np.array([-1, 3]))
+    np.testing.assert_array_equal([*read, *written], [3, np.nan, 1, 2, 0])
+    with pytest.raises(IndexError, match=r"index 3 is out of bounds.*test_fixed_shapes.py"):
+        program.module()(lazy.ones(3), lazy.tensor([-1, 3]))[0].tolist()
+
+
+@pytest.mark.parametrize(("make", "array"), CASES, ids=["gpt", "conv"])
+def test_iree_compiles_and_runs_the_bytecode(make, array):
+    ours, theirs = (model.eval() for model in pair(make))
+    bytecode = lazy.export.export(ours, (lazy.tensor(array, device=DEVICE),), platforms="cpu").bytecode(True)
+    flags = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+    flags += ["--iree-llvmcpu-target-cpu=host", "--iree-input-demote-i64-to-i32=false"]
+    compiled = pytest.importorskip("iree.compiler").compile_str(bytecode, input_type="stablehlo", extra_args=flags)
+    module = pytest.importorskip("iree.runtime").load_vm_flatbuffer(compiled, driver="local-sync")
+    np.testing.assert_allclose(module.main(array).to_host(), as_array(theirs(torch.tensor(array))), 1e-4, 1e-5)
