@@ -149,13 +149,14 @@ def pad(
     before, after = [0] * x.ndim, [0] * x.ndim
     for axis, low, high in zip(listed, pads[: len(listed)], pads[len(listed) :], strict=True):
         before[axis], after[axis] = low, high
+    added_before, added_after = ([dims.maximum(amount, 0) for amount in side] for side in (before, after))
+    cut_before, cut_after = ([dims.minimum(amount, 0) for amount in side] for side in (before, after))
     if mode == "constant":
-        return padded(x, before, after, value or 0)
-    source = chosen("mode", mode, _SOURCES)
-    x = padded(x, [min(low, 0) for low in before], [min(high, 0) for high in after])
-    for axis, (low, high, size) in enumerate(zip(before, after, x.shape)):
-        if low > 0 or high > 0:
-            x = x.index_select(axis, source(lazy.arange(-max(low, 0), size + max(high, 0)), size))
+        return padded(padded(x, added_before, added_after, value or 0), cut_before, cut_after)
+    source, x = chosen("mode", mode, _SOURCES), padded(x, cut_before, cut_after)
+    for axis, (low, high, size) in enumerate(zip(added_before, added_after, x.shape)):
+        if not (is_literally(low, 0) and is_literally(high, 0)):
+            x = x.index_select(axis, source(lazy.arange(-low, size + high), size))
     return x
 
 
