@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import lazy
+from lazy._core.recorder import Recorder, local
 from tests.compare import DEVICE, assert_same, normal
 
 
@@ -108,9 +109,9 @@ class Machine:
 
     def results(self):
         T = self.names["T"]
-        values = T.cat([x.flatten() for x in self.pool])
+        values = T.cat([T.zeros(1), *(x.flatten() for x in self.pool if x.numel())])
         self.names["loss"] = (values * T.tensor(normal(len(values)))).sum()
-        return [values.detach(), str(self.run("loss.backward()")), self.leaf.grad, str(self.seen)]
+        return [values.detach(), str(self.run("loss.backward()")), self.leaf.grad, self.seen]
 
 
 def _report(lines, ours, theirs):
@@ -152,4 +153,6 @@ def test_reads_and_syncs_anywhere_change_no_value(batch):
 
 def test_strides_and_errors_agree():
     for seed in range(1000, 1400):
+        # Dropping the pending work keeps a step from ending, so that nothing is compiled.
+        local.recorder = Recorder()
         run_program(seed, evaluates=False)
