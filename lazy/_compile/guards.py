@@ -44,8 +44,13 @@ def _names(code: CodeType, opnames: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(chain(own, *nested))
 
 
-def _is_users(module: str) -> bool:
-    return module.partition(".")[0] not in _LIBRARY_NAMES
+def _is_users(owner: type | ModuleType) -> bool:
+    """Of an installed package only the models count, or the watch would spread through all of its code."""
+    name = str(owner.__module__ if isinstance(owner, type) else owner.__name__)
+    if name.partition(".")[0] in _LIBRARY_NAMES:
+        return False
+    is_model = isinstance(owner, type) and issubclass(owner, Module | Optimizer)
+    return is_model or f"-packages{os.sep}" not in str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__"))
 
 
 def _attribute(owner: Any, name: str) -> Any:
@@ -117,6 +122,7 @@ class Guards:
         self._namespaces: list[tuple[str, Any]] = []
         self._arrays: list[tuple[str, np.ndarray[Any, Any], bytes]] = []
         self._generators: list[tuple[Any, Any]] = [(source, _random_state(source)) for source in (random, np.random)]
+        self._functions: deque[FunctionType] = deque()
         self._iterators: list[str] = []
         self._large_arrays: list[str] = []
         self.tensors: list[TensorState] = []
@@ -151,7 +157,12 @@ class Guards:
             for own in [key for key in vars(value) if not hasattr(type(value), key)]:
                 self.watch_attribute(value, own, f"a tensor's `{own}`")
         elif isinstance(value, FunctionType):
-            self._watch_function(value)
+            # A queue, since the functions of a large program lead to each other further than Python can recurse.
+            self._functions.append(value)
+            if len(self._functions) == 1:
+                while self._functions:
+                    self._watch_function(self._functions[0])
+                    self._functions.popleft()
         elif isinstance(value, type | ModuleType):
             self._watch_namespace(value)
         elif isinstance(value, np.ndarray):
@@ -168,7 +179,7 @@ class Guards:
                 self.watch(part, label, name, depth)
         elif isinstance(value, Module):
             self._watch_object(value, type(value).__name__, depth)
-        elif depth < _DEEPEST_OBJECT and (_is_users(type(value).__module__) or not isinstance(value, Optimizer)):
+        elif depth < _DEEPEST_OBJECT and (_is_users(type(value)) or not isinstance(value, Optimizer)):
             self._watch_object(value, label, depth + 1)
 
     def _parts(self, value: Any, label: str, name: str) -> Iterable[Any] | None:
@@ -193,9 +204,9 @@ class Guards:
         if hasattr(value, "__dict__"):
             for name, part in zip(list(attributes), self.add(label, attributes.values(), "", attributes.keys())):
                 self.watch(part, label, name, depth)
-        if _is_users(type(value).__module__):
+        if _is_users(type(value)):
             for kind in type(value).__mro__:
-                for name, slot in vars(kind).items() if _is_users(kind.__module__) else ():
+                for name, slot in vars(kind).items() if _is_users(kind) else ():
                     if isinstance(slot, MemberDescriptorType):
                         self._watch_variable(label, partial(_attribute, value), name, name, depth)
             self.watch(type(value), label)
@@ -208,7 +219,7 @@ class Guards:
         self.watch(self.add(label, _Variable(read, key), name)[0], label, name, depth)
 
     def _watch_namespace(self, owner: type | ModuleType) -> None:
-        if _is_users(owner.__module__ if isinstance(owner, type) else owner.__name__):
+        if _is_users(owner):
             self._namespaces.append((owner.__name__, vars(owner)))
             self._watch_members(self._namespaces[-1:], list(self._loads))
             self.watch(getattr(owner, "__bases__", ()), owner.__name__)

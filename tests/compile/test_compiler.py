@@ -76,3 +76,18 @@ def test_reset_lets_a_function_see_what_it_had_frozen(monkeypatch):
         monkeypatch.setenv("FACTOR", str(factor))
         lazy.compiler.reset()
         assert scale(lazy.tensor(1.0)).item() == factor
+
+
+def test_guards_follow_a_chain_of_functions_past_the_recursion_limit():
+    factor = 2
+
+    def last(x):
+        return x * factor
+
+    chain = last
+    for _ in range(2000):
+        chain = (lambda inner: lambda x: inner(x) if x is None else x)(chain)
+    scale = lazy.compile(lambda x: last(chain(x)))
+    assert scale(lazy.tensor(1.0)).item() == 2
+    factor = 3
+    assert scale(lazy.tensor(1.0)).item() == 3
