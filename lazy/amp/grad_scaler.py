@@ -136,7 +136,9 @@ class GradScaler:
             raise AssertionError("GradScaler.update: no optimizer has stepped since the last update()")
         else:
             self._adjust(scale, good_steps)
-        self._overflows, self._stepped = {}, set()
+        # Emptied in place, so that a compiled step leaves them as it found them and can be replayed.
+        self._overflows.clear()
+        self._stepped.clear()
         # Left pending, this would join the next step, whose program would then differ from the first one's.
         schedule.end_step()
 

@@ -107,6 +107,27 @@ def test_a_whole_step_compiles_once_and_leaves_its_gradients(set_to_none):
     assert_same(run(lazy), run(torch), 1e-3)
 
 
+def test_a_step_with_a_gradient_scaler_is_replayed_through_an_overflow(recordings):
+    def run(T):
+        weight = T.nn.Parameter(T.ones(2))
+        optimizer = T.optim.SGD([weight], lr=0.1)
+        scaler = T.amp.GradScaler(weight.device.type, init_scale=4.0, growth_interval=2)
+
+        def step(x):
+            optimizer.zero_grad()
+            scaler.scale((weight * x).square().sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+
+        step = compiled(T, step)
+        for value in (1.0, 2.0, 1.0, np.inf, 0.5, 1.0, 2.0):
+            step(T.tensor(value))
+        return weight, scaler.get_scale()
+
+    assert_same(run(lazy), run(torch))
+    assert len(recordings) == 2
+
+
 def cache_written_at_a_tensor_position(T, x):
     cache = T.zeros(4, 3)
 
