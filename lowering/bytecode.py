@@ -39,15 +39,14 @@ class Editor:
         self._read(bytecode)
 
     def _read(self, bytecode: bytes) -> None:
-        # MLIR would print its own complaints.
-        silence = self._context.attach_diagnostic_handler(lambda diagnostic: True)
+        if not bytecode.startswith(b"ML\xefR"):
+            raise ValueError("it is not MLIR bytecode")
+        # MLIR prints its own complaints. A handler to quieten them crashes JAX 0.11, which calls it without the GIL.
         try:
             self.module = artifacts.deserialize_portable_artifact(bytecode, self._context)
             self._find_main()
         except (RuntimeError, KeyError) as error:
             raise ValueError(f"StableHLO {stablehlo.get_current_version()} cannot read the bytecode") from error
-        finally:
-            silence.detach()
 
     def _find_main(self) -> None:
         self._main: Any = ir.SymbolTable(self.module.operation)["main"]

@@ -12,6 +12,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import combinations
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
@@ -27,6 +28,7 @@ FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "min": min,
     "max": max,
 }
+_MOST_MULTIPLIED = 5
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _Inconclusive = jax.errors.InconclusiveDimensionOperation
 #: What JAX, NumPy and Python raise when they are handed a symbolic size that they cannot use.
@@ -48,7 +50,12 @@ class Scope(jax.export.SymbolicScope):
         self, bounds: dict[str, Bounds], examples: dict[str, int], site: Callable[[], str], lenient: tuple[str, ...]
     ) -> None:
         least = [f"{name} >= {low}" for name, (low, _) in bounds.items() if low > 1]
-        super().__init__([*least, *(f"{name} <= {high}" for name, (_, high) in bounds.items() if high is not None)])
+        most = [f"{name} <= {high}" for name, (_, high) in bounds.items() if high is not None]
+        # JAX reasons linearly, and could not tell by itself that batch * (length - 1) is not negative.
+        # The cost grows quickly with the constraints, so only the first few sizes get them.
+        pairs = combinations([(name, low) for name, (low, _) in bounds.items()][:_MOST_MULTIPLIED], 2)
+        products = [f"{a}*{b} + {m * n} >= {n}*{a} + {m}*{b}" for (a, m), (b, n) in pairs]
+        super().__init__([*least, *most, *products])
         self.bounds, self.site, self.lenient = bounds, site, (*lenient, "lowering.")
         self.typical = {name: max(size, 2) for name, size in examples.items()}
 

@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -48,9 +49,7 @@ def _from_onnx(path: Path) -> Source:
 
     def reference(arrays: Sequence[NDArray[Any]]) -> Any:
         if has_runtime:
-            import onnxruntime
-
-            session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+            session = import_module("onnxruntime").InferenceSession(path, providers=["CPUExecutionProvider"])
         else:
             import onnx.reference
 

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from lazy._core import schedule
-from lazy._core.meta import meta_like
+from lazy._core.meta import meta_of
 from lazy._core.promotion import Number
 from lazy._core.recorder import Storage, local
 from lazy._core.sites import user_line
 from lazy._core.tensor import wrap
 from lowering import runtime
 from lowering.graph import INPUT, Node, walk
+from lowering.types import TensorType
 
 if TYPE_CHECKING:
     from lazy._core.generator import Generator
@@ -35,11 +36,11 @@ class Capture:
         self.horizon = 0
         self._placeholders: set[Node] = set()
 
-    def placeholder(self, like: Tensor) -> Tensor:
+    def placeholder(self, type: TensorType) -> Tensor:
         """A tensor that stands for any value of this type."""
-        node = Node(INPUT.of(like._meta.type))
+        node = Node(INPUT.of(type))
         self._placeholders.add(node)
-        return wrap(node, meta_like(like._meta))
+        return wrap(node, meta_of(type))
 
     def stand_in(self, storage: Storage) -> Node:
         """Replaces a storage's value with a placeholder until the context ends."""

@@ -14,7 +14,7 @@ from lazy._core.tape import edge_of
 from lazy._core.tensor import alias, is_tensor
 from lazy._core.views import select_view, slice_view, step, take_view
 from lowering import dtypes
-from lowering.dims import SymbolicSize, as_size, minimum, span
+from lowering.dims import as_size, minimum, span
 from lowering.primitives import views as primitives
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def split(tensor: Tensor, split_size_or_sections: Dims, dim: int = 0) -> tuple[T
     size, length = tensor._meta.shape[_axis("split", tensor, dim)], as_size(split_size_or_sections)
     if length < 0 or (length == 0 and size):
         raise RuntimeError(f"split: cannot split a dimension of size {size} into parts of size {length}")
-    if type(size) is SymbolicSize and size % length == 0:
+    if not isinstance(size, int) and size % length == 0:
         return split_with_sizes(tensor, [length] * as_int(size // length), dim)
     lengths = [min(length, size - start) for start in range(0, size, length)] if size else [0]
     return split_with_sizes(tensor, lengths, dim)
@@ -103,7 +103,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     size = input._meta.shape[_axis("chunk", input, dim)]
     if chunks <= 0:
         raise RuntimeError(f"chunk: expected chunks to be greater than 0, got {chunks}")
-    if type(size) is SymbolicSize and size % chunks == 0:
+    if not isinstance(size, int) and size % chunks == 0:
         return split(input, size // chunks, dim)
     return split(input, -(-size // chunks) if size else [0] * chunks, dim)
 

@@ -14,10 +14,9 @@ from typing import Any
 from lazy._core import origins, trees
 from lazy._core.capture import Capture
 from lazy._core.generator import Generator
-from lazy._core.meta import meta_of
 from lazy._core.record import apply, operand
 from lazy._core.sites import user_line
-from lazy._core.tensor import node_of, wrap
+from lazy._core.tensor import node_of
 from lazy._core.transfers import move
 from lazy._tensor import Tensor
 from lazy.autograd.grad_mode import no_grad
@@ -28,10 +27,10 @@ from lazy.export._signature import INPUT_PREFIX, Check, Signature, Value
 from lazy.nn.modules.module import Module
 from lowering import devices, dims, dtypes
 from lowering import export as lowering_export
-from lowering.graph import INPUT, Node, walk
+from lowering.graph import Node, walk
 from lowering.primitive import Op
 from lowering.primitives import control
-from lowering.types import TensorType, tensor_type
+from lowering.types import tensor_type
 
 #: A code that no message holds by chance, and so shows where in it the code goes.
 _TELLTALE = 7_341_982_605
@@ -45,16 +44,11 @@ class _Recording(Capture):
         self.seed: Node | None = None
         self._draws = itertools.count()
 
-    def argument(self, type: TensorType) -> Tensor:
-        node = Node(INPUT.of(type))
-        self._placeholders.add(node)
-        return wrap(node, meta_of(type))
-
     def key_provider(self, generator: Generator) -> Callable[[], int]:
         return self._draws.__next__
 
     def varied(self, key: Tensor) -> Tensor:
-        self.seed = self.seed or node_of(self.argument(tensor_type((), dtypes.int64, key._meta.place)))
+        self.seed = self.seed or node_of(self.placeholder(tensor_type((), dtypes.int64, key._meta.place)))
         return apply(control.fold_key, move(operand(self.seed), key._meta.place), key)
 
     def obstruct(self, reason: str) -> None:
@@ -157,7 +151,7 @@ def export(
     results: list[Tensor] = []
     recording = _Recording()
     with recording, no_grad(), origins.following(with_lines=True), _state.standing_in(mod, slots, recording):
-        tensors = [recording.argument(tensor_type(s, x.dtype, x._meta.place)) for s, x in zip(shapes, examples)]
+        tensors = [recording.placeholder(tensor_type(s, x.dtype, x._meta.place)) for s, x in zip(shapes, examples)]
         storages = {INPUT_PREFIX + name: tensor._storage for (name, _), tensor in zip(wishes, tensors)}
         inputs = {name: storage.node for name, storage in storages.items()}
         supply = iter(tensors)
@@ -208,4 +202,6 @@ def _call(mod: Module, args: list[Any], kwargs: dict[str, Any], scope: dims.Scop
     except Exception as error:
         if scope.bounds and not isinstance(error, dims.DynamicSizeError):
             error.add_note(f"The module was being exported, and has to work whenever {scope.summary()}.")
+            if "min(" in str(error):
+                error.add_note("A size such as min(length, 512) comes from a slice, and needs that max on the Dim.")
         raise

@@ -93,7 +93,7 @@ BAD = {
     "names no exception": repacked(edit=lambda s: s["checks"][0].update(error="SystemExit")),
     "does not fit the tensors": repacked(edit=lambda s: s.update(result={"kind": "constant", "value": 1})),
     "does not have the sizes": repacked(edit=lambda s: s["weights"][0].update(shape=[2**40, 2])),
-    "cannot read the bytecode": repacked(program=b"ML\xefR"),
+    "not MLIR bytecode": repacked(program=b"module {}"),
     r"'table.weight' is float32\[1\]": repacked(weights=safetensors.numpy.save({"table.weight": np.ones(1, "f")})),
 }
 
