@@ -157,7 +157,7 @@ def in_place(function: Any, *, overlap: bool = False) -> Any:
         finally:
             recorder.autocast = autocast
         if result is self:
-            return cast("Tensor", result)
+            return result
         if result._meta.shape != self._meta.shape:
             raise RuntimeError(f"{name}: cannot write a result of shape {tuple(result.shape)} into {tuple(self.shape)}")
         return assign(name, self, _fitted(name, result, self), since)
