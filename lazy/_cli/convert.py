@@ -91,7 +91,7 @@ class _Inputs:
         }
 
     def random(self, extra: int) -> Arrays:
-        """Inputs whose dynamic sizes all differ and are above their least, unless `extra` is 0."""
+        """Inputs whose dynamic sizes all differ and are above their least, at which a source may refuse to run."""
         wanted = {name: least + extra * place for place, (name, (least, _)) in enumerate(self.bounds.items(), 1)}
         sizes = {name: min(size, self.bounds[name][1] or size) for name, size in wanted.items()}
         generator, arrays = np.random.default_rng(extra), []
@@ -182,7 +182,7 @@ def _convert(options: argparse.Namespace) -> None:
         _say("not checked: the model draws random numbers")
     elif options.check:
         runnable = program if "cpu" in program.platforms else _exported(source, inputs, inputs.random(2), ["cpu"])
-        for sample in stored or map(inputs.random, (2, 0) if inputs.bounds else (2,)):
+        for sample in stored or map(inputs.random, (2, 1) if inputs.bounds else (2,)):
             _say(f"checking against {source.judge} at {', '.join(str(list(array.shape)) for array in sample)}")
             try:
                 _say(f"  relative error {_check(source, runnable, sample, options.tolerance):.1g}")

@@ -13,7 +13,8 @@ from lazy._core.record import apply, from_host
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import move, peek
 from lazy._core.views import select_computed, select_view, slice_view
-from lowering import dims, dtypes
+from lowering import dtypes
+from lowering.dims import DynamicSizeError, SymbolicSize, span
 from lowering.primitives import checks, joining
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def _is_more_than_a_number(item: Any) -> bool:
 
 
 def _as_item(item: Any) -> Any:
-    if item is Ellipsis or type(item) is dims.SymbolicSize:
+    if item is Ellipsis or type(item) is SymbolicSize:
         return item
     if isinstance(item, np.bool_):
         return bool(item)
@@ -79,7 +80,7 @@ def _from_sequence(items: Any) -> Tensor:
 
 def _width(item: Any) -> int:
     """How many axes an item consumes."""
-    if type(item) in (int, slice) or type(item) is dims.SymbolicSize:
+    if type(item) in (int, slice) or type(item) is SymbolicSize:
         return 1
     return (item.ndim if item.dtype in MASK_TYPES else 1) if is_tensor(item) else 0
 
@@ -94,8 +95,11 @@ def parse(tensor: Tensor, index: Any) -> tuple[Tensor, list[Entry]]:
     entries: list[Entry] = []
     view, axis, dim = tensor, 0, 0
     for item in items:
-        if type(item) is int:
-            view = _at(view, axis, item, dim)
+        if type(item) is int or type(item) is SymbolicSize:
+            size = view._meta.shape[axis]
+            if not -size <= item < size:
+                raise IndexError(f"index {item} is out of bounds for dimension {dim} with size {size}")
+            view = select_view(view, axis, item + size if item < 0 else item)
         elif type(item) is slice:
             view = view if item.start is item.stop is item.step is None else _sliced(view, axis, item)
             axis += 1
@@ -108,8 +112,6 @@ def parse(tensor: Tensor, index: Any) -> tuple[Tensor, list[Entry]]:
             view = view.unsqueeze(axis)
             entries.append(Entry(axis, from_host(np.zeros(int(item), np.int64), view._meta.place), dim))
             axis += 1
-        elif type(item) is dims.SymbolicSize:
-            view = _at(view, axis, item, dim)
         elif item.dtype not in MASK_TYPES and item.ndim == 0:
             view = _at_computed(view, axis, item, dim)
         elif item.dtype not in MASK_TYPES:
@@ -152,13 +154,6 @@ def checked(
     return apply(checks.check_index, index, size=size, wrap=wrap, ignored=ignored, what=what, error=error)
 
 
-def _at(view: Tensor, axis: int, index: Any, dim: int) -> Tensor:
-    size = view._meta.shape[axis]
-    if not -size <= index < size:
-        raise IndexError(f"index {index} is out of bounds for dimension {dim} with size {size}")
-    return select_view(view, axis, index + size if index < 0 else index)
-
-
 def _at_computed(view: Tensor, axis: int, index: Tensor, dim: int) -> Tensor:
     return select_computed(view, axis, checked(move(index, view._meta.place), view._meta.shape[axis], dim))
 
@@ -178,6 +173,6 @@ def _sliced(view: Tensor, axis: int, item: slice) -> Tensor:
     try:
         start, stop, step = item.indices(size)
         length = len(range(start, stop, step))
-    except dims.DynamicSizeError:
-        start, length, step = dims.span(item, size)
+    except DynamicSizeError:
+        start, length, step = span(item, size)
     return view if length == size else slice_view(view, axis, start, length, step)

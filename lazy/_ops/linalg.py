@@ -13,6 +13,7 @@ from lazy.linalg._lu import lu_unpack
 from lazy.linalg._matrices import identity_like, matrices, nonsingular, right_side
 from lazy.linalg._orthogonal import geqrf, ormqr
 from lazy.linalg._products import matrix_exp, matrix_power
+from lowering.dims import equal
 from lowering.primitives import solvers as primitives
 
 if TYPE_CHECKING:
@@ -72,7 +73,8 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """`linalg.cross`, by default along the first dimension of length 3."""
     if dim is None and 3 not in input.shape:
         raise RuntimeError(f"cross: no dimension of size 3 in the shape {tuple(input.shape)}")
-    return _products.cross(input, other, dim=input.shape.index(3) if dim is None else dim)
+    threes = (axis for axis, size in enumerate(input.shape) if equal(size, 3))
+    return _products.cross(input, other, dim=next(threes) if dim is None else dim)
 
 
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:

@@ -9,6 +9,7 @@ from lazy._core import autocast
 from lazy._core.arguments import broadcast, check_floating, check_same_dtype
 from lazy._core.record import require
 from lowering import dtypes
+from lowering.dims import equal
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -51,7 +52,7 @@ def right_side(name: str, a: Tensor, b: Tensor, left: bool = True) -> Tensor:
 
 def holds_vectors(a: Tensor, b: Tensor) -> bool:
     """Whether the right side `b` is a vector, or one vector for each matrix of `a`."""
-    return b.ndim == 1 or b.shape == a.shape[:-1]
+    return b.ndim == 1 or (b.ndim == a.ndim - 1 and all(map(equal, b.shape, a.shape)))
 
 
 def identity_like(a: Tensor) -> Tensor:

@@ -95,6 +95,7 @@ def test_operators_take_symbolic_sizes():
         lambda x: x / math.sqrt(x.shape[1]),
         lambda x: [x[i] for i in range(x.size(0))],
         lambda x: x.squeeze(),
+        lambda x: lazy.cross(x[..., :3], x[..., 1:]),
         lambda x: x[2],
         lambda x: x.split(2, 1),
         lambda x: lazy.nn.functional.adaptive_avg_pool1d(x.mT, 3),
