@@ -14,7 +14,7 @@ from lowering.kernels import attention as kernels
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.products import factor
-from lowering.primitives.random import bits, cell_bits, rescaling
+from lowering.primitives.random import bits, cell_bits, factors, rescaling
 from lowering.types import Shape, TensorType
 
 
@@ -104,9 +104,7 @@ def _plain(
     weights = _weights(scores)
     if noise:
         seeds, threshold = _lottery(weights.shape[:3], *noise)
-        weights *= jnp.where(
-            cell_bits(seeds[..., None], lax.iota(jnp.uint32, sources)) >= threshold, rescaling(noise[1]), 0
-        )
+        weights *= factors(cell_bits(seeds[..., None], lax.iota(jnp.uint32, sources)) >= threshold, noise[1])
     out = jnp.matmul(weights.astype(value.dtype).reshape(*rows, sources), value, precision=precision)
     return out.reshape(batch, heads, targets, value.shape[-1])
 

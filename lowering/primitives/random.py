@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lowering import dtypes
+from lowering import dtypes, target
 from lowering.dtypes import DType
 from lowering.primitive import Saves, as_given, like_first, primitive
 from lowering.primitives.elementwise import cast, widen
@@ -152,6 +152,14 @@ def rescaling(probability: Array) -> Array:
     return jnp.where(probability < 1, 1 / (1 - probability), 0)
 
 
+def factors(kept: Array, probability: Array) -> Array:
+    """What dropout multiplies by."""
+    if target.platform() == "cpu":
+        # XLA does not copy a division into each kernel that needs its result, as it would the whole hash.
+        return 1 / jnp.where(kept, 1 - probability, jnp.inf)
+    return jnp.where(kept, rescaling(probability), 0)
+
+
 @primitive(shape=like_first, saves=Saves.OTHERS)
 def dropout(x: Array, key: Array, probability: Array, *, mask: Shape) -> Array:
-    return (widen(x) * jnp.where(unit(key, mask) >= probability, rescaling(probability), 0)).astype(x.dtype)
+    return (widen(x) * factors(unit(key, mask) >= probability, probability)).astype(x.dtype)
