@@ -38,6 +38,7 @@ def as_number(value: Any) -> Number | None:
     """A Python or NumPy number as a Python one; None for anything else."""
     if isinstance(value, np.generic):
         value = value.item()
+    kind: Any
     for kind in (bool, int, float, complex):
         if isinstance(value, kind):
             number: Number = kind(value)
