@@ -120,7 +120,8 @@ def _from_pytorch(path: Path) -> Source:
         for size, limits in program.range_constraints.items()
         if size.is_Symbol
     }
-    return Source(lazy.from_torch(program), inputs, "PyTorch", reference, pack, bounds)
+    module = lazy.from_torch(program)  # type: ignore[attr-defined,unused-ignore]
+    return Source(module, inputs, "PyTorch", reference, pack, bounds)
 
 
 def read_source(path: Path) -> Source:

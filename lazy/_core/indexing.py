@@ -99,7 +99,7 @@ def parse(tensor: Tensor, index: Any) -> tuple[Tensor, list[Entry]]:
             size = view._meta.shape[axis]
             if not -size <= item < size:
                 raise IndexError(f"index {item} is out of bounds for dimension {dim} with size {size}")
-            view = select_view(view, axis, item + size if item < 0 else item)
+            view = select_view(view, axis, item + size if item < 0 else item)  # type: ignore[arg-type]
         elif type(item) is slice:
             view = view if item.start is item.stop is item.step is None else _sliced(view, axis, item)
             axis += 1
