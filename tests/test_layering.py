@@ -29,7 +29,9 @@ def test_a_layer_imports_only_what_it_may(package, never):
     for path in (ROOT / package).rglob("*.py"):
         tree = ast.parse(path.read_bytes())
         assert not imported(tree, in_functions=True) & never, path
-        assert not imported(tree, in_functions=False) & {"torch", "onnx"}, path
+        # An importer's private modules are loaded only when it is called, which the next test checks.
+        own = {"onnx"} if path.parent.name == "onnx" and path.name != "__init__.py" else set()
+        assert not imported(tree, in_functions=False) & ({"torch", "onnx"} - own), path
 
 
 def test_a_program_runs_without_loading_pytorch():

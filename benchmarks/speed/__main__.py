@@ -23,14 +23,12 @@ def _process():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def _measure(work, runners, options):
+def _measure(work, runners, caches, options):
     """Rounds of the runners alternate, so that a drift in the machine's speed touches all alike."""
     with ExitStack() as stack:
-        pools, started, arguments = {name: stack.enter_context(_process()) for name in runners}, {}, {}
+        pools, started = {name: stack.enter_context(_process()) for name in runners}, {}
         for name, pool in pools.items():
-            # Empty caches, so that the first step is a cold one for every framework.
-            arguments[name] = name, work, options.device, stack.enter_context(tempfile.TemporaryDirectory())
-            started[name] = pool.submit(worker.create, *arguments[name])
+            started[name] = pool.submit(worker.create, name, work, options.device, os.path.join(caches, name))
             if not options.together:
                 started[name].exception()
         for name, future in started.items():
@@ -52,12 +50,6 @@ def _measure(work, runners, options):
             print(f"\n{work}, {name}: {sum(k[1] for k in kernels):.0f} kernels, {sum(k[2] for k in kernels):.0f} us")
             for kernel, calls, microseconds in kernels[: options.kernels]:
                 print(f"{microseconds:9.0f} us {calls:5.0f} x {kernel[:90]}")
-        if work == "gpt" and "lazy" in pools:
-            with _process() as again:
-                warm, cold = again.submit(worker.create, *arguments["lazy"]).result()[0], rows["lazy"][0]
-            print(
-                f"\nlazy's first step in a second process: {warm:.1f} s, {warm / cold:.2f} of the first's {cold:.1f} s"
-            )
     return rows
 
 
@@ -81,6 +73,12 @@ def _report(work, rows, runners, options):
     return agrees
 
 
+def _start_again(cold, cache, device):
+    with _process() as pool:
+        warm = pool.submit(worker.create, "lazy", "gpt", device, cache).result()[0]
+    print(f"\nlazy's first step in a second process: {warm:.1f} s, {warm / cold:.2f} of the first's {cold:.1f} s")
+
+
 def main():
     parser = argparse.ArgumentParser(description=sys.modules[__package__].__doc__)
     parser.add_argument("works", nargs="*", metavar="work", help=f"among {', '.join(WORKS + VARIANTS)}")
@@ -100,7 +98,12 @@ def main():
             print(f"\nRecording an elementwise op: {plain:.2f} us, and {taped:.2f} us with its tape entry")
             continue
         runners = [name for name in options.runners if work not in VARIANTS or name in ("lazy", "eager")]
-        agrees &= _report(work, _measure(work, runners, options), runners, options)
+        # Empty caches, so that the first step is a cold one for every framework.
+        with tempfile.TemporaryDirectory() as caches:
+            rows = _measure(work, runners, caches, options)
+            agrees &= _report(work, rows, runners, options)
+            if work == "gpt" and "lazy" in rows:
+                _start_again(rows["lazy"][0], os.path.join(caches, "lazy"), options.device)
     return 0 if agrees else 1
 
 

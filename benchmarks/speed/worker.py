@@ -13,6 +13,7 @@ CHECKED_STEPS = 5
 
 class Worker:
     def __init__(self, runner, work, device, caches):
+        os.makedirs(caches, exist_ok=True)
         os.environ.pop("LAZY_CACHE_DIR", None)
         os.environ.update(XDG_CACHE_HOME=caches, TORCHINDUCTOR_CACHE_DIR=caches, TRITON_CACHE_DIR=caches)
         os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_PLATFORMS="cpu" if device == "cpu" else "cuda,cpu")

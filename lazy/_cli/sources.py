@@ -80,7 +80,7 @@ def _pytorch_program(path: Path) -> Any:
         if not any(name.endswith(("archive_format", "exported_program.json")) for name in archive.namelist()):
             raise RuntimeError(f"cannot read {str(path)!r}: it is a zip file, but not from torch.export.save")
     if find_spec("torch") is None:
-        raise ModuleNotFoundError('a .pt2 file needs PyTorch: pip install "lazy-tensor[torch]"')
+        raise ModuleNotFoundError('a .pt2 file needs PyTorch: pip install ".[torch]" in the checkout')
     import torch
 
     return torch.export.load(path)

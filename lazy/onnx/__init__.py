@@ -18,7 +18,9 @@ def load(path: Source) -> ImportedModule:
     It takes inputs by position or by name, and returns one tensor or a tuple. The model's weights are its parameters.
     """
     if find_spec("onnx") is None:
-        raise ModuleNotFoundError('onnx.load needs the onnx package: pip install "lazy-tensor[onnx]"', name="onnx")
+        raise ModuleNotFoundError(
+            'onnx.load needs the onnx package: pip install ".[onnx]" in the checkout', name="onnx"
+        )
     from lazy.onnx._module import load_module
 
     return load_module(path)
