@@ -138,4 +138,4 @@ def test_a_graph_that_cannot_run_is_refused_on_loading(nodes, opset, error, mess
 
 def test_lazy_works_without_onnx_and_says_how_to_get_it():
     script = "import sys; sys.modules['onnx'] = None; import lazy; lazy.onnx.load('m.onnx')"
-    assert "lazy-tensor[onnx]" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert ".[onnx]" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
