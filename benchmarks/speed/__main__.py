@@ -84,7 +84,7 @@ def main():
     parser.add_argument("works", nargs="*", metavar="work", help=f"among {', '.join(WORKS + VARIANTS)}")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--runners", nargs="+", choices=worker.RUNNERS, default=worker.RUNNERS)
-    parser.add_argument("--together", action="store_true", help="compile all runners at once; timing stays one by one")
+    parser.add_argument("--together", action="store_true", help="compile the runners of a work at the same time")
     parser.add_argument("--kernels", type=int, default=0, metavar="N", help="list each runner's N slowest GPU kernels")
     options = parser.parse_args()
     if unknown := set(options.works) - {*WORKS, *VARIANTS}:
@@ -100,7 +100,10 @@ def main():
         runners = [name for name in options.runners if work not in VARIANTS or name in ("lazy", "eager")]
         # Empty caches, so that the first step is a cold one for every framework.
         with tempfile.TemporaryDirectory() as caches:
-            rows = _measure(work, runners, caches, options)
+            # JAX's pool grows to 25 GiB for the GPT, so five processes do not fit on a GPU of 80 GiB at once.
+            takes_turns = work == "gpt" and options.device == "cuda"
+            groups = [[name] for name in runners] if takes_turns else [runners]
+            rows = {name: row for group in groups for name, row in _measure(work, group, caches, options).items()}
             agrees &= _report(work, rows, runners, options)
             if work == "gpt" and "lazy" in rows:
                 _start_again(rows["lazy"][0], os.path.join(caches, "lazy"), options.device)

@@ -18,14 +18,14 @@ def rows():
     """Each work, with the milliseconds of each runner."""
     table = next(block for block in (DOCS / "speed.md").read_text().split("\n\n") if block.startswith("|"))
     names, _, *lines = ([cell.strip(" `") for cell in line.strip("|").split("|")] for line in table.splitlines())
-    return [(work, dict(zip(names[1:], map(float, times)))) for work, *times in lines]
+    return [(work, {name: float(time) for name, time in zip(names[1:], times) if time}) for work, *times in lines]
 
 
 def main():
     shapes, y = [], 10
     for work, times in rows():
-        shapes.append(f'<text x="8" y="{y + 3 * BAR - 3}" font-weight="bold">{escape(work)}</text>')
-        for runner, colour in COLOURS.items():
+        shapes.append(f'<text x="8" y="{y + BAR - 3}" font-weight="bold">{escape(work)}</text>')
+        for runner, colour in (item for item in COLOURS.items() if item[0] in times):
             length = WIDTH * times[runner] / max(times.values())
             shapes.append(f'<rect x="{LEFT}" y="{y}" width="{length:.0f}" height="{BAR - 2}" fill="{colour}"/>')
             shapes.append(f'<text x="{LEFT + length + 5:.0f}" y="{y + BAR - 3}">{runner} {times[runner]:g} ms</text>')
