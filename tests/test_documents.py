@@ -17,6 +17,8 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_samples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
+    if page.stem == "onnx":
+        pytest.importorskip("onnx")
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text("utf-8"), {"__name__": "sample"}
     for sample in SAMPLE.finditer(text):
