@@ -32,6 +32,7 @@ from lazy import testing as testing
 from lazy import utils as utils
 from lazy import version as version
 from lazy import xpu as xpu
+from lazy._bridge import *
 from lazy._cache_dir import *
 from lazy._checkpoint import load as load
 from lazy._checkpoint import save as save

@@ -1,0 +1,42 @@
+"""Tensors to JAX arrays and back."""
+
+from __future__ import annotations
+
+from typing import Any
+from weakref import ref
+
+from lazy._core import schedule
+from lazy._core.record import operand
+from lazy._core.recorder import local
+from lazy._core.tensor import is_tensor, node_of
+from lazy._tensor import Tensor
+from lowering import faults, runtime
+from lowering.bridge import arrays, pure
+
+
+def to_jax(tensor: Tensor) -> Any:
+    """The tensor's present value as a `jax.Array`, which no later write changes. On a CPU nothing is copied."""
+    if not is_tensor(tensor):
+        raise TypeError(f"to_jax: expected a lazy Tensor, got {type(tensor).__module__}.{type(tensor).__name__}")
+    node = node_of(tensor)
+    with pure.untraced():
+        schedule.evaluate(node)
+        faults.raise_failures(node)
+        if node.value is None:
+            runtime.read(node)
+        return arrays.lend(node)
+
+
+def from_jax(array: Any) -> Tensor:
+    """A tensor of a `jax.Array`, which writing to the tensor leaves as it is. On a CPU nothing is copied."""
+    return borrowed("from_jax", array)
+
+
+def borrowed(name: str, array: Any) -> Tensor:
+    with pure.untraced():
+        node = arrays.borrow(name, array)
+    tensor = operand(node)
+    node.owner = ref(tensor._storage)
+    if local.recorder.capture is not None:
+        local.recorder.capture.note_constant(node)
+    return tensor
