@@ -96,6 +96,7 @@ from lazy._printing import set_printoptions as set_printoptions
 from lazy._settings import *
 from lazy._tensor import Tensor as Tensor
 from lazy._tensor_types import *
+from lazy._torch import from_torch as from_torch
 from lazy._types import *
 from lazy.amp.autocast_mode import *
 from lazy.amp.grad_scaler import GradScaler as GradScaler

@@ -30,7 +30,7 @@ def test_a_layer_imports_only_what_it_may(package, never):
         tree = ast.parse(path.read_bytes())
         assert not imported(tree, in_functions=True) & never, path
         # An importer's private modules are loaded only when it is called, which the next test checks.
-        own = {"onnx"} if path.parent.name == "onnx" and path.name != "__init__.py" else set()
+        own = {path.parent.name.lstrip("_")} if path.name != "__init__.py" else set()
         assert not imported(tree, in_functions=False) & ({"torch", "onnx"} - own), path
 
 

@@ -120,7 +120,7 @@ def _from_pytorch(path: Path) -> Source:
         for size, limits in program.range_constraints.items()
         if size.is_Symbol
     }
-    module = lazy.from_torch(program)  # type: ignore[attr-defined,unused-ignore]
+    module = lazy.from_torch(program)
     return Source(module, inputs, "PyTorch", reference, pack, bounds)
 
 

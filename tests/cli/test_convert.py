@@ -48,7 +48,6 @@ def test_nothing_is_written_if_the_result_differs_from_the_source(folder, monkey
     assert not (folder / "model.lazy").exists()
 
 
-@pytest.mark.skipif(not hasattr(lazy, "from_torch"), reason="needs the PyTorch importer")
 def test_a_pt2_file_keeps_its_keywords_and_its_bounds():
     class Scaled(torch.nn.Linear):
         def forward(self, x, *, scale):
