@@ -152,6 +152,8 @@ def main(arguments=None):
     options = parse_options(arguments)
     config = read_config(options.model)
     tokenizer = Tokenizer.from_file(str(find(options.model, "tokenizer.json")))
+    # From version 1.0 of tokenizers, only a compiled tokenizer encodes.
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
     prompt = tokenizer.encode(options.prompt).ids or [config["bos_token_id"]]
     if len(prompt) + options.tokens > config["n_positions"]:
         raise SystemExit(
