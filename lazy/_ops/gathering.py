@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from lazy._core.arguments import Dims, axis_of, broadcast, integers
 from lazy._core.indexing import checked
-from lazy._core.operator import operator
+from lazy._core.operator import exact_operator, operator
 from lazy._core.record import apply
 from lazy._ops.indexing import gathered
 from lowering import dtypes
@@ -54,7 +54,7 @@ def selected(input: Tensor, axis: int, index: Tensor) -> Tensor:
     return gathered(input, (False,) * axis + (True,), [index])
 
 
-@operator
+@exact_operator
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """For each element of `index`, the element of `input` in the same place, but at that index along `dim`."""
     if sparse_grad:

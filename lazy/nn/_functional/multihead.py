@@ -64,6 +64,14 @@ def _merged_mask(
     return mask
 
 
+def _scores(q: Tensor, k: Tensor, mask: Tensor | None) -> Tensor:
+    """The mask is added before the scores are rounded, which in half precision can decide which key wins."""
+    if mask is None or mask.dtype is not q.dtype:
+        return q @ k.mT if mask is None else (q @ k.mT + mask).to(q.dtype)
+    shape = (*q.shape[:3], k.shape[2])
+    return mask.expand(shape).flatten(0, 1).baddbmm(q.flatten(0, 1), k.flatten(0, 1).mT).reshape(shape)
+
+
 def multi_head_attention_forward(
     query: Tensor,
     key: Tensor,
@@ -140,8 +148,8 @@ def multi_head_attention_forward(
 
     attention, dropout_p = None, dropout_p if training else 0.0
     if need_weights:
-        scores = (q * size**-0.5) @ k.mT
-        attention = dropout((scores if mask is None else scores + mask).softmax(-1).to(scores.dtype), dropout_p)
+        scores = _scores(q * size**-0.5, k, mask)
+        attention = dropout(scores.softmax(-1).to(scores.dtype), dropout_p)
         mixed = attention @ v
         attention = attention.mean(1) if average_attn_weights else attention
     else:
