@@ -19,6 +19,8 @@ os.environ["LAZY_CACHE_DIR"] = ""
 def _fresh_state():
     lazy.manual_seed(0)
     torch.manual_seed(0)
+    # PyTorch's compiler turns this off for the whole process.
+    torch.distributions.Distribution.set_default_validate_args(True)
     local.recorder = Recorder()
     yield
     local.recorder = Recorder()
