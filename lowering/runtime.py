@@ -27,6 +27,8 @@ _NOT_BUFFERS = frozenset({np.ndarray, str, type(None)})
 _LARGEST_MOVED_GRAPH = 64
 #: For each device, a result of its last program.
 _latest: dict[str, weakref.ref[jax.Array]] = {}
+#: The nodes whose buffer shows the memory of a user's array, each with that array. Only a copy may be donated.
+shared: weakref.WeakKeyDictionary[Node, jax.Array] = weakref.WeakKeyDictionary()
 
 
 def evaluate(targets: Sequence[Node], held: Held) -> None:
@@ -113,6 +115,10 @@ def duplicate(buffer: jax.Array) -> jax.Array:
 
 def buffers_of(inputs: list[Node], donated: int) -> list[Any]:
     """The argument for each input node. The first `donated` are on the device, as is any that was passed before."""
+    if shared:
+        for node in inputs[:donated]:
+            if shared.pop(node, None) is not None:
+                node.value = duplicate(node.value)
     buffers = [node.value for node in inputs]
     if _NOT_BUFFERS.isdisjoint(map(type, buffers)):
         return buffers
