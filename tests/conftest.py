@@ -3,11 +3,13 @@
 import contextlib
 import os
 
+import jax
 import pytest
 import torch
 
 import lazy
 from lazy._core.recorder import Recorder, local
+from tests.compare import DEVICE
 
 torch.set_num_threads(1)
 # Tests count compilations, here and in the processes that they start.
@@ -27,3 +29,10 @@ def _fresh_state():
     # A failed check that a test never read must not surface in the next one.
     with contextlib.suppress(IndexError, RuntimeError, ValueError):
         lazy.sync(wait=True)
+
+
+@pytest.fixture
+def on_the_device():
+    """Makes `LAZY_TEST_DEVICE` the default device of lazy and of JAX."""
+    with lazy.device(DEVICE), jax.default_device(jax.devices(DEVICE)[0]):
+        yield

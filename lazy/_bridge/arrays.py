@@ -15,26 +15,30 @@ from lowering.bridge import arrays, pure
 
 
 def to_jax(tensor: Tensor) -> Any:
-    """The tensor's present value as a `jax.Array`, which no later write changes. On a CPU nothing is copied."""
+    """The tensor's present value as a `jax.Array`, which no later write changes. Nothing is copied."""
     if not is_tensor(tensor):
         raise TypeError(f"to_jax: expected a lazy Tensor, got {type(tensor).__module__}.{type(tensor).__name__}")
+    return lent(tensor, may_pin=True)
+
+
+def lent(tensor: Tensor, may_pin: bool = False) -> Any:
     node = node_of(tensor)
     with pure.untraced():
         schedule.evaluate(node)
         faults.raise_failures(node)
         if node.value is None:
             runtime.read(node)
-        return arrays.lend(node)
+        return arrays.lend(node, may_pin)
 
 
 def from_jax(array: Any) -> Tensor:
-    """A tensor of a `jax.Array`, which writing to the tensor leaves as it is. On a CPU nothing is copied."""
-    return borrowed("from_jax", array)
+    """A tensor of a `jax.Array`, which writing to the tensor leaves as it is. Nothing is copied."""
+    return borrowed("from_jax", array, may_pin=True)
 
 
-def borrowed(name: str, array: Any) -> Tensor:
+def borrowed(name: str, array: Any, may_pin: bool = False) -> Tensor:
     with pure.untraced():
-        node = arrays.borrow(name, array)
+        node = arrays.borrow(name, array, may_pin)
     tensor = operand(node)
     node.owner = ref(tensor._storage)
     if local.recorder.capture is not None:

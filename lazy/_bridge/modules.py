@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from lazy._bridge.arrays import to_jax
+from lazy._bridge.arrays import lent
 from lazy._core import trees
 from lazy._core.device import name_of
 from lazy._core.sites import user_line
@@ -102,7 +102,7 @@ def as_jax_function(module: Module, *, with_updates: bool = False) -> tuple[dict
             f"as_jax_function: expected a lazy Module, got {type(module).__module__}.{type(module).__name__}"
         )
     slots = _slots(module)
-    buffers = {name: to_jax(slot.value) for name, slot in slots.items() if slot.kind != "parameter"}
+    buffers = {name: lent(slot.value) for name, slot in slots.items() if slot.kind != "parameter"}
 
     def function(weights: Mapping[str, Any], /, *args: Any, rng: Any = None, **kwargs: Any) -> Any:
         if not isinstance(weights, Mapping):
@@ -112,4 +112,4 @@ def as_jax_function(module: Module, *, with_updates: bool = False) -> tuple[dict
             raise RuntimeError(f"as_jax_function: the module writes {list(updates)}. Use with_updates=True, or eval().")
         return (result, updates) if with_updates else result
 
-    return {name: to_jax(slot.value) for name, slot in slots.items() if slot.kind == "parameter"}, function
+    return {name: lent(slot.value) for name, slot in slots.items() if slot.kind == "parameter"}, function

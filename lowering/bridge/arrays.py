@@ -7,29 +7,50 @@ from typing import Any
 import jax
 import numpy as np
 
-from lowering import devices, dtypes
+from lowering import devices, dtypes, runtime
 from lowering.graph import INPUT, Node
-from lowering.runtime import duplicate
 from lowering.types import tensor_type
+
+#: Where XLA copies, instead of overwriting, memory that is lent out or borrowed.
+_COPY_ON_WRITE = {"cpu"}
+_HAS_DLPACK = {"cpu", "gpu"}
+
+
+def _view(array: jax.Array) -> jax.Array:
+    """An array on the same memory. While it lives, XLA neither frees nor overwrites that on behalf of `array`."""
+    with jax.enable_x64(True):
+        view: jax.Array = jax.dlpack.from_dlpack(array)
+    return view
 
 
 def _twin(array: jax.Array) -> jax.Array:
     """An array with the same contents, which donating or deleting either leaves the other with."""
-    if any(device.platform != "cpu" for device in array.devices()) or not array.size:
-        return duplicate(array)
-    # On a CPU, XLA copies instead of overwriting memory that is lent out or borrowed. No other device promises that.
-    with jax.enable_x64(True):
-        twin: jax.Array = jax.dlpack.from_dlpack(array)
-    return twin
+    return _view(array) if array.size and array.device.platform in _COPY_ON_WRITE else runtime.duplicate(array)
 
 
-def lend(node: Node) -> jax.Array:
-    """The value of an evaluated node."""
-    return devices.put(node.value, node.op.device) if isinstance(node.value, np.ndarray) else _twin(node.value)
+def _can_pin(array: jax.Array) -> bool:
+    return bool(array.size) and array.device.platform in _HAS_DLPACK - _COPY_ON_WRITE
 
 
-def borrow(name: str, array: Any) -> Node:
-    """An array as a leaf, on the device where it is."""
+def _pin(node: Node, array: jax.Array) -> jax.Array:
+    """Shares memory on a GPU. Donating a view would overwrite it, so the view is ours and the user has the original."""
+    with runtime.lock:
+        runtime.shared[node], node.value = array, _view(array)
+    return array
+
+
+def lend(node: Node, may_pin: bool = False) -> jax.Array:
+    """The value of an evaluated node. `may_pin` saves a GPU the copy, but then XLA refuses to donate the array."""
+    if isinstance(node.value, np.ndarray):
+        return devices.put(node.value, node.op.device)
+    original = runtime.shared.get(node)
+    if may_pin and original is not None and not original.is_deleted():
+        return original
+    return _pin(node, node.value) if may_pin and original is None and _can_pin(node.value) else _twin(node.value)
+
+
+def borrow(name: str, array: Any, may_pin: bool = False) -> Node:
+    """An array as a leaf, on the device where it is. `may_pin` is as for `lend`."""
     if isinstance(array, jax.core.Tracer):
         raise TypeError(f"{name}: an array that JAX is tracing has no value yet. Use as_jax_function inside jax.jit.")
     if not isinstance(array, jax.Array):
@@ -43,4 +64,9 @@ def borrow(name: str, array: Any) -> Node:
     place = "cpu" if platform == "cpu" else f"{platform}:{jax.local_devices(backend=platform).index(device)}"
     if not array.committed or array.sharding != jax.sharding.SingleDeviceSharding(devices.resolve(place)):
         array = devices.put(array, place)
-    return Node(INPUT.of(tensor_type(array.shape, dtype, place)), (), _twin(array))
+    node = Node(INPUT.of(tensor_type(array.shape, dtype, place)))
+    if may_pin and _can_pin(array):
+        _pin(node, array)
+    else:
+        node.value = _twin(array)
+    return node

@@ -61,16 +61,23 @@ def _typed(array: Array, type: TensorType) -> Array:
     return jax.lax.bitcast_convert_type(array, jnp.int64) if is_seed else array.astype(type.dtype.numpy)
 
 
+def _spoiled(dtype: Any) -> Any:
+    """What a pure function gives, since it cannot raise. JAX fills a read that is out of bounds with the same."""
+    if jnp.issubdtype(dtype, jnp.integer):
+        return jnp.iinfo(dtype).min or jnp.iinfo(dtype).max
+    return True if dtype == jnp.bool_ else jnp.nan
+
+
 def _emit(body: Body, is_wide: bool, *operands: Array) -> list[Array]:
     program = passes.run(body.program)
     types = {instruction.origin: instruction.op.types[0] for instruction in body.program.instructions}
     leaves = {origin: _typed(x, types[origin]) for origin, x in zip(body.parameters, operands)}
     results, codes = emit(program, leaves, taint.analyse(program))
-    if codes:
-        # A pure function cannot raise.
-        failed = jnp.stack(codes).any()
-        results = [jnp.where(failed, jnp.nan, x) if jnp.issubdtype(x.dtype, jnp.inexact) else x for x in results]
-    return [x.astype(jnp.int32) if x.dtype == jnp.int64 and not is_wide else x for x in results]
+    results = [x.astype(jnp.int32) if x.dtype == jnp.int64 and not is_wide else x for x in results]
+    if not codes:
+        return results
+    failed = jnp.stack(codes).any()
+    return [jnp.where(failed, jnp.asarray(_spoiled(x.dtype), x.dtype), x) for x in results]
 
 
 @lru_cache(64)

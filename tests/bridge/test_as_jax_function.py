@@ -7,6 +7,7 @@ import torch
 
 import lazy
 
+pytestmark = pytest.mark.usefixtures("on_the_device")
 IDS = np.array([[0, 2, 2], [1, 1, 3]], np.int32)
 TABLE = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
 
@@ -59,6 +60,18 @@ def test_a_finished_trace_can_be_batched_with_64_bit_types_off():
 def test_a_bad_index_gives_nan():
     weights, function = lazy.as_jax_function(model_in(lazy))
     assert np.isnan(function(weights, np.array([0, 1, 9], np.int32)))
+
+
+def test_a_bad_index_gives_the_extreme_of_each_integer_type():
+    class Lookup(lazy.nn.Module):
+        def forward(self, ids):
+            found = lazy.arange(3)[ids]
+            return found + 1, found.to(lazy.uint8), found < 0
+
+    weights, function = lazy.as_jax_function(Lookup())
+    results = jax.vmap(function, (None, 0))(weights, np.array([[0, 2], [0, 3]], np.int32))
+    expected = [[[1, 3], [-(2**31)] * 2], [[0, 2], [255] * 2], [[False] * 2, [True] * 2]]
+    assert [result.tolist() for result in results] == expected
 
 
 def test_draws_follow_the_key():

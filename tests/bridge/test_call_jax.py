@@ -8,6 +8,8 @@ from jax.experimental import pallas
 
 import lazy
 
+pytestmark = pytest.mark.usefixtures("on_the_device")
+
 
 def leaf():
     return lazy.tensor([1.0, 2.0], requires_grad=True)

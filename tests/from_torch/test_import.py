@@ -14,6 +14,8 @@ from torch.nn import functional as F
 import lazy
 from tests.compare import assert_same
 
+pytestmark = pytest.mark.usefixtures("on_the_device")
+
 
 class Function(nn.Module):
     def __init__(self, function):
