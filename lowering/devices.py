@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from functools import cache
 from typing import Any
@@ -13,14 +14,22 @@ from numpy.typing import NDArray
 from lowering.metrics import counters
 
 PLATFORMS = ("cpu", "cuda", "tpu")
+# Read once, as the GPU back end starts. With it a thread of XLA's launches the kernels while Python records the next
+# step. Without it a ResNet-50 step holds the calling thread for 15 ms.
+_ASYNC_DISPATCH = "PJRT_GPU_ENABLE_ASYNC_DISPATCH"
 
 
 @cache
 def _find(platform: str) -> tuple[tuple[Any, ...], str]:
+    is_ours = _ASYNC_DISPATCH not in os.environ
+    os.environ.setdefault(_ASYNC_DISPATCH, "1")
     try:
         return tuple(jax.local_devices(backend=platform)), ""
     except RuntimeError as error:
         return (), str(error)
+    finally:
+        if is_ours:
+            os.environ.pop(_ASYNC_DISPATCH, None)
 
 
 def count(platform: str) -> int:

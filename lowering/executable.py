@@ -42,6 +42,8 @@ class Executable:
         self.donated = len(donors)
         self.taints = taint.analyse(program)
         self.checks = [program.instructions[place] for place in self.taints.checks]
+        #: The outputs that depend on a check of this program.
+        self.checked_outputs = [at for at, bits in enumerate(self.taints.outputs) if bits % (1 << len(self.checks))]
         #: What each output becomes once it is evaluated.
         self.result_ops = [INPUT.of(program.instructions[place].op.types[0]) for place in program.outputs]
 

@@ -26,16 +26,16 @@ class Node:
     `value` is a leaf's data, or the source line of a check.
     """
 
-    __slots__ = ("op", "inputs", "value", "owner", "__dict__", "__weakref__")
+    __slots__ = ("op", "inputs", "value", "owner", "fault", "overwritten", "__dict__", "__weakref__")
 
     #: A weak reference to a storage, or unset.
     owner: Any
     #: The run and output that produced this value, while a check that it depends on has failed or is undecided.
-    fault: tuple[Run, int] | None = None
+    fault: tuple[Run, int] | None
+    #: The tape's clock when an in-place op replaced this value, or 0.
+    overwritten: int
     #: Whether a host array has been passed to a program before.
     reused = False
-    #: The tape's clock when an in-place op replaced this value, or 0.
-    overwritten = 0
     #: Where it came from, if it was recorded under `labels.labelling`.
     label: str | None = None
 
@@ -43,6 +43,8 @@ class Node:
         self.op = op
         self.inputs = inputs
         self.value = value
+        self.fault = None
+        self.overwritten = 0
 
     def storage(self) -> Any:
         """The storage that was last given this value, if it is alive."""
@@ -58,14 +60,13 @@ def walk(roots: Iterable[Node]) -> tuple[list[Node], dict[Node, int], Structure]
     nodes = list(dict.fromkeys(roots))
     numbers = {node: number for number, node in enumerate(nodes)}
     structure: list[Op | int] = []
-    describe, discover, number_of = structure.append, nodes.append, numbers.setdefault
     count = len(nodes)
     for node in nodes:
-        describe(node.op)
+        structure.append(node.op)
         for operand in node.inputs:
-            number = number_of(operand, count)
+            number = numbers.setdefault(operand, count)
             if number == count:
-                discover(operand)
+                nodes.append(operand)
                 count += 1
-            describe(number)
+            structure.append(number)
     return nodes, numbers, tuple(structure)

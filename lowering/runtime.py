@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import weakref
 from collections.abc import Container, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import jax
@@ -49,7 +50,7 @@ def _prepare(
     nodes, numbers, structure = walk(roots)
     donations: dict[int, int] = {}
     others: list[int] = []
-    for number in sorted(numbers[node] for node in {*roots, *(numbers.keys() & held.keys())}):
+    for number in sorted([numbers[node] for node in {*roots, *held} if node in numbers]):
         node = nodes[number]
         if node.op.is_leaf:
             continue
@@ -61,14 +62,14 @@ def _prepare(
         else:
             donations[donor] = number
     donors = tuple(sorted(donations))
-    outputs = (*(donations[donor] for donor in donors), *others)
+    outputs = (*map(donations.__getitem__, donors), *others)
     executable = cache.executable_for(structure, outputs, donors, nodes)
 
     inputs = [nodes[number] for number in executable.inputs]
     suspects = suspects_among(executable, inputs)
     arguments = [*buffers_of(inputs, len(donors)), *executable.vectors(nodes, vetoes(executable, suspects))]
     sites = executable.sites(nodes)
-    watched = [weakref.ref(node) for node in inputs[: len(donors)]]
+    watched = list(map(weakref.ref, inputs[: len(donors)]))
     return executable, [nodes[number] for number in outputs], watched, arguments, sites, suspects
 
 
@@ -96,10 +97,12 @@ def deliver(
     """Gives each output node its buffer, and marks those that a failed check would spoil."""
     if sites or suspects:
         run = faults.Run(executable, sites, suspects)
-        doubtful = (1 << len(sites)) - 1 + sum(bit for bit, _ in suspects)
-        for place, (node, taint) in enumerate(zip(outputs, executable.taints.outputs)):
-            if taint & doubtful:
-                node.fault = run, place
+        places = executable.checked_outputs
+        if suspects:
+            doubtful = (1 << len(sites)) - 1 + sum([bit for bit, _ in suspects])
+            places = [place for place, taint in enumerate(executable.taints.outputs) if taint & doubtful]
+        for place in places:
+            outputs[place].fault = run, place
         faults.watch(run)
     for node, op, result in zip(outputs, executable.result_ops, results):
         node.value, node.op, node.inputs = result, op, ()
@@ -139,15 +142,18 @@ def buffers_of(inputs: list[Node], donated: int) -> list[Any]:
 
 def suspects_among(executable: Executable, inputs: list[Node]) -> list[tuple[int, tuple[faults.Run, int]]]:
     """The inputs that a check may have spoiled, each as its taint bit and its fault."""
+    marked = [node.fault for node in inputs]
     return [
-        (bit, node.fault)
-        for bit, node in zip(executable.input_bits, inputs)
-        if node.fault is not None and node.fault[0].failures != {}
+        (bit, fault)
+        for bit, fault in compress(zip(executable.input_bits, marked), marked)
+        if fault and fault[0].failures != {}
     ]
 
 
 def vetoes(executable: Executable, suspects: list[tuple[int, tuple[faults.Run, int]]]) -> list[bool]:
     """Whether each guarded update depends on an earlier program's failed check. Waits only if it might."""
+    if not suspects:
+        return [False] * len(executable.taints.guards)
     verdicts = []
     for taint in executable.taints.guards.values():
         failures = [failure for bit, fault in suspects if bit & taint and (failure := faults.failure_of(fault))]

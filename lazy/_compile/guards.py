@@ -9,9 +9,9 @@ import random
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from itertools import chain, repeat
-from operator import attrgetter, call, is_
+from operator import call, iadd, is_
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -33,7 +33,6 @@ _LIBRARY_NAMES = {*sys.stdlib_module_names, "lazy", "lowering", "numpy", "jax"}
 _IMPLICIT = "forward", "backward", "step", "__call__", "__getitem__", "__getattr__"
 _GLOBALS = "LOAD_GLOBAL", "STORE_GLOBAL"
 _LOADS = "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST"
-_binding = attrgetter("_storage", "_view", "_edge")
 
 
 @lru_cache(1024)
@@ -51,6 +50,10 @@ def _is_users(owner: type | ModuleType) -> bool:
         return False
     is_model = isinstance(owner, type) and issubclass(owner, Module | Optimizer)
     return is_model or f"-packages{os.sep}" not in str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__"))
+
+
+def _bindings_of(tensors: list[TensorState]) -> tuple[list[Any], ...]:
+    return [x._storage for x in tensors], [x._view for x in tensors], [x._edge for x in tensors]
 
 
 def _attribute(owner: Any, name: str) -> Any:
@@ -126,7 +129,7 @@ class Guards:
         self._iterators: list[str] = []
         self._large_arrays: list[str] = []
         self.tensors: list[TensorState] = []
-        self._bindings: list[tuple[Any, ...]] = []
+        self._bindings: tuple[list[Any], ...] = [], [], []
         self._views: list[Iterable[Any]] = []
         self._empties: list[Iterable[Any]] = []
         self._readers: list[Callable[[Any], Any]] = []
@@ -153,7 +156,8 @@ class Guards:
         self._seen[id(value)] = value
         if isinstance(value, TensorState):
             self.tensors.append(value)
-            self._bindings.append(_binding(value))
+            for column, part in zip(self._bindings, _bindings_of([value])):
+                column += part
             for own in [key for key in vars(value) if not hasattr(type(value), key)]:
                 self.watch_attribute(value, own, f"a tensor's `{own}`")
         elif isinstance(value, FunctionType):
@@ -256,14 +260,13 @@ class Guards:
     def changed(self) -> str | None:
         """A description of something that is not as it was, or None."""
         now = list(map(call, self._readers, self._keys))
-        for view in self._views:
-            now += view
+        reduce(iadd, self._views, now)
         is_identical = len(now) == len(self._expected) and all(map(is_, now, self._expected)) and not any(self._empties)
         if not (is_identical and self._is_settled) and (changes := self._changes()):
             return changes[0].label
         if self._arrays and (label := self._changed_array()):
             return label
-        return None if list(map(_binding, self.tensors)) == self._bindings else "a tensor's .data or requires_grad"
+        return None if _bindings_of(self.tensors) == self._bindings else "a tensor's .data or requires_grad"
 
     def obstacle(self, has_host_data: bool) -> str | None:
         """What the call has done to Python's state that a replay would have to do as well, or None."""
@@ -283,7 +286,7 @@ class Guards:
                 return f"it changes {entry.label} and also reads it; keep such state in a tensor"
         if label := self._changed_array():
             return f"it writes to the NumPy array in {label}"
-        is_rebound = list(map(_binding, self.tensors)) != self._bindings
+        is_rebound = _bindings_of(self.tensors) != self._bindings
         return "it changes a tensor's .data, requires_grad or history" if is_rebound else None
 
     def _is_read_again(self, entry: _Watched) -> bool:

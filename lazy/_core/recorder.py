@@ -25,19 +25,21 @@ MODEL_BUDGET = 65536
 class Storage:
     """What a tensor and its views share. A write gives it a new node."""
 
-    __slots__ = ("node", "__dict__", "__weakref__")
+    __slots__ = ("node", "previous", "version", "__dict__", "__weakref__")
 
     #: The value that this step's writes replaced. Its buffer is donated to the new value.
-    previous: ref[Node] | None = None
+    previous: ref[Node] | None
+    #: How many writes there have been, apart from those through `.data`.
+    version: int
     #: Whether this is a parameter, a buffer or optimizer state, which a failed check must not spoil.
     persistent = False
     #: Whether this is a `.grad`. Like an in-place update, it is computed along with any read.
     gradient = False
-    #: How many writes there have been, apart from those through `.data`.
-    version = 0
 
     def __init__(self, node: Node) -> None:
         self.node = node
+        self.previous = None
+        self.version = 0
 
 
 class Recorder:
@@ -45,7 +47,7 @@ class Recorder:
 
     __slots__ = (
         *("grad", "inference", "autocast", "autocast_dtypes", "devices", "guarding", "capture", "generator"),
-        *("region", "draw", "anomalies", "witnesses", "passes"),
+        *("region", "draw", "anomalies", "witnesses", "passes", "has_paused"),
         *("pending", "tape", "setup", "limit", "step", "cut_site", "taped", "entered", "depth", "origins"),
     )
 
@@ -81,6 +83,8 @@ class Recorder:
         #: How many backward passes have freed their graph in this step.
         self.passes = 0
         self.cut_site: Any = None
+        #: Whether this thread is holding Python's collector off.
+        self.has_paused = False
         #: Whether a gradient has been taped since the last evaluation.
         self.taped = False
         #: The outermost modules called since the last evaluation, and how many calls are under way.

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import call
 from weakref import ref
 
+from lazy._core import collector
 from lazy._core.recorder import MODEL_BUDGET, PLAIN_BUDGET, Recorder, Storage, local
 from lazy._core.sites import user_line
 from lowering import runtime
@@ -13,11 +15,10 @@ from lowering.graph import Node, walk
 
 def _pending_storages(recorder: Recorder) -> list[Storage]:
     """The live storages that have no value yet, in order. Forgets the others."""
-    live = (reference() for reference in recorder.pending)
-    storages = list(dict.fromkeys(s for s in live if s is not None and not s.node.op.is_leaf))
+    storages = [s for s in dict.fromkeys(map(call, recorder.pending)) if s is not None and not s.node.op.is_leaf]
     # A dead storage's node may live on in a longer chain, so it still counts towards the next look at the budget.
     recorder.limit -= len(recorder.pending) - len(storages)
-    recorder.pending = [ref(storage) for storage in storages]
+    recorder.pending = list(map(ref, storages))
     return storages
 
 
@@ -33,12 +34,11 @@ def _held(recorder: Recorder, storages: list[Storage]) -> dict[Node, ref[Node] |
     """The pending nodes that a live tensor or tape holds, each with the value that it overwrote."""
     held: dict[Node, ref[Node] | None] = {}
     tape = []
-    for reference in recorder.tape:
-        entry = reference()
-        if entry is not None and (saved := [node for node in entry.saved or () if not node.op.is_leaf]):
+    for entry in filter(None, map(call, recorder.tape)):
+        if entry.saved and (saved := [node for node in entry.saved if not node.op.is_leaf]):
             held.update(dict.fromkeys(saved))
             entry.watch_viewed()
-            tape.append(reference)
+            tape.append(ref(entry))
     recorder.tape = tape
     for storage in storages:
         held[storage.node] = storage.previous or held.get(storage.node)
@@ -95,6 +95,7 @@ def _evaluate(recorder: Recorder, target: Node | None) -> None:
         roots = [target, *(s.node for s in storages if s.gradient or _is_update(s.previous))]
     held = _held(recorder, storages)
     runtime.evaluate(roots, held if target is None else _with_shared(roots, held))
+    collector.resume(recorder)
     if not _pending_storages(recorder):
         recorder.limit = PLAIN_BUDGET
     if not recorder.depth:

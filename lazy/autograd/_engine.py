@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 import lazy
-from lazy._core import schedule
+from lazy._core import collector, schedule
 from lazy._core.elementwise import binary, not_an_operand
 from lazy._core.meta import meta_like
 from lazy._core.record import apply, different_devices
@@ -183,10 +183,13 @@ def _backward_modes(create_graph: bool) -> Iterator[None]:
     recorder = local.recorder
     outer = recorder.grad, recorder.autocast
     recorder.grad, recorder.autocast = create_graph, {}
+    has_paused = collector.pause(recorder)
     try:
         yield
     finally:
         recorder.grad, recorder.autocast = outer
+        if has_paused:
+            collector.resume(recorder)
 
 
 def backward(

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from lazy._core import schedule
 from lazy._core.capture import Capture
 from lazy._core.record import live_scalar
+from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import update_all
 from lazy._ops.creation import full_like, tensor
@@ -67,11 +68,12 @@ class FusedOptimizer(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates the parameters. A `closure` computes the loss and its gradients, and its result is returned."""
         loss = None if closure is None else enable_grad()(closure)()
+        is_captured = local.recorder.capture is not None
         with no_grad():
             for number, group in enumerate(self.param_groups):
                 by_device: dict[str, list[Tensor]] = {}
                 for parameter in group["params"]:
-                    if parameter.grad is not None:
+                    if (parameter.grad if is_captured else parameter._grad) is not None:
                         by_device.setdefault(parameter._meta.place, []).append(parameter)
                 for place, parameters in by_device.items():
                     self._update_group(number, place, parameters)
@@ -79,16 +81,17 @@ class FusedOptimizer(Optimizer):
 
     def _structure(self, group: Group) -> list[Any]:
         """The numbers among the settings are live, so only what chooses the update is watched."""
+        group = dict(group.items())
         tensors = [value for value in (*group.values(), *group.get("betas", ())) if isinstance(value, Tensor)]
         flags = self._flags(group).values()
-        return [*self._slots(group), *flags, self._is_counted(group), group["maximize"], *tensors, *group["params"]]
+        return [*self._slots(group), *flags, self._is_counted(group), group["maximize"], *tensors, group["params"]]
 
     def _watch(self, capture: Capture, is_before: bool) -> None:
         if not is_before:
             super()._watch(capture, True)
 
     def _update_group(self, number: int, place: str, parameters: list[Tensor]) -> None:
-        group = self.param_groups[number]
+        group = dict(self.param_groups[number].items())
         slots, tallies = self._slots(group), tuple(self._tallies if self._is_counted(group) else ())
         states = [self.state[parameter] for parameter in parameters] if slots or tallies else []
         counts = [self._tally((name, number, place), states) for name in tallies]
@@ -97,11 +100,9 @@ class FusedOptimizer(Optimizer):
                 new = {name: full_like(parameter, value) for name, value in slots.items() if name not in state}
                 schedule.evaluate_apart(x._storage for x in new.values())
                 state.update(new)
-        targets = [*parameters, *(state[name] for name in slots for state in states), *counts]
-        others = [
-            *(parameter._grad for parameter in parameters),
-            *(self._operand(number, name, place) for name in self._settings),
-        ]
+        targets = [*parameters, *[state[name] for name in slots for state in states], *counts]
+        others = [parameter._grad for parameter in parameters]
+        others += [self._operand(number, name, place) for name in self._settings]
         settings = self._settings
         if self._skip is not None:
             others, settings = [*others, self._skip.to(place)], (*settings, "skip")
@@ -128,7 +129,7 @@ class FusedOptimizer(Optimizer):
 
     def _setting(self, number: int, name: str) -> Any:
         group = self.param_groups[number]
-        return group["betas"][int(name[-1]) - 1] if name in ("beta1", "beta2") else group[name]
+        return group["betas"][name == "beta2"] if name in ("beta1", "beta2") else group[name]
 
     def _operand(self, number: int, name: str, place: str) -> Tensor:
         # A TPU has no float64.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial, wraps
 from typing import Any
 
-from lazy._core import schedule
+from lazy._core import collector, schedule
 from lazy._core.capture import Capture
 from lazy._core.elementwise import not_an_operand
 from lazy._core.record import apply
@@ -40,8 +40,11 @@ class _Group(dict[str, Any]):
     def __getitem__(self, key: str) -> Any:
         recorder = local.recorder
         if recorder.capture is not None and not recorder.guarding and key != "params":
-            recorder.capture.watch(f"an optimizer's {key!r}", lambda: [self.get(key)])
-        return super().__getitem__(key)
+            recorder.capture.watch(f"an optimizer's {key!r}", partial(self._listed, key))
+        return dict.__getitem__(self, key)
+
+    def _listed(self, key: str) -> list[Any]:
+        return [self.get(key)]
 
     def __setitem__(self, key: str, value: Any) -> None:
         if local.recorder.capture is not None:
@@ -91,15 +94,20 @@ def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
         if recorder.capture is not None:
             self._watch(recorder.capture, is_before=True)
         recorder.guarding, recorder.witnesses = True, _witnesses(self)
+        has_paused = collector.pause(recorder)
         try:
-            result = step(self, *(_unguarded(self, first) for first in args[:1]), *args[1:], **given)
+            try:
+                result = step(self, *(_unguarded(self, first) for first in args[:1]), *args[1:], **given)
+            finally:
+                recorder.guarding, recorder.witnesses = False, None
+            if recorder.capture is not None:
+                self._watch(recorder.capture, is_before=False)
+            for hook in list(self._step_post_hooks.values()):
+                hook(self, (self, *args), kwargs)
+            schedule.end_step()
         finally:
-            recorder.guarding, recorder.witnesses = False, None
-        if recorder.capture is not None:
-            self._watch(recorder.capture, is_before=False)
-        for hook in list(self._step_post_hooks.values()):
-            hook(self, (self, *args), kwargs)
-        schedule.end_step()
+            if has_paused:
+                collector.resume(recorder)
         return result
 
     return call
@@ -136,7 +144,7 @@ class Optimizer:
 
     def _structure(self, group: Group) -> list[Any]:
         """What a compiled step depends on in a group."""
-        return [*group.values(), *group["params"]]
+        return [*group.values()]
 
     def _watch(self, capture: Capture, is_before: bool) -> None:
         if is_before:
@@ -147,6 +155,7 @@ class Optimizer:
             for state in (self.state, *(state for state in self.state.values() if isinstance(state, dict))):
                 capture.watch(label, state.values())
             for group in self.param_groups:
+                capture.watch(f"the parameters of {type(self).__name__}", group["params"])
                 capture.watch(f"an option of {type(self).__name__}", partial(self._structure, group))
 
     def add_param_group(self, param_group: Group) -> None:

@@ -90,6 +90,9 @@ def _written_at_one(source: Array, values: Array, position: Array, axis: int) ->
         write = partial(lax.dynamic_update_slice, update=values.reshape(sizes), start_indices=starts)
         written: Array = lax.fori_loop(0, is_inside.astype(jnp.int64), lambda _, x: write(x), source)
         return written
+    if target.platform() == "cuda":
+        # After a bad index this result raises when it is read, so dropping the write is not worth a kernel.
+        return lax.dynamic_update_slice(source, values.reshape(sizes), starts, allow_negative_indices=False)
     old = lax.dynamic_slice(source, starts, sizes, allow_negative_indices=False)
     new = jnp.where(is_inside, values.reshape(sizes), old)
     return lax.dynamic_update_slice(source, new, starts, allow_negative_indices=False)

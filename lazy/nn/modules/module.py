@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from textwrap import indent
 from types import MethodType
 from typing import Any, Self
 
-from lazy._core import schedule
+from lazy._core import collector, schedule
 from lazy._core.device import DeviceLike
 from lazy._core.meta import memory_format
 from lazy._core.recorder import local
@@ -21,6 +21,8 @@ from lazy.utils.hooks import RemovableHandle
 from lowering import dtypes
 from lowering.dtypes import DType
 
+_HOOK_TABLES = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
+
 
 def _undefined_forward(self: Module, *input: Any) -> Any:
     raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
@@ -32,29 +34,46 @@ class Module(Stateful):
     training: bool
     forward: Callable[..., Any] = _undefined_forward
 
+    #: The tables of hooks are made when one is first asked for, so that neither a call nor a guard looks at empty ones.
+    _has_hook_tables = False
+
     def __init__(self) -> None:
         super().__init__()
-        vars(self).update(
-            training=True, _forward_pre_hooks={}, _forward_hooks={}, _backward_pre_hooks={}, _backward_hooks={}
-        )
+        vars(self)["training"] = True
+
+    def _new_hook_table(self) -> dict[int, Any]:
+        state = vars(self)
+        state.update({name: {} for name in _HOOK_TABLES if name not in state}, _has_hook_tables=True)
+        return {}
+
+    _forward_pre_hooks = cached_property(_new_hook_table)
+    _forward_hooks = cached_property(_new_hook_table)
+    _backward_pre_hooks = cached_property(_new_hook_table)
+    _backward_hooks = cached_property(_new_hook_table)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         recorder = local.recorder
+        has_paused = False
         if not recorder.depth:
             schedule.enter_outermost_module(self)
+            has_paused = collector.pause(recorder)
         if recorder.capture is not None:
             recorder.capture.note_module(self)
         recorder.depth += 1
         try:
             if recorder.origins is not None:
                 return recorder.origins.call(self, self._call_with_hooks, args, kwargs)
-            if self._forward_pre_hooks or self._forward_hooks or self._backward_pre_hooks or self._backward_hooks:
+            if self._has_hook_tables:
                 return self._call_with_hooks(args, kwargs)
             return self.forward(*args, **kwargs)
         finally:
             recorder.depth -= 1
+            if has_paused:
+                collector.resume(recorder)
 
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self._has_hook_tables:
+            return self.forward(*args, **kwargs)
         result, has_failed = None, True
         call = HookedCall(self) if local.recorder.grad and (self._backward_pre_hooks or self._backward_hooks) else None
         try:
