@@ -28,6 +28,7 @@ from lazy import random as random
 from lazy import return_types as return_types
 from lazy import signal as signal
 from lazy import special as special
+from lazy import spmd as spmd
 from lazy import testing as testing
 from lazy import utils as utils
 from lazy import version as version

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
-from lowering import labels
+from lowering import labels, meshes
 from lowering.executable import Executable
 from lowering.graph import POSITION, Node, Structure
 from lowering.metrics import counters
+from lowering.partitioned import Partitioned
 from lowering.program import Program
 
 # An executable holds up to about 230 memory mappings, and Linux allows a process 65,530.
@@ -35,8 +36,6 @@ def executable_for(
     key = structure, outputs, donors
     found = _executables.get(key)
     if found is None:
-        for observer in miss_observers:
-            observer(structure)
         constants = {number: node.value for number, node in enumerate(nodes) if node.op.primitive is POSITION}
     else:
         constants = {number: value for number, value in found.constants.items() if nodes[number].value == value}
@@ -46,8 +45,17 @@ def executable_for(
             counters.cache_hits += 1
             return found
         constants = _without_peers(constants, found.constants.keys() - constants.keys(), nodes)
-    executable = Executable(labels.attach(Program.of(structure, outputs), labels.of(nodes)), donors, constants)
-    executable.compile()
+    mesh = meshes.mesh_of(structure)
+    if mesh is not None and (settled := meshes.with_all_on(mesh, structure)) != structure:
+        executable = executable_for(settled, outputs, donors, nodes)
+    else:
+        for observer in miss_observers if found is None else ():
+            observer(structure)
+        program = labels.attach(Program.of(structure, outputs), labels.of(nodes))
+        executable = (
+            Executable(program, donors, constants) if mesh is None else Partitioned(program, donors, constants, mesh)
+        )
+        executable.compile()
     _executables[key] = executable
     _executables.move_to_end(key)
     while len(_executables) > CAPACITY:

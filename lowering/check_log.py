@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lowering import devices, dtypes
+from lowering import dtypes
 from lowering.types import TensorType, tensor_type
 
 ROWS = 64
@@ -30,9 +30,9 @@ class Log:
 
     __slots__ = ("buffer", "used", "_checks", "_fetched")
 
-    def __init__(self, checks: int, device: str) -> None:
+    def __init__(self, checks: int, home: jax.sharding.Sharding) -> None:
         with jax.enable_x64(True):
-            self.buffer: Any = jax.device_put(np.zeros(ROWS * checks + 1, np.int64), devices.resolve(device))
+            self.buffer: Any = jax.device_put(np.zeros(ROWS * checks + 1, np.int64), home)
         self.used = 0
         self._checks = checks
         self._fetched: list[list[int]] = []

@@ -61,11 +61,11 @@ def resolve(name: str) -> Any:
     return found[int(index or 0)]
 
 
-def put(array: Any, name: str) -> jax.Array:
-    """A buffer on the named device. It may share a NumPy array's memory, so that array must never change."""
+def put(array: Any, where: Any) -> jax.Array:
+    """A buffer on the named device, or with a sharding. It may share a NumPy array's memory, which must not change."""
     start = time.perf_counter()
     with jax.enable_x64(True):
-        buffer: jax.Array = jax.device_put(array, resolve(name))
+        buffer: jax.Array = jax.device_put(array, resolve(where) if type(where) is str else where)
     counters.transfers += 1
     counters.transfer_seconds += time.perf_counter() - start
     return buffer

@@ -20,6 +20,8 @@ from lowering.types import tensor_type
 
 # Left on, XLA drops the rounding of a float32 -> bfloat16 -> float32 round trip.
 _COMPILER_OPTIONS = {"xla_allow_excess_precision": False}
+# Passing a NumPy array is cheaper than a transfer of its own, but has to be repeated at each call.
+_LARGEST_PASSED_BYTES = 1 << 20
 _PLATFORM_OPTIONS = {
     # Tuning XLA's own matrix kernels took 17 of the 19 s in which an MLP compiled, and they did not beat cuBLAS.
     "cuda": {"xla_gpu_enable_triton_gemm": False},
@@ -34,6 +36,9 @@ class Executable:
     Nodes are named by their numbers in the walk. Input `donors[i]` is donated to output i: JAX pairs them by order.
     `constants` holds the positions that are compiled in. The log of any checks is one more argument and output.
     """
+
+    #: Whether an input that is on the device is passed as it is, with no call of `argument`.
+    takes_any_buffer = True
 
     def __init__(self, program: Program, donors: Sequence[int], constants: Mapping[int, int]) -> None:
         self.program = program = passes.run(program)
@@ -68,6 +73,8 @@ class Executable:
         #: What a trace calls it, if its ops have labels.
         self.name = profiling.enrol(self) if any(i.label is not None for i in program.instructions) else None
         self._compiled: Any = None
+        #: The sharding of the vectors and of the log.
+        self.home: Any = jax.sharding.SingleDeviceSharding(devices.resolve(self.device))
         #: The log of the last run.
         self.log: Any = None
         #: For each vector, the numbers of the last call and their array, which is a buffer once they have come twice.
@@ -83,28 +90,44 @@ class Executable:
         outputs, codes = emit(self.program, leaves, self.taints, vetoes)
         return [*outputs, check_log.appended(arguments[-1], codes)] if codes else outputs
 
+    def _signature(self) -> tuple[list[Any], list[Any], list[int]]:
+        """The sharding of each argument and of each result, and the arguments that are donated."""
+        donated = [*range(self.donated), *([len(self._arguments) - 1] if self.checks else ())]
+        return [self.home] * len(self._arguments), [self.home] * (len(self.result_ops) + bool(self.checks)), donated
+
+    def _description(self) -> object:
+        """The key on disk, or None. Every attribute goes into it, so that a new one cannot be forgotten."""
+        return None if self.name else {**vars(self), "home": None}
+
     def lower(self) -> Any:
         """The program as StableHLO, in JAX's wrapper."""
-        sharding = jax.sharding.SingleDeviceSharding(devices.resolve(self.device))
 
         # A fresh function, so that JAX's tracing caches, which hold it weakly, let go at once.
         def program(*arguments: jax.Array) -> list[jax.Array]:
             return self._main(*arguments)
 
         program.__name__ = self.name or program.__name__
-        donated = [*range(self.donated), *([len(self._arguments) - 1] if self.checks else ())]
-        jitted = jax.jit(program, donate_argnums=donated, keep_unused=True, out_shardings=sharding)
-        with target.tracing(devices.platform_of(self.device)):
-            return jitted.lower(*specs(self._arguments, sharding))
+        inputs, outputs, donated = self._signature()
+        jitted = jax.jit(program, donate_argnums=donated, keep_unused=True, out_shardings=outputs)
+        with target.tracing(devices.platform_of(self.device), self.home.num_devices > 1):
+            return jitted.lower(*(specs((type,), sharding)[0] for type, sharding in zip(self._arguments, inputs)))
 
     def compile(self) -> None:
-        # Every attribute goes into the key on disk, so that a new one cannot be forgotten.
         options = _COMPILER_OPTIONS | _PLATFORM_OPTIONS.get(devices.platform_of(self.device), {})
-        self._compiled = compiler.compiled(self.lower, self.device, options, None if self.name else vars(self))
+        self._compiled = compiler.compiled(self.lower, self.device, options, self._description())
 
     def optimized_text(self) -> str:
         """The program as XLA runs it."""
         return str(self._compiled.as_text())
+
+    def argument(self, place: int, node: Node) -> Any:
+        """What to pass for an evaluated input. A host array moves to the device if it is donated, large or reused."""
+        value = node.value
+        if type(value) is np.ndarray:
+            if node.reused or place < self.donated or value.nbytes > _LARGEST_PASSED_BYTES:
+                value = node.value = devices.put(value, node.op.device)
+            node.reused = True
+        return value
 
     def vectors(self, nodes: Sequence[Node] | Mapping[int, Node], vetoes: list[bool]) -> list[Any]:
         """The numbers of one call, packed. A vector that stays the same stays on the device."""
@@ -118,7 +141,7 @@ class Executable:
                 with np.errstate(over="ignore"):
                     vector = np.array(values, dtype.numpy)
             elif type(vector) is np.ndarray:
-                vector = devices.put(vector, self.device)
+                vector = devices.put(vector, self.home)
             self._sent[slot] = values, vector
             packed.append(vector)
         return packed
@@ -131,7 +154,7 @@ class Executable:
         start = time.perf_counter()
         log = self.log
         if self.checks and (log is None or log.used == check_log.ROWS or log.buffer.is_deleted()):
-            log = self.log = check_log.Log(len(self.checks), self.device)
+            log = self.log = check_log.Log(len(self.checks), self.home)
         with jax.enable_x64(True):
             results: list[jax.Array] = self._compiled(*arguments, log.buffer) if log else self._compiled(*arguments)
         if log:

@@ -22,8 +22,6 @@ from lowering.types import tensor_type
 Held = Mapping[Node, "weakref.ref[Node] | None"]
 
 lock = faults.lock
-# Passing a NumPy array is cheaper than a transfer of its own, but has to be repeated at each call.
-_LARGEST_PASSED_BYTES = 1 << 20
 _NOT_BUFFERS = frozenset({np.ndarray, str, type(None)})
 _LARGEST_MOVED_GRAPH = 64
 #: For each device, a result of its last program.
@@ -67,7 +65,7 @@ def _prepare(
 
     inputs = [nodes[number] for number in executable.inputs]
     suspects = suspects_among(executable, inputs)
-    arguments = [*buffers_of(inputs, len(donors)), *executable.vectors(nodes, vetoes(executable, suspects))]
+    arguments = [*buffers_of(executable, inputs), *executable.vectors(nodes, vetoes(executable, suspects))]
     sites = executable.sites(nodes)
     watched = list(map(weakref.ref, inputs[: len(donors)]))
     return executable, [nodes[number] for number in outputs], watched, arguments, sites, suspects
@@ -116,27 +114,25 @@ def duplicate(buffer: jax.Array) -> jax.Array:
     return copy
 
 
-def buffers_of(inputs: list[Node], donated: int) -> list[Any]:
-    """The argument for each input node. The first `donated` are on the device, as is any that was passed before."""
+def buffers_of(executable: Executable, inputs: list[Node]) -> list[Any]:
+    """The argument for each input node."""
     if shared:
-        for node in inputs[:donated]:
+        for node in inputs[: executable.donated]:
             if shared.pop(node, None) is not None:
                 node.value = duplicate(node.value)
     buffers = [node.value for node in inputs]
-    if _NOT_BUFFERS.isdisjoint(map(type, buffers)):
+    takes_any = executable.takes_any_buffer
+    if takes_any and _NOT_BUFFERS.isdisjoint(map(type, buffers)):
         return buffers
     for place, buffer in enumerate(buffers):
-        if buffer is None or type(buffer) is str:
-            # Another thread's pending value.
-            evaluate([inputs[place]], {})
-            if (buffer := inputs[place].value) is None:
-                raise _lost()
-            buffers[place] = buffer
-        if type(buffer) is np.ndarray:
+        if type(buffer) in _NOT_BUFFERS or not takes_any:
             node = inputs[place]
-            if node.reused or place < donated or buffer.nbytes > _LARGEST_PASSED_BYTES:
-                buffers[place] = node.value = devices.put(buffer, node.op.device)
-            node.reused = True
+            if buffer is None or type(buffer) is str:
+                # Another thread's pending value.
+                evaluate([node], {})
+                if node.value is None:
+                    raise _lost()
+            buffers[place] = executable.argument(place, node)
     return buffers
 
 

@@ -10,6 +10,12 @@ import jax
 
 PORTABLE = "portable"
 _platform: ContextVar[str] = ContextVar("platform", default=PORTABLE)
+_is_partitioned: ContextVar[bool] = ContextVar("is_partitioned", default=False)
+
+
+def is_partitioned() -> bool:
+    """Whether the program runs on a mesh, where XLA cannot split a kernel of ours."""
+    return _is_partitioned.get()
 
 
 def platform() -> str:
@@ -18,11 +24,12 @@ def platform() -> str:
 
 
 @contextmanager
-def tracing(name: str = PORTABLE) -> Iterator[None]:
+def tracing(name: str = PORTABLE, partitioned: bool = False) -> Iterator[None]:
     """Traces for a platform. JAX's settings are overridden for this thread alone, and put back afterwards."""
-    token = _platform.set(name)
+    token, other = _platform.set(name), _is_partitioned.set(partitioned)
     try:
         with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
             yield
     finally:
         _platform.reset(token)
+        _is_partitioned.reset(other)

@@ -33,6 +33,8 @@ class Storage:
     version: int
     #: Whether this is a parameter, a buffer or optimizer state, which a failed check must not spoil.
     persistent = False
+    #: The layout on a mesh that each of its values is given, or None.
+    sharding: Any = None
     #: Whether this is a `.grad`. Like an in-place update, it is computed along with any read.
     gradient = False
 

@@ -18,6 +18,7 @@ from lowering.dims import typical
 from lowering.graph import Node
 from lowering.primitive import Op, Primitive
 from lowering.primitives import structure, views
+from lowering.primitives.sharding import constrain
 from lowering.types import TensorType
 
 if TYPE_CHECKING:
@@ -101,6 +102,16 @@ def _guard_op(*types: TensorType) -> Op:
     return structure.guard.bind(types)
 
 
+@lru_cache(MEMO_SIZE)
+def _constraint(type: TensorType, sharding: Any) -> Op:
+    return constrain.bind((type,), (("sharding", sharding),))
+
+
+def constrained(node: Node, sharding: Any) -> Node:
+    """The same value, laid out on a mesh."""
+    return Node(_constraint(node.op.types[0], sharding), (node,))
+
+
 def store(storage: Storage, node: Node, tracked: bool = True) -> None:
     """Gives a storage its next value. The old one's buffer is donated to it."""
     recorder = local.recorder
@@ -109,6 +120,8 @@ def store(storage: Storage, node: Node, tracked: bool = True) -> None:
         recorder.capture.note_write(storage)
     if old.op.is_leaf or storage.previous is None:
         storage.previous = ref(old)
+    if storage.sharding is not None:
+        node = constrained(node, storage.sharding)
     storage.node = node
     storage.version += tracked
     node.owner = owner = ref(storage)

@@ -15,6 +15,7 @@ from lazy._core.record import apply, different_devices
 from lazy._core.recorder import local
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
 from lazy._core.tensor import is_tensor, node_of, pending
+from lazy._core.writes import constrained
 from lazy.autograd.anomaly_mode import NanWatch
 from lowering.primitives import arithmetic, structure
 
@@ -169,7 +170,10 @@ def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
         if gradient._storage.node.op.is_leaf:
             gradient = apply(structure.copy, gradient)
         edge = edge_of(gradient) if local.recorder.grad else None
-        tensor._grad = pending(node_of(gradient), meta_like(tensor._meta), edge)
+        node, sharding = node_of(gradient), tensor._storage.sharding if tensor._view is None else None
+        tensor._grad = pending(node if sharding is None else constrained(node, sharding), meta_like(tensor._meta), edge)
+        if sharding is not None:
+            tensor._grad._storage.sharding = sharding
     elif local.recorder.grad:
         tensor._grad = old + gradient
     else:

@@ -19,7 +19,7 @@ def _is_installed() -> bool:
 
 def can_run() -> bool:
     """Whether the program that is being traced may use a kernel."""
-    return target.platform() == "cuda" and _is_installed()
+    return target.platform() == "cuda" and not target.is_partitioned() and _is_installed()
 
 
 def standing_for(portable: Callable[..., Any], kernel: Callable[..., Any]) -> Callable[..., Any]:

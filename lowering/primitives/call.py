@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from lowering import labels
-from lowering.graph import INPUT, Node
+from lowering.graph import INPUT, POSITION, SCALAR, Node
 from lowering.primitive import Op, Primitive, Result, Saves
 from lowering.program import Program
 from lowering.types import Interner, TensorType
@@ -38,7 +38,7 @@ def cut(outputs: Sequence[Node], boundary: Container[Node]) -> tuple[Body, list[
     for number, node in enumerate(nodes):
         if node.op.is_leaf or node in boundary:
             parameters.append(number)
-            structure.append(node.op if node.op.is_leaf else INPUT.of(node.op.types[0]))
+            structure.append(node.op if node.op.primitive in (SCALAR, POSITION) else INPUT.of(node.op.types[0]))
             continue
         structure.append(node.op)
         for operand in node.inputs:

@@ -1,0 +1,59 @@
+"""A program that XLA's partitioner spreads over a mesh."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jax.sharding import NamedSharding
+
+from lowering import meshes
+from lowering.executable import Executable
+from lowering.graph import INPUT, Node
+from lowering.primitives.sharding import constrain
+from lowering.program import Program
+
+
+class Partitioned(Executable):
+    """Every input has a sharding. An output that is marked, or that overwrites an input, is pinned; XLA picks the rest.
+
+    Left to XLA, the layout of state could drift from step to step, and each new one would be a new program.
+    """
+
+    takes_any_buffer = False
+
+    def __init__(
+        self, program: Program, donors: Sequence[int], constants: Mapping[int, int], mesh: meshes.Mesh
+    ) -> None:
+        super().__init__(program, donors, constants)
+        self.mesh = mesh
+        self.home = meshes.sharding(mesh)
+        layouts = {leaf.origin: meshes.of_leaf(leaf.op) for leaf in self.program.leaves(INPUT)}
+        self._layouts = [layouts[origin] for origin in self.inputs]
+        self._input_ops = {leaf.origin: leaf.op for leaf in self.program.leaves(INPUT)}
+
+    def _signature(self) -> tuple[list[Any], list[Any], list[int]]:
+        inputs, outputs, donated = super()._signature()
+        inputs[: len(self._layouts)] = self._layouts
+        for place, output in enumerate(self.program.outputs):
+            op = self.program.instructions[output].op
+            inherited = inputs[place] if place < self.donated else None
+            outputs[place] = op.params["sharding"] if op.primitive is constrain else inherited
+            if inherited is not None and outputs[place] != inherited:
+                donated.remove(place)
+        return inputs, outputs, donated
+
+    def _description(self) -> object:
+        return None
+
+    def compile(self) -> None:
+        super().compile()
+        for place, (op, layout) in enumerate(zip(self.result_ops, self._compiled.output_shardings)):
+            if isinstance(layout, NamedSharding) and isinstance(layout.mesh, meshes.Mesh):
+                layout = meshes.sharding(layout.mesh, meshes.spec_of(layout, op.types[0].rank))
+            self.result_ops[place] = meshes.leaf(op, layout)
+
+    def argument(self, place: int, node: Node) -> Any:
+        if node.op is not self._input_ops[self.inputs[place]]:
+            meshes.place(node, self._layouts[place])
+        return node.value

@@ -1,0 +1,19 @@
+"""The annotation that XLA's partitioner reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jax import Array, lax
+
+from lowering.primitive import like_first
+from lowering.primitives.views import View
+
+
+def _constrained(x: Array, source: Any = None, *, sharding: Any) -> Array:
+    result: Array = lax.with_sharding_constraint(x, sharding)
+    return result
+
+
+#: The same value, laid out on a mesh. So is its gradient.
+constrain = View("constrain", _constrained, like_first, restore=_constrained)
