@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
+import shutil
+import subprocess
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lazy._core import schedule
 from lazy._core.elementwise import not_an_operand
@@ -19,6 +22,9 @@ if TYPE_CHECKING:
 
 __all__ = ["graph", "stablehlo", "metrics", "sync"]
 
+#: Graphviz takes minutes to lay out a whole training step.
+_MOST_DRAWN = 1000
+
 
 def _nodes(name: str, tensors: tuple[Tensor, ...]) -> list[Node]:
     for tensor in tensors:
@@ -32,10 +38,43 @@ def _program(outputs: list[Node]) -> tuple[list[Node], Program]:
     return nodes, Program.of(structure, [numbers[node] for node in outputs])
 
 
-def graph(*tensors: Tensor, normalized: bool = False) -> str:
-    """The pending graph of these tensors, or of all, as text; with `normalized`, after the passes. Runs nothing."""
+class Graph(str):
+    """A graph's text, which a notebook draws if Graphviz is installed."""
+
+    _dot: str
+
+    def dot(self) -> str:
+        """The graph in Graphviz's language."""
+        return self._dot
+
+    def _repr_svg_(self) -> str | None:
+        if shutil.which("dot") is None or self.count("\n") > _MOST_DRAWN:
+            return None
+        drawing = subprocess.run(["dot", "-Tsvg"], input=self._dot, capture_output=True, check=True, encoding="utf-8")
+        return drawing.stdout
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self)
+
+
+def _dot(program: Program) -> str:
+    lines = ["digraph {", '  node [shape=box, style=rounded, fontname="sans-serif", fontsize=10];']
+    for place, instruction in enumerate(program.instructions):
+        op = instruction.op
+        label = f"%{place} = {op.primitive.name}\n{', '.join(map(str, op.types))}"
+        looks = ", shape=ellipse" * op.is_leaf + ", peripheries=2" * (place in program.outputs)
+        lines.append(f"  n{place} [label={json.dumps(label)}, tooltip={json.dumps(str(op))}{looks}];")
+        lines += [f"  n{operand} -> n{place};" for operand in instruction.operands]
+    return "\n".join([*lines, "}\n"])
+
+
+def graph(*tensors: Tensor, normalized: bool = False) -> Graph:
+    """The pending graph of these tensors, or of all, as text with a `dot()`; with `normalized`, after the passes."""
     program = _program(_nodes("graph", tensors))[1]
-    return str(passes.run(program) if normalized else program)
+    program = passes.run(program) if normalized else program
+    text = Graph(program)
+    text._dot = _dot(program)
+    return text
 
 
 def stablehlo(*tensors: Tensor) -> str:

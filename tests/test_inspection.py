@@ -1,5 +1,8 @@
 """`graph`, `stablehlo`, `metrics` and `sync`."""
 
+import re
+import shutil
+
 import numpy as np
 import pytest
 
@@ -23,6 +26,21 @@ def test_the_graph_shows_what_is_pending_and_runs_nothing():
     assert "exp" in lazy.graph()
     lazy.sync()
     assert lazy.graph() == "return"
+
+
+def test_the_graph_has_a_dot_form_with_an_edge_for_each_operand():
+    x = lazy.tensor([1.0, 2.0], device=DEVICE)
+    dot = lazy.graph(x.exp() * x).dot()
+    assert re.findall(r'label="%\d = (\w+)', dot) == ["input", "exp", "mul"]
+    assert re.findall(r"n(\d) -> n(\d)", dot) == [("0", "1"), ("1", "2"), ("0", "2")]
+
+
+def test_a_notebook_gets_a_drawing_if_there_is_graphviz(monkeypatch):
+    graph = lazy.graph(lazy.ones(3)[lazy.arange(2)].exp())
+    if shutil.which("dot"):
+        assert "= exp</text>" in graph._repr_svg_()
+    monkeypatch.setenv("PATH", "")
+    assert graph._repr_svg_() is None
 
 
 def test_stablehlo_computes_the_tensors_from_the_evaluated_ones():
