@@ -56,4 +56,4 @@ def linear(x: Array, weight: Array, bias: Array | None = None, *, dtype: DType, 
         y = lax.dot_general(rows, weight, (((1,), (1,)), ((), ())), precision)
     if bias is not None:
         y += stretch(factor(bias, dtype), y.shape)
-    return cast(y, dtype).reshape(*x.shape[:-1], len(weight))
+    return cast(y, dtype).reshape(*x.shape[:-1], weight.shape[0])

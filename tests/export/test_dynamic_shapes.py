@@ -66,6 +66,7 @@ def many_operators(T, x):
         *(x.transpose(0, 1).reshape(t, -1), x[:1].repeat(b, 1, 1), F.pad(x, (0, 0, 0, -t % 4)), (x @ x.mT).tril()),
         *(x / t, x * t**-0.5, b - x, x.long() // t, x.mean(1), x.argmin(), T.einsum("btd,bsd->bts", x, x)),
         *(T.arange(t, 0, -1, **here), T.tensor([b, t], **here), T.linspace(0, 1, t, **here), x.shape[0] * 2),
+        x[:, 0] @ x[:, -1].t(),
         T.cat([x, x], 1)[:, 1:].reshape(b * (2 * t - 1), -1),
         *(written(x, np.s_[:, ::2], 1), written(x.new_zeros(b, 8, 4), np.s_[:, :t], x)),
         *(F.max_pool2d(image, 3, 2, 1), F.avg_pool2d(image, 2), F.interpolate(image, scale_factor=2)),
