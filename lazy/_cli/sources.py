@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -120,7 +121,9 @@ def _from_pytorch(path: Path) -> Source:
         for size, limits in program.range_constraints.items()
         if size.is_Symbol
     }
-    module = lazy.from_torch(program)
+    # The warnings are about gradients, which a converted program does not have.
+    with warnings.catch_warnings(action="ignore"):
+        module = lazy.from_torch(program)
     return Source(module, inputs, "PyTorch", reference, pack, bounds)
 
 

@@ -20,10 +20,13 @@ def _layout(value: Any) -> list[Any]:
 
 def _delivered(result: Any, example: Any, symbols: dict[Any, Any]) -> Any:
     """A result laid out as it was traced, since PyTorch rebuilds the views among the outputs from that."""
-    if not lazy.is_tensor(result):
+    if not lazy.is_tensor(result) and not isinstance(example, torch.Tensor):
         return result
-    value = from_dlpack(result.detach().cpu())
     traced = [size.node.expr.xreplace(symbols) if isinstance(size, torch.SymInt) else size for size in _layout(example)]
+    if result is None:
+        # It is saved for a backward operator, and ours does without it.
+        return torch.zeros([*map(int, traced[1 + example.ndim :])], dtype=example.dtype, device=example.device)
+    value = from_dlpack(result.detach().cpu())
     # A size that depends on values is not among the symbols.
     if not value.numel() or not all(isinstance(size, int) or size.is_number for size in traced):
         return value.to(example.device)

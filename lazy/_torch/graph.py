@@ -14,10 +14,13 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves
 
 import lazy
+from lazy._core.record import require
 from lazy._torch import values
 from lazy._torch.operators import Call, call_for
+from lazy._torch.table import Check
 from lowering import dims
 
 
@@ -37,11 +40,27 @@ def _cond(predicate: Any, if_true: Graph, if_false: Graph, operands: Sequence[An
     return lazy.cond(predicate, lambda: if_true(*operands), lambda: if_false(*operands), ())
 
 
+def _while_loop(test: Graph, body: Graph, carried: Sequence[Any], fixed: Sequence[Any]) -> Any:
+    return lazy.while_loop(lambda *state: test(*state, *fixed), lambda *state: body(*state, *fixed), carried)
+
+
+def _scan(body: Graph, first: list[Any], sequences: list[Any], fixed: Sequence[Any]) -> list[Any]:
+    def step(carry: list[Any], slices: list[Any]) -> tuple[Any, Any]:
+        results = body(*carry, *slices, *fixed)
+        return results[: len(carry)], results[len(carry) :]
+
+    last, stacked = lazy.scan(step, first, sequences)
+    return [*last, *stacked]
+
+
 #: What a graph calls besides operators: regions, and arithmetic on sizes.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "wrap_with_set_grad_enabled": _with_grad,
     "wrap_with_autocast": _with_autocast,
     "cond": _cond,
+    "while_loop": _while_loop,
+    "scan": _scan,
+    "map_impl": lambda body, sequences, fixed: _scan(body, [], sequences, fixed),
     "sym_max": dims.maximum,
     "sym_min": dims.minimum,
     "sym_float": lambda number: number * 1.0,
@@ -93,7 +112,8 @@ def _decomposed(node: Any) -> Any:
     function = decomposition_table.get(node.target, node.target)
 
     def call(*inputs: Any) -> Any:
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), dict(zip(node.all_input_nodes, inputs)).__getitem__)
+        known = dict(zip(node.all_input_nodes, inputs))
+        args, kwargs = _mapped(lambda x: known[x] if isinstance(x, torch.fx.Node) else x, (node.args, node.kwargs))
         result = function(*args, **kwargs)
         # The tracer would record the making of a named tuple as a call.
         return tuple(result) if isinstance(result, tuple) else result
@@ -115,8 +135,7 @@ class Graph:
         """Adds to `unsupported` the nodes of each operator that we lack. `within` are the nodes being decomposed."""
         self._inputs: list[str] = []
         self._constants: dict[str, Any] = {}
-        self._steps: list[tuple[str, Callable[..., Any], Any, list[str]]] = []
-        last_users = {source: node for node in module.graph.nodes for source in node.all_input_nodes}
+        self._steps: list[tuple[str, Callable[..., Any], Any]] = []
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 self._inputs.append(node.name)
@@ -129,12 +148,22 @@ class Graph:
             else:
                 try:
                     function, *arguments = self._call(node, unsupported, within)
-                    spent = [source.name for source in node.all_input_nodes if last_users[source] is node]
-                    self._steps.append((node.name, function, _mapped(_template, arguments), spent))
+                    self._steps.append((node.name, function, _mapped(_template, arguments)))
                 except NotImplementedError as error:
                     blamed = within[0] if within else node
                     cause = f"it needs {node.target}" if blamed.target != node.target else str(error)
                     unsupported.setdefault(f"{blamed.target} ({cause})", []).append(blamed.name)
+        self._spent = self._last_uses()
+
+    def _last_uses(self) -> dict[str, list[str]]:
+        """The values that nothing needs after each step."""
+        users: dict[str, str] = {}
+        for user, _, arguments in [*self._steps, ("the result", None, self._outputs)]:
+            users |= {leaf.name: user for leaf in tree_leaves(arguments) if type(leaf) is _Slot}
+        spent: dict[str, list[str]] = {}
+        for source, user in users.items():
+            spent.setdefault(user, []).append(source)
+        return spent
 
     @staticmethod
     def _call(node: Any, unsupported: dict[str, list[str]], within: tuple[Any, ...]) -> Call:
@@ -163,7 +192,7 @@ class Graph:
         def filled(value: Any) -> Any:
             return known[value.name] if type(value) is _Slot else value
 
-        for name, function, arguments, spent in self._steps:
+        for name, function, arguments in self._steps:
             args, kwargs = _mapped(filled, arguments)
             try:
                 known[name] = function(*args, **kwargs)
@@ -171,9 +200,20 @@ class Graph:
                 error.add_note(f"in the node {name!r} of the graph from PyTorch")
                 raise
             # A tensor that is still held when a step ends has to be written to memory.
-            for source in spent:
+            for source in self._spent.get(name, ()):
                 del known[source]
-        return _mapped(filled, self._outputs)
+        checks = [value for value in known.values() if type(value) is Check]
+        return _after(checks, _mapped(filled, self._outputs), inputs)
+
+
+def _after(checks: list[Check], results: Any, inputs: Sequence[Any]) -> Any:
+    """The results, which raise when read if a check failed. With no new tensor among them, the checks are read now."""
+    new = {id(x): x for x in tree_leaves(results) if checks and lazy.is_tensor(x) and all(x is not y for y in inputs)}
+    for check in checks:
+        if not new:
+            check.enforce()
+        new = {key: require(x, *check) for key, x in new.items()}
+    return _mapped(lambda x: new.get(id(x), x), results)
 
 
 def translate(module: Any, caller: str) -> Graph:

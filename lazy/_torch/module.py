@@ -8,10 +8,11 @@ from types import MethodType
 from typing import Any, Self
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 from torch.utils.dlpack import from_dlpack
 
 import lazy
+from lazy._torch import custom_gradients
 from lazy._torch.program import Program
 from lazy._torch.values import tensor_of
 from lazy.nn.modules.module import Module
@@ -87,26 +88,11 @@ def _example(value: Any) -> Any:
     return from_dlpack(value.detach().cpu()) if lazy.is_tensor(value) else value
 
 
-def _warn_of_custom_gradients(module: Any, args: Any, outputs: Any) -> None:
-    """A forward hook. The exported graph keeps no sign of an `autograd.Function`, but the outputs' history does."""
-    pending, seen = [getattr(output, "grad_fn", None) for output in tree_leaves(outputs)], set()
-    while pending:
-        if (step := pending.pop()) is not None and step not in seen:
-            seen.add(step)
-            pending += [source for source, _ in step.next_functions]
-    functions = {step._forward_cls for step in seen if hasattr(step, "_forward_cls")}
-    if names := sorted(each.__name__ for each in functions if not each.__module__.startswith("torch.")):
-        warnings.warn(
-            f"from_torch: torch.export drops the backward of {', '.join(names)}. Gradients will be those of the "
-            "operators in its forward.",
-            stacklevel=1,
-        )
-
-
 def import_model(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> ImportedModule:
     if isinstance(source, torch.export.ExportedProgram):
         if args or kwargs or dynamic_shapes is not None:
             raise TypeError("from_torch: an ExportedProgram is traced already, and takes no inputs or dynamic_shapes")
+        custom_gradients.warn_from_traces(source)
         return ImportedModule(source)
     if not isinstance(source, torch.nn.Module):
         raise TypeError(f"from_torch: expected a torch.nn.Module or an ExportedProgram, got {type(source).__name__}")
@@ -119,8 +105,12 @@ def import_model(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Im
         try:
             if mode != source.training:
                 source.train(mode)
-            with torch.enable_grad(), source.register_forward_hook(_warn_of_custom_gradients):
+            with torch.enable_grad(), source.register_forward_hook(custom_gradients.warn_from_history):
                 return torch.export.export(source, args, kwargs, dynamic_shapes=dynamic_shapes)
+        except Exception as error:
+            advice = " Call it with use_cache=False." if "Cache'> in output" in str(error) else ""
+            error.add_note(f"from_torch: torch.export could not trace the module with training={mode}.{advice}")
+            raise
         finally:
             for module, training in modes.items():
                 module.training = training

@@ -11,12 +11,16 @@ import torch
 
 import lazy
 from lazy._tensor import Tensor
+from lazy._torch.backward import BACKWARD
+from lazy._torch.layouts import LAYOUTS
+from lazy._torch.recurrent import RECURRENT
 from lazy._torch.table import TABLE
 from lazy.nn import functional
 
 #: A function with its positional and keyword arguments.
 Call = tuple[Callable[..., Any], list[Any], dict[str, Any]]
 
+_ENTRIES = TABLE | RECURRENT | BACKWARD
 #: Arguments that choose a kernel or a kind of memory, and change no value.
 _HINTS = {"cudnn_enable", "cudnn_enabled", "implicit", "layout", "non_blocking", "pin_memory"}
 #: These have our functions' names, but give other results or see a layout that may not be the traced one.
@@ -87,7 +91,9 @@ def call_for(node: Any) -> Call | None:
     arguments = {key: value for key, value in arguments.items() if key not in _HINTS}
     overload = str(node.target).removeprefix("aten.")
     name = overload.rpartition(".")[0]
-    if function := TABLE.get(overload) or TABLE.get(name):
+    if overload in LAYOUTS:
+        return LAYOUTS[overload](node, *arguments.values())
+    if function := _ENTRIES.get(overload) or _ENTRIES.get(name):
         return function, [*arguments.values()], {}
     if node.target.namespace != "aten":
         return None

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import reduce
 from inspect import Parameter, Signature
 from typing import Any
 
 import torch
+from torch.utils._pytree import SUPPORTED_NODES
 
 import lazy
+from lazy._core import trees
 from lazy._core.elementwise import not_an_operand
 from lazy._torch import values
 from lazy._torch.graph import translate
@@ -21,6 +24,16 @@ _KNOWN = *_STATE, "CONSTANT_TENSOR", "USER_INPUT", "USER_OUTPUT", "BUFFER_MUTATI
 
 def _size(size: Any) -> int | str:
     return size if isinstance(size, int) else int(size) if size.node.expr.is_number else str(size)
+
+
+def _nested(spec: Any, leaves: Iterator[Any]) -> Any:
+    if spec.is_leaf():
+        return next(leaves)
+    items = [_nested(child, leaves) for child in spec.children()]
+    # The constructor of a result in `transformers` would iterate over a tensor that is not PyTorch's.
+    if any(base.__name__ == "ModelOutput" for base in getattr(spec.type, "__mro__", ())):
+        return trees.unflatten((spec.type, spec.context, [None] * len(items)), iter(items))
+    return SUPPORTED_NODES[spec.type].unflatten_fn(items, spec.context)
 
 
 class Program:
@@ -139,4 +152,4 @@ class Program:
                 state[spec.target].copy_(value.detach())
             else:
                 given[spec.target].copy_(value)
-        return self._out_spec.unflatten(results)
+        return _nested(self._out_spec, iter(results))

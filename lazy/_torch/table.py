@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import lazy
 from lazy._tensor import Tensor
@@ -20,9 +20,20 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
     """For what only informs PyTorch's tracer."""
 
 
-def _check(condition: Any, message: str = "a condition that the model checks is false") -> None:
-    if not condition:
-        raise RuntimeError(message)
+class Check(NamedTuple):
+    """What an assertion gives. The graph makes its results depend on it, so that it costs no read."""
+
+    valid: Any
+    message: str = "a condition that the model checks is false"
+    error: type[Exception] = RuntimeError
+
+    def enforce(self) -> None:
+        if not self.valid:
+            raise self.error(self.message)
+
+
+def _check_factorization(info: Tensor, name: str, is_matrix: bool) -> Check:
+    return Check((info == 0).all(), f"{name}: the matrix is singular or unfit for it", lazy.linalg.LinAlgError)
 
 
 def _slice(x: Tensor, dim: int, start: Any, end: Any, step: int) -> Tensor:
@@ -37,7 +48,7 @@ def _to_dtype(x: Tensor, dtype: Any, copy: bool, memory_format: Any) -> Tensor:
     return x.to(dtype, copy=copy, memory_format=memory_format)
 
 
-def _embedding(weight: Tensor, indices: Tensor, padding_idx: int, by_frequency: bool, sparse: bool) -> Tensor:
+def embedding(weight: Tensor, indices: Tensor, padding_idx: int, by_frequency: bool, sparse: bool) -> Tensor:
     padding = None if padding_idx < 0 else padding_idx
     return F.embedding(indices, weight, padding, scale_grad_by_freq=by_frequency, sparse=sparse)
 
@@ -46,7 +57,7 @@ def _softmax(function: Callable[..., Tensor], x: Tensor, dim: int, half_to_float
     return function(x, dim, lazy.float32 if half_to_float else None)
 
 
-def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
     stride, padding, dilation, transposed, extra, groups = geometry
     return convolve(weight.ndim - 2, x, weight, bias, stride, padding, dilation, groups, extra if transposed else None)
 
@@ -58,50 +69,27 @@ def _group_norm(
     return F.group_norm(x, groups, weight, bias, eps), mean, (variance + eps).rsqrt()
 
 
-def _pullback(function: Callable[..., Tensor], cotangent: Tensor, *inputs: Tensor) -> tuple[Any, ...]:
-    with lazy.enable_grad():
-        leaves = [x.detach().requires_grad_() for x in inputs]
-        return lazy.autograd.grad(function(*leaves), leaves, cotangent)
-
-
-def _convolution_backward(cotangent: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *rest: Any) -> Any:
-    *geometry, wanted = rest
-    gradients = _pullback(lambda x, weight: _convolution(x, weight, None, *geometry), cotangent, x, weight)
-    of_bias = cotangent.sum([0, *range(2, cotangent.ndim)])
-    return [gradient if is_wanted else None for gradient, is_wanted in zip((*gradients, of_bias), wanted)]
-
-
-def _embedding_backward(cotangent: Tensor, indices: Tensor, rows: int, padding_idx: int, by_frequency: bool) -> Any:
-    table = cotangent.new_zeros(rows, cotangent.shape[-1])
-    return _pullback(lambda weight: _embedding(weight, indices, padding_idx, by_frequency, False), cotangent, table)[0]
-
-
 def _max_pool(pool: Callable[..., Any], x: Tensor, kernel: Any, stride: Any, *rest: Any) -> Any:
     return pool(x, kernel, stride or None, *rest, return_indices=True)
 
 
-def _max_pool_backward(rank: int, cotangent: Tensor, x: Tensor, *rest: Any) -> Tensor:
-    indices = rest[-1].flatten(-rank)
-    return lazy.zeros_like(x).flatten(-rank).scatter_add(-1, indices, cotangent.flatten(-rank)).reshape(x.shape)
+def _resize(mode: str, antialias: bool, x: Tensor, size: Any, *rest: Any) -> Tensor:
+    """`rest` is `align_corners` unless the mode is nearest, then the factors or None."""
+    *corners, factors = rest
+    return F.interpolate(x, size, factors, mode, *corners, antialias=antialias)
 
 
-def _avg_pool_backward(pool: Any, cotangent: Tensor, x: Tensor, kernel: Any, stride: Any, *rest: Any) -> Any:
-    return _pullback(lambda x: pool(x, kernel, stride or None, *rest), cotangent, x)[0]
+def _resize_to(mode: str, antialias: bool, x: Tensor, size: Any, *rest: Any) -> Tensor:
+    """Here the size is always given, and a factor for each axis may say where the samples are."""
+    corners, factors = rest[: -len(size)], rest[-len(size) :]
+    if not any(factors):
+        return _resize(mode, antialias, x, size, *corners, None)
+    if not all(factors) or (result := _resize(mode, antialias, x, None, *corners, factors)).shape[2:] != tuple(size):
+        raise NotImplementedError(f"interpolate: the factors {factors} do not give the size {size}")
+    return result
 
 
-def _adaptive_pool_backward(pool: Any, rank: int, cotangent: Tensor, x: Tensor) -> Any:
-    return _pullback(lambda x: pool(x, cotangent.shape[-rank:]), cotangent, x)[0]
-
-
-def _nearest(mode: str, x: Tensor, size: Any, factors: Any) -> Tensor:
-    return F.interpolate(x, size, factors, mode)
-
-
-def _smooth(mode: str, x: Tensor, size: Any, align_corners: bool, factors: Any, antialias: bool = False) -> Tensor:
-    return F.interpolate(x, size, factors, mode, align_corners, antialias=antialias)
-
-
-def _grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
+def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
     modes, paddings = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
     return F.grid_sample(x, grid, modes[mode], paddings[padding], align_corners)
 
@@ -112,12 +100,99 @@ def _stft(x: Tensor, n_fft: int, hop: Any, length: Any, window: Any, *options: A
     return stft(x, n_fft, hop, length, window, False, "reflect", *options)
 
 
+def _fourier(function: Any, is_inverse: bool, x: Tensor, dims: Any, scaling: int, sizes: Any = None) -> Any:
+    """ATen divides by 1, by the root of the length or by the length, in whichever direction it goes."""
+    return function(x, sizes, dims, ("backward", "ortho", "forward")[2 - scaling if is_inverse else scaling])
+
+
+def _real_to_complex(x: Tensor, dims: Any, scaling: int, onesided: bool) -> Any:
+    return _fourier(lazy.fft.rfftn if onesided else lazy.fft.fftn, False, x, dims, scaling)
+
+
+def _complex_to_real(x: Tensor, dims: Any, scaling: int, last_size: int) -> Any:
+    return _fourier(lazy.fft.irfftn, True, x, dims, scaling, [*(x.shape[dim] for dim in dims[:-1]), last_size])
+
+
+def _complex_to_complex(x: Tensor, dims: Any, scaling: int, forward: bool) -> Any:
+    return _fourier(lazy.fft.fftn if forward else lazy.fft.ifftn, not forward, x, dims, scaling) if dims else x.clone()
+
+
+def _embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, by_frequency: bool, mode: int, *rest: Any) -> Any:
+    """The other three results serve only PyTorch's own backward."""
+    sparse, factors, has_last_offset, padding_idx = (*rest, None)[:4]
+    options = by_frequency, ("sum", "mean", "max")[mode], sparse, factors, has_last_offset, padding_idx
+    return F.embedding_bag(indices, weight, offsets, None, 2, *options), None, None, None
+
+
+def inner_embedding_bag(*arguments: Any) -> Any:
+    """Here -1 is no padding, and not the last row."""
+    return _embedding_bag(*arguments[:-1], None if arguments[-1] < 0 else arguments[-1])
+
+
+def _renormalize(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    F.embedding(indices, weight, None, max_norm, norm_type)
+    return weight
+
+
+def _masked_index(x: Tensor, mask: Tensor, indices: Sequence[Tensor | None], fill: Any) -> Tensor:
+    """An index may be out of range where the mask is false."""
+    inside = [index if index is None else index.clamp(-size, size - 1) for index, size in zip(indices, x.shape)]
+    return _index(x, inside).masked_fill(~mask, fill)
+
+
+def _trilinear(*arguments: Any) -> Tensor:
+    factors, new_axes, summed = arguments[:3], arguments[3:6], arguments[6]
+    a, b, c = (reduce(lazy.unsqueeze, sorted(axes), x) for x, axes in zip(factors, new_axes))
+    axes = list(range(a.ndim))
+    return lazy.einsum(a, axes, b, axes, c, axes, [axis for axis in axes if axis not in summed])
+
+
+def _grouped_product(x: Tensor, matrices: Tensor, ends: Any, bias: Any = None, dtype: Any = None) -> Tensor:
+    """Each run of rows times its own matrix. Their lengths are values, so every row meets every matrix."""
+    if (x.ndim, matrices.ndim) != (2, 3) or bias is not None:
+        raise NotImplementedError("grouped_mm: only rows against a stack of matrices, with no bias, are supported")
+    rows = lazy.arange(x.shape[0])
+    groups = (rows[:, None] >= ends).sum(1)
+    return F.pad(x @ matrices, (0, 0, 0, 0, 0, 1))[groups, rows].to(dtype or x.dtype)
+
+
+def _unique(x: Tensor, dim: Any, sorted: bool, *wanted: bool) -> Any:
+    return lazy.unique(x, sorted, True, True, dim)
+
+
+def _factors(x: Tensor) -> Any:
+    return lazy.linalg.lu_factor_ex(x)[:2]
+
+
+def _solve(a: Tensor, b: Tensor, left: bool, check_errors: bool) -> Any:
+    result, info = lazy.linalg.solve_ex(a, b, left=left, check_errors=check_errors)
+    return result, *_factors(a), info
+
+
+def _svd(x: Tensor, full_matrices: bool, compute_uv: bool, driver: Any) -> Any:
+    return lazy.linalg.svd(x, full_matrices) if compute_uv else (None, lazy.linalg.svdvals(x), None)
+
+
+#: The mode of each operator that interpolates.
+RESIZINGS = {
+    **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": "nearest-exact" for rank in (1, 2, 3)},
+    **{f"upsample_{mode}{rank}d": mode for rank, mode in enumerate(("linear", "bilinear", "trilinear"), 1)},
+    "upsample_bicubic2d": "bicubic",
+    **{f"_upsample_{mode}2d_aa": mode for mode in ("bilinear", "bicubic")},
+}
+PADDINGS = {
+    **{f"reflection_pad{rank}d": partial(F.pad, mode="reflect") for rank in (1, 2, 3)},
+    **{f"replication_pad{rank}d": partial(F.pad, mode="replicate") for rank in (1, 2, 3)},
+}
+
 TABLE: dict[str, Callable[..., Any]] = {
     "_assert_tensor_metadata": _nothing,
     "sym_constrain_range": _nothing,
     "sym_constrain_range_for_size": _nothing,
-    "_assert_scalar": _check,
-    "_assert_async": _check,
+    "_assert_scalar": lambda *arguments: Check(*arguments).enforce(),
+    "_assert_async": lambda valid, *message: Check(valid.bool(), *message),
+    "_linalg_check_errors": _check_factorization,
     "sym_size.int": lambda x, dim: x.shape[dim],
     "sym_numel": lambda x: x.numel(),
     "_local_scalar_dense": lambda x: x.item(),
@@ -130,6 +205,8 @@ TABLE: dict[str, Callable[..., Any]] = {
     "repeat": lambda x, repeats: x.repeat(repeats),
     "index.Tensor": _index,
     "_unsafe_index": _index,
+    "_unsafe_masked_index": _masked_index,
+    "_efficientzerotensor": lambda size, dtype, device: lazy.zeros(size, dtype=dtype),
     "_unsafe_index_put": lazy.index_put,
     "where.self": lazy.where,
     "lift_fresh_copy": lazy.clone,
@@ -144,44 +221,48 @@ TABLE: dict[str, Callable[..., Any]] = {
     "__xor__": operator.xor,
     "einsum": lambda equation, tensors, path: lazy.einsum(equation, *tensors),
     "stft.default": _stft,
-    "embedding": _embedding,
-    "embedding_dense_backward": _embedding_backward,
+    "_fft_r2c": _real_to_complex,
+    "_fft_c2r": _complex_to_real,
+    "_fft_c2c": _complex_to_complex,
+    "_trilinear": _trilinear,
+    **dict.fromkeys(("_grouped_mm", "transformers.grouped_mm_fallback"), _grouped_product),
+    "_conj": lazy.conj,
+    "_conj_physical": lazy.conj_physical,
+    "empty_permuted": lambda size, order, dtype, device: lazy.empty(size, dtype=dtype),
+    "unique_dim": _unique,
+    "_unique": lambda x, *rest: _unique(x, None, *rest)[:2],
+    "unique_consecutive": lambda x, inverse, counts, dim: lazy.unique_consecutive(x, True, True, dim),
+    "_linalg_svd": _svd,
+    "_linalg_eigh": lambda x, triangle, compute_v: lazy.linalg.eigh(x, triangle),
+    "_linalg_det": lambda x: (lazy.linalg.det(x), *_factors(x)),
+    "_linalg_slogdet": lambda x: (*lazy.linalg.slogdet(x), *_factors(x)),
+    "_linalg_solve_ex": _solve,
+    "embedding": embedding,
+    "embedding_renorm_": _renormalize,
+    "embedding_renorm": lambda weight, *rest: _renormalize(weight.clone(), *rest),
+    "embedding_bag": _embedding_bag,
+    **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), inner_embedding_bag),
     "uniform": lambda x, low, high, generator: lazy.empty_like(x).uniform_(low, high, generator=generator),
     "uniform_": lambda x, low, high, generator: x.uniform_(low, high, generator=generator),
     "log_sigmoid": F.logsigmoid,
     "_softmax": partial(_softmax, lazy.softmax),
     "_log_softmax": partial(_softmax, lazy.log_softmax),
     "native_group_norm": _group_norm,
-    "convolution": _convolution,
-    "convolution_backward": _convolution_backward,
+    "convolution": convolution,
     "max_pool1d_with_indices": partial(_max_pool, F.max_pool1d),
     "max_pool2d_with_indices": partial(_max_pool, F.max_pool2d),
     "max_pool3d_with_indices": partial(_max_pool, F.max_pool3d),
-    "max_pool2d_with_indices_backward": partial(_max_pool_backward, 2),
-    "max_pool3d_with_indices_backward": partial(_max_pool_backward, 3),
     "adaptive_max_pool1d": partial(F.adaptive_max_pool1d, return_indices=True),
     "adaptive_max_pool2d": partial(F.adaptive_max_pool2d, return_indices=True),
     "adaptive_max_pool3d": partial(F.adaptive_max_pool3d, return_indices=True),
-    "adaptive_max_pool2d_backward": partial(_max_pool_backward, 2),
-    "avg_pool2d_backward": partial(_avg_pool_backward, F.avg_pool2d),
-    "avg_pool3d_backward": partial(_avg_pool_backward, F.avg_pool3d),
     "_adaptive_avg_pool2d": F.adaptive_avg_pool2d,
     "_adaptive_avg_pool3d": F.adaptive_avg_pool3d,
-    "_adaptive_avg_pool2d_backward": partial(_adaptive_pool_backward, F.adaptive_avg_pool2d, 2),
-    "_adaptive_avg_pool3d_backward": partial(_adaptive_pool_backward, F.adaptive_avg_pool3d, 3),
-    **{f"upsample_nearest{rank}d.vec": partial(_nearest, "nearest") for rank in (1, 2, 3)},
-    **{f"_upsample_nearest_exact{rank}d.vec": partial(_nearest, "nearest-exact") for rank in (1, 2, 3)},
-    "upsample_linear1d.vec": partial(_smooth, "linear"),
-    "upsample_bilinear2d.vec": partial(_smooth, "bilinear"),
-    "upsample_bicubic2d.vec": partial(_smooth, "bicubic"),
-    "upsample_trilinear3d.vec": partial(_smooth, "trilinear"),
-    "_upsample_bilinear2d_aa.vec": partial(_smooth, "bilinear", antialias=True),
-    "_upsample_bicubic2d_aa.vec": partial(_smooth, "bicubic", antialias=True),
-    **{f"reflection_pad{rank}d": partial(F.pad, mode="reflect") for rank in (1, 2, 3)},
-    **{f"replication_pad{rank}d": partial(F.pad, mode="replicate") for rank in (1, 2, 3)},
-    "grid_sampler": _grid_sample,
-    "grid_sampler_2d": _grid_sample,
-    "grid_sampler_3d": _grid_sample,
+    **{f"{name}.vec": partial(_resize, mode, name.endswith("_aa")) for name, mode in RESIZINGS.items()},
+    **{f"{name}.default": partial(_resize_to, mode, name.endswith("_aa")) for name, mode in RESIZINGS.items()},
+    **PADDINGS,
+    "grid_sampler": grid_sample,
+    "grid_sampler_2d": grid_sample,
+    "grid_sampler_3d": grid_sample,
     "affine_grid_generator": F.affine_grid,
     "im2col": F.unfold,
     "col2im": F.fold,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 import lazy
 from lazy._tensor import Tensor
@@ -20,6 +21,8 @@ def constant(value: Any) -> Any:
     return getattr(lazy, name)
 
 
+# `torch.compile` hands us a graph's constants while it takes all tensors to be fake.
+@unset_fake_temporarily()
 def tensor_of(tensor: torch.Tensor) -> Tensor:
     """A contiguous copy on the default device."""
     if tensor.layout is not torch.strided or tensor.is_meta:

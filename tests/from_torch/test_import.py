@@ -59,7 +59,39 @@ def resampled(x):
     return pooled.sum() + F.mse_loss(x, x.flip(0), reduction="sum") + torch.einsum("abc,abd->cd", x, x)
 
 
+def strided(x):
+    columns = x.permute(2, 0, 1) * 1
+    columns.as_strided((2,), (5,), 1).mul_(3)
+    return torch.cat([columns[1:].as_strided((2, 2), (1, 4), 5), x[1].as_strided((3, 2), (2, 1))])
+
+
+def bags(x):
+    indices, offsets = torch.tensor([0, 5, 2, 2, 5]), torch.tensor([0, 2, 2])
+    means = F.embedding_bag(indices, x, offsets, padding_idx=-1)
+    return means + F.embedding_bag(indices, x, offsets, mode="sum", per_sample_weights=x[:5, 0].contiguous())
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 3, 2, batch_first=True, bidirectional=True, proj_size=2)
+        self.gru = nn.GRU(4, 2, bias=False)
+
+    def forward(self, x):
+        x, (_, cell) = self.lstm(x)
+        return self.gru(x)[0] + cell.sum()
+
+
+def scanned(x):
+    last, rows = torch._higher_order_ops.scan(lambda total, row: (total * row, total + row), x[0].clone(), x)
+    return rows + last
+
+
 CASES = {
+    "strided": (lambda: Function(strided), (2, 3, 4)),
+    "bags": (lambda: Function(bags), (6, 4)),
+    "recurrent": (Recurrent, (2, 3, 4)),
+    "scanned": (lambda: Function(scanned), (3, 4)),
     "cnn": (cnn, (3, 2, 8, 8)),
     "transformer": (lambda: nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True), (2, 3, 4)),
     "writes": (lambda: Function(writes), (2, 3, 4)),
@@ -116,18 +148,48 @@ def test_ties_and_dynamic_sizes_survive_a_file_and_an_export():
             imported(given, **keywords)
 
 
-def test_a_custom_backward_is_not_dropped_in_silence():
-    class Reversal(torch.autograd.Function):
-        forward = staticmethod(lambda context, x: x * 1)
-        backward = staticmethod(lambda context, gradient: -gradient)
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * 1
 
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+class Adversary(nn.Module):
+    def forward(self, x):
+        return Reversal.apply(x)
+
+
+class Derived(Function):
+    def forward(self, x):
+        return super().forward(x) + nn.Softmax(0)(x)
+
+
+def from_a_file(model, *args):
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(model, args), file)
+    return lazy.from_torch(torch.export.load(file))
+
+
+@pytest.mark.parametrize("function", [Reversal.apply, Adversary()], ids=["by another name", "by apply"])
+def test_a_custom_backward_is_not_dropped_in_silence(function):
     with pytest.warns(UserWarning, match="drops the backward of Reversal"):
-        lazy.from_torch(Function(Reversal.apply), (torch.ones(4),))
+        lazy.from_torch(Function(function), (torch.ones(4),))
+    with pytest.warns(UserWarning, match=r"drops the backward of .*test_import.py:\d+"):
+        from_a_file(Function(function), torch.ones(4))
+
+
+def test_a_program_with_no_custom_backward_gets_no_warning(recwarn):
+    from_a_file(nn.Sequential(Derived(nn.Linear(4, 4))), torch.ones(4))
+    assert not [warning for warning in recwarn if "from_torch" in str(warning.message)]
 
 
 def test_all_unsupported_operators_are_named_at_import():
-    model = Function(lambda x: torch.special.airy_ai(x.detach()) + x.as_strided((4,), (1,)))
-    with pytest.raises(NotImplementedError, match=r"(?s)special_airy_ai.*as_strided"):
+    model = Function(lambda x: torch.special.airy_ai(x.detach()) + x.detach().clone().resize_(4))
+    with pytest.raises(NotImplementedError, match=r"(?s)special_airy_ai.*resize_"):
         lazy.from_torch(model, (torch.ones(4),))
 
 
@@ -161,3 +223,58 @@ def test_the_backend_keeps_the_strides_of_views(backend):
 
     x = torch.randn(4, 5)
     torch.testing.assert_close(torch.compile(views, backend=backend, dynamic=True)(x), views(x), check_stride=True)
+
+
+def test_the_backend_has_the_gradients_of_padding_resizing_and_sampling(backend):
+    def function(x):
+        image = F.interpolate(F.pad(x[None, None], (1, 2, 0, 1), "reflect"), scale_factor=1.5, mode="bilinear")
+        return F.grid_sample(image, x.view(1, 3, 4, 2), align_corners=False).sum() + bags(x).sin().sum()
+
+    x = torch.randn(6, 4, requires_grad=True)
+    results = torch.compile(function, backend=backend, fullgraph=True)(x), function(x)
+    torch.testing.assert_close(*(torch.autograd.grad(result, x) for result in results), rtol=1e-4, atol=1e-4)
+
+
+def test_a_program_in_core_operators_matches():
+    def function(x):
+        spectrum = torch.stft(x.flatten(), 8, 2, window=torch.hann_window(8), normalized=True, return_complex=True)
+        return torch.fft.irfft(spectrum, dim=0).sum() + torch.fft.ifft(spectrum).imag.sum() + bags(x)
+
+    model, x = Function(function), torch.randn(6, 4)
+    assert_same(lazy.from_torch(torch.export.export(model, (x,)).run_decompositions())(x), model(x))
+
+
+def test_a_recurrent_layer_is_one_loop():
+    assert lazy.graph(lazy.from_torch(nn.GRU(2, 2), (torch.ones(9, 2),))(lazy.ones(9, 2))[0]).count("recurrence") == 1
+
+
+def test_a_result_class_of_transformers_never_sees_our_tensors():
+    class ModelOutput(dict):
+        def __init__(self, logits):
+            assert torch.is_tensor(logits)
+            super().__init__(logits=logits)
+
+    torch.utils._pytree.register_pytree_node(
+        ModelOutput, lambda result: ([*result.values()], [*result]), lambda items, keys: ModelOutput(*items)
+    )
+    model, x = Function(ModelOutput), torch.ones(4)
+    result = lazy.from_torch(model, (x,))(x)
+    assert type(result) is ModelOutput
+    assert_same(result, model(x))
+
+
+def test_an_assertion_costs_no_read_and_survives_an_export():
+    def checked(x):
+        torch._assert_async(x.isfinite().all(), "not finite")
+        return x + 1
+
+    imported = lazy.from_torch(Function(checked), (torch.ones(4),))
+    module = lazy.export.export(imported, (lazy.ones(4),)).module()
+    assert module(lazy.zeros(4)).tolist() == [1] * 4
+    with pytest.raises(RuntimeError, match="not finite"):
+        module(lazy.full((4,), torch.nan)).tolist()
+
+
+def test_as_strided_reads_the_traced_layout_in_a_program_from_a_file():
+    model, x = Function(lambda x: x.chunk(2)[1].as_strided((2, 3), (1, 2))), torch.randn(4, 4)
+    assert_same(from_a_file(model, x)(lazy.tensor(x.T.numpy()).T), model(x))
