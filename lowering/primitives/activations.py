@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lowering import target
 from lowering.dtypes import DType
 from lowering.kernels import gelu as kernel
 from lowering.primitive import Saves
@@ -35,20 +36,25 @@ def _activation(
     )
 
 
-def _normal_gate(x: Array) -> Array:
-    return 0.5 + 0.5 * lax.erf(x * math.sqrt(0.5))
+def _gate(odd: Callable[[Array], Array], x: Array, again: bool) -> Array:
+    """On the CPU a derivative works it out `again`, in a spelling that XLA does not know: storing it costs more."""
+    return 0.5 - 0.5 * odd(-x) if again and target.platform() == "cpu" else 0.5 + 0.5 * odd(x)
+
+
+def _normal_gate(x: Array, again: bool = False) -> Array:
+    return _gate(lax.erf, x * math.sqrt(0.5), again)
 
 
 def _gelu_derivative(y: Array, x: Array) -> Array:
-    return _normal_gate(x) + x * (0.5 * _SLOPE) * lax.exp(-0.5 * x * x)
+    return _normal_gate(x, again=True) + x * (0.5 * _SLOPE) * lax.exp(-0.5 * x * x)
 
 
-def _tanh_gate(x: Array) -> Array:
-    return 0.5 + 0.5 * lax.tanh(x * (_SLOPE + _SLOPE * _CUBIC * x * x))
+def _tanh_gate(x: Array, again: bool = False) -> Array:
+    return _gate(lax.tanh, x * (_SLOPE + _SLOPE * _CUBIC * x * x), again)
 
 
 def _tanh_gelu_derivative(y: Array, x: Array) -> Array:
-    gate = _tanh_gate(x)
+    gate = _tanh_gate(x, again=True)
     return gate + x * (2 * gate * (1 - gate)) * (_SLOPE + 3 * _SLOPE * _CUBIC * x * x)
 
 

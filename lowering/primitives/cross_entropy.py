@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import dtypes
+from lowering import dtypes, target
 from lowering.kernels import cross_entropy as kernels
 from lowering.kernels.triton import standing_for
 from lowering.primitive import Result, Saves, primitive
@@ -35,6 +35,21 @@ def _gradient(axis: int, logits: Array, targets: Array, peak: Array, spread: Arr
     return (jnp.where(is_target, chances - 1, chances) * scale).astype(logits.dtype)
 
 
+def _gradient_in_place(axis: int, logits: Array, targets: Array, peak: Array, spread: Array, scale: Array) -> Array:
+    """`_gradient` for the CPU, where XLA would store any term that it had in common with the forward pass.
+
+    It waits for the losses, which are the last to read the logits, so that it can take their place in memory.
+    """
+    chances = jnp.exp(widen(logits) + (-peak) + (-spread))
+    losses = jnp.expand_dims(_from_sums(logits, targets, peak, spread, axis), axis)
+    is_target = lax.broadcasted_iota(jnp.int32, logits.shape, axis) == jnp.expand_dims(targets, axis).astype(jnp.int32)
+    return (jnp.where(is_target, jnp.expm1(-losses), chances) * scale).astype(logits.dtype)
+
+
+def _from_sums(logits: Array, targets: Array, peak: Array, spread: Array, axis: int) -> Array:
+    return spread.squeeze(axis) - (widen(_at_targets(logits, targets, axis)) - peak.squeeze(axis))
+
+
 def _chosen(portable: Callable[..., Any], kernel: Callable[..., Any], logits: Array, axis: int) -> Callable[..., Any]:
     return standing_for(portable, kernel) if kernels.fits(logits, axis) else portable
 
@@ -47,13 +62,15 @@ def _losses(logits: Array, targets: Array, axis: int) -> Array:
 def _forward(logits: Array, targets: Array, axis: int) -> tuple[Array, tuple[Array, ...]]:
     """Keeps the logits as they are, and two numbers a row: a float32 copy would be a model's largest buffer."""
     peak, spread = _chosen(partial(_peak_and_spread, axis), kernels.peak_and_spread, logits, axis)(logits)
-    losses = spread.squeeze(axis) - (widen(_at_targets(logits, targets, axis)) - peak.squeeze(axis))
+    losses = _from_sums(logits, targets, peak, spread, axis)
     return jnp.where(targets < logits.shape[axis], losses, 0), (logits, targets, peak, spread)
 
 
 def _backward(axis: int, saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, None]:
     logits, targets, peak, spread = saved
     scale = jnp.expand_dims(jnp.where(targets < logits.shape[axis], cotangent, 0), axis)
+    if target.platform() == "cpu":
+        return _gradient_in_place(axis, logits, targets, peak, spread, scale), None
     gradient = _chosen(partial(_gradient, axis), kernels.gradient, logits, axis)
     return gradient(logits, jnp.expand_dims(targets, axis).astype(jnp.int32), peak, spread, scale), None
 
