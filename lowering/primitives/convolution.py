@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from lowering import dtypes, target
 from lowering.primitive import Result, Saves, primitive
+from lowering.primitives import grouped
 from lowering.primitives.elementwise import cast
 from lowering.primitives.products import factor
 from lowering.types import Shape, TensorType
@@ -96,10 +97,9 @@ def convolution(
     precision: str,
 ) -> Array:
     """Channels come first. If `transposed`, `stride` spreads the input out and `padding` is cut off the result."""
-
-    correlate = partial(
-        lax.conv_general_dilated, rhs_dilation=dilation, feature_group_count=groups, precision=precision
-    )
+    by_taps = groups > 1 and target.platform() == "cpu"
+    general: Any = grouped.correlate if by_taps else partial(lax.conv_general_dilated, precision=precision)
+    correlate: Callable[..., Array] = partial(general, rhs_dilation=dilation, feature_group_count=groups)
     dtype, ones = dtypes.from_numpy(x.dtype), (1,) * len(stride)
 
     def convolve(x: Array, weight: Array) -> Array:
