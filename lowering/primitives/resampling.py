@@ -7,11 +7,13 @@ from collections.abc import Callable
 from operator import index
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from numpy.typing import NDArray
 
+from lowering import target
 from lowering.dims import surely_at_least
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import widen
@@ -20,6 +22,7 @@ from lowering.types import Shape, TensorType
 
 #: A row for each output: the inputs that it blends, and their weights. An input out of range counts as zero.
 Taps = tuple[NDArray[Any], NDArray[Any]]
+_TAPS_AT_ONCE = 5
 
 
 def _cubic(distance: Any, a: float, xp: Any = np) -> Any:
@@ -57,6 +60,52 @@ def _interpolating_taps(mode: str, length: int, count: int, step: Any, align_cor
     distances = np.abs(np.clip(points - below, 0, 1) - offsets)
     weights = 1 - distances if mode == "linear" else _cubic(distances, -0.75)
     return np.clip(below.astype(int) + offsets, 0, length - 1), weights
+
+
+def _blended(x: Array, axis: int, rows: NDArray[Any], weights: NDArray[Any]) -> Array:
+    weights = weights.reshape(*rows.shape, *[1] * (x.ndim - axis - 1))
+    return (jnp.take(x, rows, axis, mode="fill", fill_value=0) * weights).sum(axis + 1)
+
+
+def _reversed_taps(rows: NDArray[Any], weights: NDArray[Any], length: int) -> Taps:
+    """For each input, the outputs that it goes into."""
+    outputs, taps = np.nonzero(rows < length)
+    order = np.argsort(rows[outputs, taps], kind="stable")
+    outputs, taps = outputs[order], taps[order]
+    inputs = rows[outputs, taps]
+    columns = np.arange(len(inputs)) - np.searchsorted(inputs, inputs)
+    shape = length, columns.max(initial=0) + 1
+    reached, shares = np.full(shape, len(rows)), np.zeros(shape, weights.dtype)
+    reached[inputs, columns], shares[inputs, columns] = outputs, weights[outputs, taps]
+    return reached, shares
+
+
+def _summed_taps(x: Array, axis: int, rows: NDArray[Any], weights: NDArray[Any]) -> Array:
+    """Adds a few taps in each pass, since XLA's code for a pass grows with the product of all the axes' taps."""
+    length, passes = x.shape[axis], -(-rows.shape[1] // _TAPS_AT_ONCE)
+    extra, along = ((0, 0), (0, -rows.shape[1] % passes)), (-1, *[1] * (x.ndim - axis - 1))
+    tables = np.pad(rows.astype(np.int32), extra, constant_values=length), np.pad(weights, extra)
+    rows, weights = (table.T.reshape(passes, -1, len(table)) for table in tables)
+
+    def add(total: Array, taps: Any) -> tuple[Array, None]:
+        for sources, shares in zip(*taps):
+            term = jnp.take(x, sources, axis, mode="clip") * shares.reshape(along)
+            total += term if rows.max() < length else jnp.where(sources.reshape(along) < length, term, 0)
+        return total, None
+
+    zeros = jnp.zeros((*x.shape[:axis], rows.shape[-1], *x.shape[axis + 1 :]), jnp.result_type(x, weights))
+    return (add(zeros, (rows[0], weights[0])) if passes == 1 else lax.scan(add, zeros, (rows, weights)))[0]
+
+
+def _blended_by_taps(x: Array, axis: int, rows: NDArray[Any], weights: NDArray[Any]) -> Array:
+    """`_blended` for the CPU, where XLA fuses a gather with additions, but not with a sum or as a scatter."""
+    length = x.shape[axis]
+    blend = jax.custom_vjp(lambda x: _summed_taps(x, axis, rows, weights))
+    blend.defvjp(
+        lambda x: (blend(x), None),
+        lambda _, gradient: (_blended_by_taps(gradient, axis, *_reversed_taps(rows, weights, length)),),
+    )
+    return blend(x)
 
 
 def _nearest(x: Array, axis: int, count: int, step: Any, is_exact: bool) -> Array:
@@ -100,8 +149,8 @@ def interpolate(
                 rows, weights = _antialiased_taps(mode, length, count, step)
             else:
                 rows, weights = _interpolating_taps(mode, length, count, step, align_corners)
-            weights = weights.astype(real).reshape(*rows.shape, *[1] * (x.ndim - axis - 1))
-            result = (jnp.take(result, rows, axis, mode="fill", fill_value=0) * weights).sum(axis + 1)
+            blend = _blended_by_taps if target.platform() == "cpu" else _blended
+            result = blend(result, axis, rows, weights.astype(real))
     return result.astype(x.dtype)
 
 

@@ -1,0 +1,85 @@
+"""The spellings that only the CPU uses give PyTorch's values and gradients."""
+
+import numpy as np
+import pytest
+
+from tests.compare import compare, normal
+
+
+def twice(T, y, *inputs):
+    return y, T.autograd.grad(y.square().sum() / 64, inputs, create_graph=True)
+
+
+def depthwise(T, x, weight):
+    return twice(T, T.nn.functional.conv2d(x, weight, None, (2, 1), (1, 0), (1, 2), groups=3), x, weight)
+
+
+def groups_of_two(T, x, weight):
+    return T.nn.functional.conv3d(x, weight, None, (1, 3, 2), 1, groups=2)
+
+
+def wide_groups(T, x, weight):
+    return T.nn.functional.conv2d(x, weight, None, 2, 1, groups=2)
+
+
+def long_kernel(T, x, weight):
+    return T.nn.functional.conv1d(x, weight, None, 3, 4, 2, groups=2)
+
+
+def transposed_groups(T, x, weight):
+    return T.nn.functional.conv_transpose2d(x, weight, None, (2, 3), (3, 0), (1, 2), groups=2)
+
+
+def doubled(T, x):
+    return twice(T, T.nn.functional.interpolate(x, scale_factor=2, mode="bilinear"), x)
+
+
+def stretched_and_shrunk(T, x):
+    return T.nn.functional.interpolate(x, (23, 2), mode="bicubic", align_corners=True)
+
+
+def antialiased(T, x):
+    return T.nn.functional.interpolate(x, (3, 4), mode="bilinear", antialias=True)
+
+
+def both_gelus(T, x):
+    return [twice(T, T.nn.functional.gelu(3 * x, approximate=form), x) for form in ("none", "tanh")]
+
+
+def class_losses(T, x):
+    return twice(T, T.nn.functional.cross_entropy(x, T.tensor([[0, 4], [-100, 2], [1, 1]]), reduction="none"), x)
+
+
+@pytest.mark.parametrize(
+    ("case", "shapes"),
+    [
+        (depthwise, [(2, 3, 6, 7), (6, 1, 3, 2)]),
+        (groups_of_two, [(1, 4, 3, 6, 4), (6, 2, 1, 2, 2)]),
+        (wide_groups, [(2, 10, 6, 5), (12, 5, 3, 3)]),
+        (long_kernel, [(2, 2, 150), (2, 1, 65)]),
+        (transposed_groups, [(2, 4, 5, 3), (4, 3, 3, 2)]),
+        (doubled, [(1, 2, 4, 5)]),
+        (stretched_and_shrunk, [(1, 2, 3, 17)]),
+        (antialiased, [(1, 2, 20, 5)]),
+        (both_gelus, [(64,)]),
+        (class_losses, [(3, 5, 2)]),
+    ],
+)
+def test_matches_pytorch(case, shapes):
+    compare(case, *(normal(*shape, dtype=np.float64) for shape in shapes), grad=True, tolerance=1e-6)
+
+
+def test_a_nan_reaches_only_the_gradients_of_the_inputs_that_it_blends():
+    def gradient(T, x, cotangent):
+        y = T.nn.functional.interpolate(x.requires_grad_(), 11, mode="linear")
+        return T.autograd.grad(y, x, cotangent)
+
+    cotangent = normal(1, 1, 11)
+    cotangent[..., -1] = np.nan
+    compare(gradient, normal(1, 1, 5), cotangent)
+
+
+def test_extreme_logits_give_pytorchs_gradients():
+    x = normal(4, 5)
+    x[0, 1:], x[1, 3], x[2, 4], x[3] = -np.inf, -np.inf, 3e8, -3e8
+    compare(lambda T, x: T.nn.functional.cross_entropy(x, T.tensor([0, 3, 1, 2]), reduction="none"), x, grad=True)
