@@ -10,6 +10,7 @@ import numpy as np
 from lazy._core.device import DeviceLike
 from lazy._core.promotion import get_default_dtype
 from lazy._core.record import from_host
+from lazy._core.sharding import follow
 from lazy._core.tensor import TensorState, alias, is_tensor
 from lazy._core.transfers import read
 from lazy._missing import LackedMethods
@@ -129,7 +130,7 @@ class Tensor(
         if key not in memo:
             whole = alias(self)
             whole._meta, whole._view = self._meta if self._view is None else self._view.root, None
-            memo[key] = whole.clone()._storage
+            memo[key] = follow(whole.clone(), whole)._storage
             memo[key].persistent = self._storage.persistent
         twin = memo[id(self)] = alias(self, type(self))
         twin._storage = memo[key]

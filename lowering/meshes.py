@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+import numpy as np
+from jax.sharding import AxisType, PartitionSpec
 from jax.sharding import Mesh as Mesh
+from jax.sharding import NamedSharding as NamedSharding
 from jax.sharding import Sharding as Sharding
 
 from lowering import devices
@@ -22,17 +24,38 @@ Spec = tuple[tuple[str, ...], ...]
 is_used = False
 
 
+def device_count(platform: str) -> int:
+    """How many devices of a platform all the processes have."""
+    devices.resolve(platform)
+    return jax.device_count(platform)
+
+
+def set_cpu_device_count(count: int) -> None:
+    try:
+        jax.config.update("jax_num_cpu_devices", count)
+    except RuntimeError:
+        if (present := devices.count("cpu")) != count:
+            raise RuntimeError(
+                f"set_cpu_device_count: too late for {count} devices, since XLA has started with {present}. "
+                "Call it at the top of the script, before anything computes a tensor or asks about devices."
+            ) from None
+
+
 def make(shape: Sequence[int], names: Sequence[str], platform: str) -> Mesh:
     """A mesh of the platform's first devices, those of other processes included."""
     global is_used
-    devices.resolve(platform)
-    found = jax.devices(platform)
-    if math.prod(shape) > len(found):
-        raise RuntimeError(
-            f"a mesh of shape {tuple(shape)} needs {math.prod(shape)} {platform} devices, but there are {len(found)}"
-        )
+    needed, present = math.prod(shape), device_count(platform)
+    if needed > present:
+        advice = f". Call lazy.spmd.set_cpu_device_count({needed}) first for virtual ones." if platform == "cpu" else ""
+        raise ValueError(f"Mesh: the shape {tuple(shape)} needs {needed} {platform} devices, of {present}{advice}")
     is_used = True
-    return jax.make_mesh(tuple(shape), tuple(names), (AxisType.Auto,) * len(names), devices=found[: math.prod(shape)])
+    found = jax.devices(platform)[:needed]
+    return jax.make_mesh(tuple(shape), tuple(names), (AxisType.Auto,) * len(names), devices=found)
+
+
+def platform_of(mesh: Any) -> str:
+    platform: str = mesh.devices.flat[0].platform
+    return "cuda" if platform == "gpu" else platform
 
 
 def sharding(mesh: Mesh, spec: Spec = ()) -> NamedSharding:
@@ -48,8 +71,17 @@ def spec_of(layout: NamedSharding, rank: int) -> Spec:
     return tuple((names,) if isinstance(names, str) else tuple(names or ()) for names in given)
 
 
+def parts_of(layout: NamedSharding, shape: tuple[int, ...]) -> list[tuple[list[tuple[int, int]], int]]:
+    """For each device, the start and the stop of its part in each dimension, and its place among all devices."""
+    numbers = {device: number for number, device in enumerate(jax.devices(platform_of(layout.mesh)))}
+    return [
+        ([part.indices(size)[:2] for part, size in zip(index, shape)], numbers[device])
+        for device, index in layout.devices_indices_map(shape).items()
+    ]
+
+
 def of_leaf(op: Op) -> Any:
-    """The sharding of an evaluated value, or None if it is on one device or on the host."""
+    """The sharding of an evaluated value, or None. An array on the host may have one, which it gets when it is sent."""
     return op.params.get("sharding") if op.primitive is INPUT else None
 
 
@@ -61,7 +93,7 @@ def leaf(op: Op, layout: Sharding) -> Op:
 
 def place(node: Node, layout: Sharding) -> None:
     """Lays an evaluated value out anew. Each device is sent only its own part of a host array."""
-    if of_leaf(node.op) != layout:
+    if of_leaf(node.op) != layout or type(node.value) is np.ndarray:
         node.value, node.op = devices.put(node.value, layout), leaf(node.op, layout)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from jax.sharding import NamedSharding
 
 from lowering import meshes
@@ -54,6 +55,6 @@ class Partitioned(Executable):
             self.result_ops[place] = meshes.leaf(op, layout)
 
     def argument(self, place: int, node: Node) -> Any:
-        if node.op is not self._input_ops[self.inputs[place]]:
+        if node.op is not self._input_ops[self.inputs[place]] or type(node.value) is np.ndarray:
             meshes.place(node, self._layouts[place])
         return node.value

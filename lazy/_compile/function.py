@@ -14,7 +14,7 @@ from lazy._compile.guards import Guards
 from lazy._compile.recording import Recording
 from lazy._compile.replay import Replay
 from lazy._compile.trace import Trace, trace_of
-from lazy._core import precision, schedule, trees
+from lazy._core import precision, schedule, sharding, trees
 from lazy._core.device import name_of
 from lazy._core.promotion import get_default_dtype
 from lazy._core.recorder import local
@@ -60,6 +60,7 @@ def _signature(skeleton: trees.Skeleton, tensors: list[Tensor]) -> tuple[Any, ..
         recorder.grad,
         *recorder.autocast.items(),
         get_default_dtype(),
+        sharding.generation,
         *vars(precision.switches).values(),
     )
     return skeleton, *map(_described, tensors), aliases, name_of(None), *modes

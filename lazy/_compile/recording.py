@@ -13,6 +13,7 @@ from lazy._core.generator import Generator
 from lazy._core.recorder import Storage, local
 from lazy._core.sites import user_line
 from lazy._core.tape import AccumulateGrad, clock
+from lazy._core.views import View
 from lowering import runtime
 from lowering.graph import INPUT, Node, walk
 from lowering.primitives.random import key_of
@@ -45,6 +46,9 @@ class Recording(Capture):
         #: Host work, such as a scheduler's step, that has to follow each replay.
         self.effects: list[Callable[[], None]] = []
         self.ends_step = False
+        #: What marks each argument that is a whole storage. The marks of views are in the graph, and are taken off.
+        self.marks: list[tuple[int, Callable[[Tensor], None]]] = []
+        self._views: dict[Tensor, View | None] = {}
 
     def __enter__(self) -> Recording:
         local.recorder.capture = self
@@ -52,6 +56,8 @@ class Recording(Capture):
 
     def __exit__(self, *exception: object) -> None:
         local.recorder.capture = None
+        for argument, view in self._views.items():
+            argument._view = view
         for generator, draws in self.draws.items():
             draws[1] = generator._draws - draws[0]
 
@@ -78,6 +84,13 @@ class Recording(Capture):
 
     def note_step_end(self) -> None:
         self.ends_step = True
+
+    def note_layout(self, storage: Storage, mark: Callable[[Tensor], None]) -> None:
+        self.marks += [(at, mark) for at, x in enumerate(self.arguments) if x._storage is storage and x._view is None]
+
+    def note_view(self, tensor: Tensor) -> None:
+        if any(tensor is argument for argument in self.arguments):
+            self._views.setdefault(tensor, tensor._view)
 
     def note_gradient(self, tensor: Tensor, is_read: bool) -> None:
         self.gradients.setdefault(tensor, (tensor._grad, is_read))

@@ -96,6 +96,8 @@ class Replay:
         trace, recorder = self.trace, local.recorder
         for generator, count in trace.draws:
             generator._draws += count
+        for place, mark in trace.marks:
+            mark(arguments[place])
         storages = self._storages.copy()
         for place, kind, key in self._found:
             if kind == "argument":

@@ -90,6 +90,8 @@ class Trace:
     draws: list[tuple[Generator, int]] = field(default_factory=list)
     effects: list[Callable[[], None]] = field(default_factory=list)
     ends_step: bool = False
+    #: What lays out each argument on a mesh.
+    marks: list[tuple[int, Callable[[Tensor], None]]] = field(default_factory=list)
 
     def does_the_same_as(self, other: Trace) -> bool:
         """Whether two recordings made the same graph, with the same constants."""
@@ -289,5 +291,5 @@ def trace_of(recording: Recording, edges: Sequence[Edge | None], result: Any) ->
     trace.parts = tracer.parts(tracer.roots)
     tracer.backward()
     trace.draws = [(generator, count) for generator, (_, count) in recording.draws.items()]
-    trace.effects, trace.ends_step = recording.effects, recording.ends_step
+    trace.effects, trace.ends_step, trace.marks = recording.effects, recording.ends_step, recording.marks
     return trace

@@ -118,6 +118,12 @@ class Capture:
     def note_module(self, module: object) -> None:
         """The function is about to call a module."""
 
+    def note_layout(self, storage: Storage, mark: Callable[[Tensor], None]) -> None:
+        """The function is about to call `mark` on a tensor that is a whole storage."""
+
+    def note_view(self, tensor: Tensor) -> None:
+        """The function is about to add a layout to the views of a tensor."""
+
     def note_step_end(self) -> None:
         """A plain call would end the step here."""
 

@@ -69,7 +69,7 @@ def like(make: Callable[..., Tensor], input: Tensor, options: LikeOptions) -> Te
     options["dtype"], options["device"] = options.get("dtype") or meta.dtype, meta.place if device is None else device
     result = make(meta.shape, **options)
     result._meta = formatted(meta_like(meta, result._meta.dtype, result._meta.place), format)
-    return result if input._storage.sharding is None else follow(result, input)
+    return follow(result, input)
 
 
 def laid_out_like(result: Tensor, *sources: Tensor) -> Tensor:

@@ -35,6 +35,8 @@ class Storage:
     persistent = False
     #: The layout on a mesh that each of its values is given, or None.
     sharding: Any = None
+    #: Whether that layout was taken from another tensor or from a recipe, and not given by the user.
+    follows = False
     #: Whether this is a `.grad`. Like an in-place update, it is computed along with any read.
     gradient = False
 

@@ -2,47 +2,26 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.recorder import local
+import numpy as np
+
+from lazy._core.record import from_host, operand
+from lazy._core.recorder import Storage, local
+from lazy._core.tape import edge_of
+from lazy._core.transfers import peek
 from lazy._core.views import View, step
 from lazy._core.writes import constrained, store
-from lowering import meshes, runtime
+from lowering import devices, meshes, runtime
 from lowering.graph import INPUT, Node
 from lowering.primitives.sharding import constrain
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
-
-def mark(tensor: Tensor, sharding: meshes.Sharding) -> None:
-    """Lays out a whole storage. For a view it lays out what the view shows, and leaves the storage as it is."""
-    storage, meta = tensor._storage, tensor._meta
-    if tensor._view is not None:
-        marked = step(constrain, meta, meta.strides, sharding=sharding)
-        tensor._view = View(tensor._view, meta, marked, (), 0)
-        return
-    node, capture = storage.node, local.recorder.capture
-    if storage.sharding == sharding and capture is None:
-        return
-    storage.sharding = sharding
-    with runtime.lock:
-        if node.op.primitive is INPUT and capture is None:
-            meshes.place(node, sharding)
-        elif node.op.is_leaf or (capture is not None and node in capture.boundary):
-            store(storage, node, tracked=False)
-        else:
-            # In place, so that whatever already holds the node, such as a model's set-up, gets the marked value.
-            inner = Node(node.op, node.inputs, node.value)
-            inner.label = node.label
-            node.op, node.inputs, node.value = constrained(inner, sharding).op, (inner,), None
-
-
-def follow(tensor: Tensor, source: Tensor) -> Tensor:
-    """Gives a new tensor the layout of a marked one of its shape: such as an optimizer's state."""
-    if source._storage.sharding is not None and source._view is None and tensor._meta.place == source._meta.place:
-        mark(tensor, source._storage.sharding)
-    return tensor
+#: How often a parameter or a buffer has been marked anew. What was recorded before has the old layouts built in.
+generation = 0
 
 
 def marked_layout(tensor: Tensor) -> Any:
@@ -51,3 +30,82 @@ def marked_layout(tensor: Tensor) -> Any:
     if view is None:
         return tensor._storage.sharding
     return view.op.params["sharding"] if view.op.primitive is constrain else None
+
+
+def _lay_out(storage: Storage, layout: meshes.Sharding) -> None:
+    """Changes the node in place, so that whatever already holds it, such as a model's set-up, gets the marked value."""
+    node, storage.sharding = storage.node, layout
+    with runtime.lock:
+        if type(node.value) is np.ndarray:
+            # Nothing is sent until a program needs it, since another recipe may split it further.
+            node.op = meshes.leaf(node.op, layout)
+        elif node.op.primitive is INPUT:
+            meshes.place(node, layout)
+        elif node.op.is_leaf:
+            store(storage, node, tracked=False)
+        elif node.op.primitive is constrain and storage.persistent:
+            node.op = constrained(node, layout).op
+        else:
+            inner = Node(node.op, node.inputs, node.value)
+            inner.label = node.label
+            node.op, node.inputs, node.value = constrained(inner, layout).op, (inner,), None
+
+
+def _mark(tensor: Tensor, layout: meshes.Sharding, follows: bool) -> None:
+    storage, meta, view = tensor._storage, tensor._meta, tensor._view
+    is_placeholder = storage.node.op.primitive is INPUT and storage.node.value is None
+    if view is None and not is_placeholder:
+        storage.follows = follows
+        if storage.sharding != layout:
+            _lay_out(storage, layout)
+    elif marked_layout(tensor) != layout:
+        if local.recorder.capture is not None:
+            local.recorder.capture.note_view(tensor)
+        tensor._view = View(view, meta, step(constrain, meta, meta.strides, sharding=layout), (), 0)
+
+
+def mark(tensor: Tensor, layout: meshes.Sharding) -> None:
+    """Lays out a whole storage and its gradient. Of a view it lays out what that shows, and leaves the storage."""
+    global generation
+    capture, storage = local.recorder.capture, tensor._storage
+    if capture is None:
+        generation += storage.persistent and marked_layout(tensor) != layout
+    elif tensor._view is None:
+        capture.note_layout(storage, partial(mark, layout=layout))
+    _mark(tensor, layout, follows=False)
+    if tensor._grad is not None:
+        follow(tensor._grad, tensor)
+
+
+def suggest(tensor: Tensor, layout: meshes.Sharding) -> None:
+    """Marks a tensor unless the user has."""
+    capture, storage = local.recorder.capture, tensor._storage
+    if capture is not None and tensor._view is None:
+        capture.note_layout(storage, partial(suggest, layout=layout))
+    if marked_layout(tensor) is None or (storage.follows and tensor._view is None):
+        _mark(tensor, layout, follows=True)
+
+
+def follow(tensor: Tensor, source: Tensor) -> Tensor:
+    """Suggests for a tensor, such as an optimizer's state, the layout of a marked one of its shape."""
+    layout, ours, theirs = marked_layout(source), tensor._meta, source._meta
+    if layout is not None and ours.shape == theirs.shape and ours.place == theirs.place:
+        suggest(tensor, layout)
+    return tensor
+
+
+def brought_to(target: Tensor, source: Tensor) -> Tensor:
+    """`source` as it is best copied to a marked `target`: each device gets its own part of a value from elsewhere."""
+    layout, node, recorder = marked_layout(target), source._storage.node, local.recorder
+    is_taped = recorder.grad and edge_of(source) is not None
+    if layout is None or source._meta.shape != target._meta.shape or is_taped or recorder.capture is not None:
+        return source
+    if (array := peek(source)) is not None:
+        copy = from_host(np.array(array, order="C", copy=None), target._meta.place)
+        _lay_out(copy._storage, layout)
+        return copy
+    if source._view is not None or node.op.primitive is not INPUT or meshes.of_leaf(node.op) == layout:
+        return source
+    sent = Node(meshes.leaf(node.op.on(target._meta.place), layout), (), devices.put(node.value, layout))
+    sent.fault = node.fault
+    return operand(sent)

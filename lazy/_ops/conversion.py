@@ -13,6 +13,7 @@ from lazy._core.meta import contiguous_format, formatted, lies_in_order, memory_
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number, as_dtype
 from lazy._core.record import apply, with_gradient
+from lazy._core.sharding import brought_to
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import move
 from lazy._core.writes import assign, check_no_overlap, check_writable
@@ -128,7 +129,7 @@ def _copy(self: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Ten
     if _shows_the_same(self, src):
         check_writable("copy_", self, None)
         return self
-    value = converted(move(src, meta.place), meta.dtype)
+    value = converted(move(brought_to(self, src), meta.place), meta.dtype)
     if value._meta.shape != meta.shape:
         value = value.expand(meta.shape)
     copied = apply(structure.copy, value)

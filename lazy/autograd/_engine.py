@@ -13,6 +13,7 @@ from lazy._core.elementwise import binary, not_an_operand
 from lazy._core.meta import meta_like
 from lazy._core.record import apply, different_devices
 from lazy._core.recorder import local
+from lazy._core.sharding import follow, marked_layout
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
 from lazy._core.tensor import is_tensor, node_of, pending
 from lazy._core.writes import constrained
@@ -170,12 +171,12 @@ def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
         if gradient._storage.node.op.is_leaf:
             gradient = apply(structure.copy, gradient)
         edge = edge_of(gradient) if local.recorder.grad else None
-        node, sharding = node_of(gradient), tensor._storage.sharding if tensor._view is None else None
+        node, sharding = node_of(gradient), marked_layout(tensor)
         tensor._grad = pending(node if sharding is None else constrained(node, sharding), meta_like(tensor._meta), edge)
         if sharding is not None:
-            tensor._grad._storage.sharding = sharding
+            tensor._grad._storage.sharding, tensor._grad._storage.follows = sharding, True
     elif local.recorder.grad:
-        tensor._grad = old + gradient
+        tensor._grad = follow(old + gradient, tensor)
     else:
         tensor._grad = old.add_(gradient)
     tensor._grad._storage.gradient = True

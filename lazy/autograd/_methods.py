@@ -8,6 +8,7 @@ from weakref import ref
 
 from lazy._core.elementwise import not_an_operand
 from lazy._core.operator import operator
+from lazy._core.sharding import follow
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
 from lazy._core.tensor import TensorState, alias, is_tensor
 from lazy.autograd import _engine
@@ -95,7 +96,7 @@ class AutogradMethods(TensorState):
                     f"{value.device}"
                 )
         note_gradient(self, is_read=False)
-        self._grad = value
+        self._grad = None if value is None else follow(value, self)
 
     @grad.deleter
     def grad(self) -> None:
@@ -118,6 +119,7 @@ class AutogradMethods(TensorState):
             )
         if self._storage.persistent:
             value._storage.persistent = True
+        follow(value, self)
         self._meta, self._storage, self._view, self._base = value._meta, value._storage, value._view, None
 
     def detach_(self: Any) -> Tensor:

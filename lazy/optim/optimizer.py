@@ -8,14 +8,16 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial, wraps
 from typing import Any
 
-from lazy._core import collector, schedule
+from lazy._core import collector, schedule, trees
 from lazy._core.capture import Capture
 from lazy._core.elementwise import not_an_operand
 from lazy._core.record import apply
 from lazy._core.recorder import local
+from lazy._core.sharding import brought_to, follow, marked_layout
 from lazy._core.tensor import is_tensor, node_of
 from lazy._tensor import Tensor
 from lazy.utils.hooks import RemovableHandle
+from lowering import meshes
 from lowering.graph import Node
 from lowering.primitives import structure
 
@@ -80,6 +82,17 @@ def _unguarded(optimizer: Optimizer, closure: Any) -> Any:
     return call
 
 
+def _lay_out_state(optimizer: Optimizer) -> None:
+    """State that has a parameter's shape gets its layout, however it was made."""
+    for parameter, state in optimizer.state.items() if meshes.is_used else ():
+        if is_tensor(parameter) and marked_layout(parameter) is not None:
+            tensors: list[Tensor] = []
+            trees.flatten(state, tensors)
+            for tensor in tensors:
+                if tensor._view is None:
+                    follow(tensor, parameter)
+
+
 def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(step)
     def call(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
@@ -93,6 +106,7 @@ def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
         given = {**kwargs, "closure": _unguarded(self, kwargs["closure"])} if "closure" in kwargs else kwargs
         if recorder.capture is not None:
             self._watch(recorder.capture, is_before=True)
+        _lay_out_state(self)
         recorder.guarding, recorder.witnesses = True, _witnesses(self)
         has_paused = collector.pause(recorder)
         try:
@@ -100,6 +114,7 @@ def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
                 result = step(self, *(_unguarded(self, first) for first in args[:1]), *args[1:], **given)
             finally:
                 recorder.guarding, recorder.witnesses = False, None
+            _lay_out_state(self)
             if recorder.capture is not None:
                 self._watch(recorder.capture, is_before=False)
             for hook in list(self._step_post_hooks.values()):
@@ -241,7 +256,8 @@ def _beside(parameter: Tensor, value: Any, key: Any = None) -> Any:
     """Loaded state, with its tensors where the parameter is."""
     if is_tensor(value):
         follows = key != "step" and parameter.is_floating_point() and value.is_floating_point()
-        return value.detach().to(parameter.device, parameter.dtype if follows else None, copy=True)
+        value = brought_to(parameter, value.detach())
+        return follow(value.to(parameter.device, parameter.dtype if follows else None, copy=True), parameter)
     if isinstance(value, dict):
         return {name: _beside(parameter, item, name) for name, item in value.items()}
     return type(value)(_beside(parameter, item) for item in value) if type(value) in (list, tuple) else value

@@ -9,6 +9,7 @@ from operator import call
 from typing import Any, ClassVar, NamedTuple
 
 from lazy._core.elementwise import not_an_operand
+from lazy._core.sharding import brought_to, follow
 from lazy._core.tensor import is_tensor
 from lazy._tensor import Tensor
 from lazy.autograd.grad_mode import no_grad
@@ -96,6 +97,7 @@ class Stateful(Tree):
             self.set_extra_state(value)
         elif assign:
             old = getattr(self, name)
+            value = follow(brought_to(old, value), old)
             setattr(self, name, Parameter(value, old.requires_grad) if isinstance(old, Parameter) else value)
         else:
             with no_grad():

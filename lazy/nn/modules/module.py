@@ -12,6 +12,7 @@ from lazy._core import collector, schedule
 from lazy._core.device import DeviceLike
 from lazy._core.meta import memory_format
 from lazy._core.recorder import local
+from lazy._core.sharding import follow
 from lazy._ops.conversion import destination
 from lazy._tensor import Tensor
 from lazy.autograd.grad_mode import no_grad
@@ -163,7 +164,7 @@ class Module(Stateful):
             for name, buffer in module._buffers.items():
                 if buffer is not None:
                     if buffer not in converted:
-                        converted[buffer] = fn(buffer)
+                        converted[buffer] = follow(fn(buffer), buffer)
                         converted[buffer]._storage.persistent = True
                     module._buffers[name] = converted[buffer]
         return self
