@@ -201,7 +201,7 @@ def relocate(root: Node, device: str, notes: dict[Node, Any], fixed: Container[N
     with lock:
         while stack:
             node = stack[-1]
-            is_fixed = node.op.primitive is INPUT or "body" in node.op.params or node in fixed
+            is_fixed = node.op.primitive is INPUT or node.op.params.keys() & {"body", "sharding"} or node in fixed
             if is_fixed or len(moved) + len(stack) > _LARGEST_MOVED_GRAPH:
                 return None
             waiting = [operand for operand in node.inputs if operand not in moved]

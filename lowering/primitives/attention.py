@@ -22,6 +22,8 @@ def _fits_cudnn(query: Array, key: Array, value: Array, mask: Array | None) -> b
     (batch, _, targets, width), sources = query.shape, key.shape[2]
     return (
         target.platform() == "cuda"
+        # JAX's rule for splitting the kernel refuses some layouts. Plain products take any.
+        and not target.is_partitioned()
         and query.dtype in (jnp.float16, jnp.bfloat16)
         and width == value.shape[-1]
         and width in range(8, 129, 8)

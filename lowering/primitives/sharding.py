@@ -6,14 +6,15 @@ from typing import Any
 
 from jax import Array, lax
 
+from lowering import target
 from lowering.primitive import like_first
 from lowering.primitives.views import View
 
 
 def _constrained(x: Array, source: Any = None, *, sharding: Any) -> Array:
-    result: Array = lax.with_sharding_constraint(x, sharding)
+    result: Array = lax.with_sharding_constraint(x, sharding) if target.is_partitioned() else x
     return result
 
 
-#: The same value, laid out on a mesh. So is its gradient.
+#: The same value, laid out on a mesh. So is its gradient. Code that is traced for one device leaves it out.
 constrain = View("constrain", _constrained, like_first, restore=_constrained)

@@ -36,7 +36,8 @@ def row(x: Array, position: Position) -> Array:
 
 @jax.custom_vjp
 def _stacked(*parts: Array) -> Array:
-    if not parts[0].ndim:
+    # Joining along a dimension that is split over a mesh would gather every part.
+    if not parts[0].ndim or target.is_partitioned():
         return lax.concatenate([part[None] for part in parts], 0)
     return lax.concatenate(parts, 0).reshape(len(parts), *parts[0].shape)
 
