@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
-from lowering import labels, meshes
+from lowering import labels, lockstep, meshes
 from lowering.executable import Executable
 from lowering.graph import POSITION, Node, Structure
 from lowering.metrics import counters
 from lowering.partitioned import Partitioned
 from lowering.program import Program
+from lowering.shared_work import Shared
 
 # An executable holds up to about 230 memory mappings, and Linux allows a process 65,530.
 CAPACITY = 256
@@ -52,8 +53,9 @@ def executable_for(
         for observer in miss_observers if found is None else ():
             observer(structure)
         program = labels.attach(Program.of(structure, outputs), labels.of(nodes))
+        spread = Shared if lockstep.count > 1 else Partitioned
         executable = (
-            Executable(program, donors, constants) if mesh is None else Partitioned(program, donors, constants, mesh)
+            Executable(program, donors, constants) if mesh is None else spread(program, donors, constants, mesh)
         )
         executable.compile()
     _executables[key] = executable

@@ -31,8 +31,10 @@ class Log:
     __slots__ = ("buffer", "used", "_checks", "_fetched")
 
     def __init__(self, checks: int, home: jax.sharding.Sharding) -> None:
+        zeros = np.zeros(ROWS * checks + 1, np.int64)
         with jax.enable_x64(True):
-            self.buffer: Any = jax.device_put(np.zeros(ROWS * checks + 1, np.int64), home)
+            # `device_put` to several processes would wait for them all.
+            self.buffer: Any = jax.make_array_from_callback(zeros.shape, home, zeros.__getitem__)
         self.used = 0
         self._checks = checks
         self._fetched: list[list[int]] = []

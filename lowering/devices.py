@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from lowering import spanning
 from lowering.metrics import counters
 
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -64,8 +65,10 @@ def resolve(name: str) -> Any:
 def put(array: Any, where: Any) -> jax.Array:
     """A buffer on the named device, or with a sharding. It may share a NumPy array's memory, which must not change."""
     start = time.perf_counter()
+    target = resolve(where) if type(where) is str else where
+    send = spanning.put if spanning.spans(array) or spanning.spans(target) else jax.device_put
     with jax.enable_x64(True):
-        buffer: jax.Array = jax.device_put(array, resolve(where) if type(where) is str else where)
+        buffer: jax.Array = send(array, target)
     counters.transfers += 1
     counters.transfer_seconds += time.perf_counter() - start
     return buffer
@@ -73,6 +76,6 @@ def put(array: Any, where: Any) -> jax.Array:
 
 def fetch(value: Any) -> NDArray[Any]:
     """A read-only array of a leaf's value. Waits for the device."""
-    array = np.asarray(value).view()
+    array = (spanning.whole(value) if spanning.spans(value) else np.asarray(value)).view()
     array.flags.writeable = False
     return array

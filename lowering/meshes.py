@@ -13,7 +13,7 @@ from jax.sharding import Mesh as Mesh
 from jax.sharding import NamedSharding as NamedSharding
 from jax.sharding import Sharding as Sharding
 
-from lowering import devices
+from lowering import devices, lockstep
 from lowering.graph import INPUT, Node, Structure
 from lowering.primitive import Op
 from lowering.primitives.call import Body
@@ -48,9 +48,19 @@ def make(shape: Sequence[int], names: Sequence[str], platform: str) -> Mesh:
     if needed > present:
         advice = f". Call lazy.spmd.set_cpu_device_count({needed}) first for virtual ones." if platform == "cpu" else ""
         raise ValueError(f"Mesh: the shape {tuple(shape)} needs {needed} {platform} devices, of {present}{advice}")
+    if needed < present and lockstep.count > 1:
+        raise ValueError(
+            f"Mesh: the shape {tuple(shape)} has {needed} devices, but with several processes a mesh has to have all "
+            f"{present} of theirs. One size may be -1."
+        )
     is_used = True
     found = jax.devices(platform)[:needed]
-    return jax.make_mesh(tuple(shape), tuple(names), (AxisType.Auto,) * len(names), devices=found)
+    kinds = (AxisType.Auto,) * len(names)
+    if len({getattr(device, "slice_index", 0) for device in found}) > 1:
+        # `make_mesh` refuses GPUs of several machines. In this order only the first axes cross the network.
+        ordered = sorted(found, key=lambda device: (device.slice_index, device.process_index, device.id))
+        return Mesh(np.array(ordered).reshape(shape), tuple(names), axis_types=kinds)
+    return jax.make_mesh(tuple(shape), tuple(names), kinds, devices=found)
 
 
 def platform_of(mesh: Any) -> str:

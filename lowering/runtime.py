@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from lowering import cache, devices, faults
+from lowering import cache, devices, faults, lockstep, shared_work, spanning
 from lowering.executable import Executable
 from lowering.graph import INPUT, Node, walk
 from lowering.metrics import counters
@@ -38,7 +38,8 @@ def evaluate(targets: Sequence[Node], held: Held) -> None:
             if not node.op.is_leaf:
                 by_device.setdefault(node.op.device, []).append(node)
         for roots in by_device.values():
-            execute(*_prepare(roots, held))
+            for part in shared_work.apart(roots) if lockstep.count > 1 else (roots,):
+                execute(*_prepare(part, held))
 
 
 def _prepare(
@@ -110,7 +111,9 @@ def deliver(
 def duplicate(buffer: jax.Array) -> jax.Array:
     """A second buffer with the same contents."""
     with jax.enable_x64(True):
-        copy: jax.Array = jax.device_put(buffer, may_alias=False)
+        copy: jax.Array = (
+            spanning.duplicate(buffer) if spanning.spans(buffer) else jax.device_put(buffer, may_alias=False)
+        )
     return copy
 
 
