@@ -127,7 +127,6 @@ def test_numpy_exchanges_views_by_dlpack():
         lambda: lazy.distributed.all_reduce(lazy.ones(1), op=lazy.distributed.ReduceOp.SUM),
         lambda: lazy.nn.parallel.DistributedDataParallel(lazy.nn.Module(), device_ids=[0]),
         lambda: lazy.nn.DataParallel(lazy.nn.Module(), device_ids=[0, 1]),
-        lambda: lazy.utils.data.DistributedSampler([1]),
         lambda: lazy.multiprocessing.spawn(print, nprocs=2),
     ],
 )

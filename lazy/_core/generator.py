@@ -70,7 +70,8 @@ class Generator:
 
 
 default_generator = Generator()
-default_generator.seed()
+#: The seed that was picked at random for this process.
+FIRST_SEED = default_generator.seed()
 
 
 def chosen(generator: Any = None) -> Generator:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sized
 
 import numpy as np
 
-from lazy import _missing
 from lazy.utils.data.sampler import Sampler, _batch_count
+from lowering import lockstep
 
 
 class DistributedSampler(Sampler[int]):
-    """Every `num_replicas`-th index from `rank` on. Both must be given, since there is no process group to ask."""
+    """Every `num_replicas`-th index from `rank` on. They default to those of `lazy.spmd`: 1 and 0 in one process."""
 
     def __init__(
         self,
@@ -22,8 +23,10 @@ class DistributedSampler(Sampler[int]):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        if num_replicas is None or rank is None:
-            raise _missing.one_process("DistributedSampler without num_replicas and rank")
+        if (num_replicas is None or rank is None) and lockstep.count == 1 and os.environ.get("WORLD_SIZE", "1") != "1":
+            raise RuntimeError("DistributedSampler: under torchrun, call lazy.spmd.initialize() first")
+        num_replicas = lockstep.count if num_replicas is None else num_replicas
+        rank = lockstep.index if rank is None else rank
         if not 0 <= rank < num_replicas:
             raise ValueError(f"DistributedSampler: rank must lie in [0, {num_replicas - 1}], got {rank}")
         self.dataset = dataset

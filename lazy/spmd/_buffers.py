@@ -1,0 +1,23 @@
+"""Arrays on a mesh as tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+from weakref import ref
+
+from lazy._core.device import name_of
+from lazy._core.meta import meta_of
+from lazy._core.tensor import wrap
+from lazy._tensor import Tensor
+from lowering import dtypes, meshes
+from lowering.graph import INPUT, Node
+from lowering.types import tensor_type
+
+
+def on_mesh(buffer: Any, layout: Any, place: str) -> Tensor:
+    """A tensor of a buffer that has `layout`, and is marked with it."""
+    type = tensor_type(buffer.shape, dtypes.from_numpy(buffer.dtype), name_of(place))
+    node = Node(meshes.leaf(INPUT.of(type), layout), (), buffer)
+    tensor = wrap(node, meta_of(type))
+    node.owner, tensor._storage.sharding = ref(tensor._storage), layout
+    return tensor

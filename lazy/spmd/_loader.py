@@ -1,0 +1,102 @@
+"""A loader that sends its batches to a mesh ahead of their use."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lazy._core import trees
+from lazy._core.transfers import fetch
+from lazy._tensor import Tensor
+from lazy.spmd._buffers import on_mesh
+from lazy.spmd._mesh import Axes, Mesh, axes_of, check_mesh, parts_along
+from lowering import feeding, lockstep, meshes, spanning
+
+_END: Any = object()
+_ADVICE = (
+    "Every process needs as many batches as the others, of the same shapes: use a DistributedSampler, and pad "
+    "sequences to a fixed length."
+)
+
+
+def _on_host(tensor: Tensor) -> NDArray[Any]:
+    """Unlike a read, this does not wait for the step that is running."""
+    is_plain = tensor._view is None or tensor._view.plain
+    return np.ascontiguousarray(fetch(tensor if is_plain else tensor.clone()))
+
+
+class MeshLoader:
+    """Gives each batch of `loader` with its tensors' rows split along `axis`, by default the mesh's first.
+
+    With several processes each loads its own rows, and all get the whole batch: its row `i` is from process
+    `i % process_count()`, which undoes a `DistributedSampler`. A last batch that does not divide is not split.
+    """
+
+    def __init__(self, loader: Iterable[Any], mesh: Mesh, axis: Axes = None, *, prefetch: int = 2) -> None:
+        check_mesh("MeshLoader", mesh)
+        if not isinstance(loader, Iterable):
+            raise TypeError(f"MeshLoader: expected a DataLoader or another iterable, got {type(loader).__name__}")
+        if type(prefetch) is not int or prefetch < 0:
+            raise ValueError(f"MeshLoader: prefetch is a number of batches, got {prefetch!r}")
+        self.loader = loader
+        self._mesh, self._prefetch = mesh, prefetch
+        self._axes = axes_of("MeshLoader", mesh.axis_names[0] if axis is None else axis, mesh)
+
+    def __len__(self) -> int:
+        return len(self.loader)  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[Any]:
+        sent = self._all_sent()
+        ahead = deque(islice(sent, self._prefetch))
+        for batch in sent:
+            ahead.append(batch)
+            yield ahead.popleft()
+        while ahead:
+            yield ahead.popleft()
+
+    def _all_sent(self) -> Iterator[Any]:
+        batches = iter(self.loader)
+        batch, number = next(batches, _END), 0
+        while batch is not _END:
+            following, number = next(batches, _END), number + 1
+            yield self._sent(batch, number, following is _END)
+            batch = following
+
+    def _layout(self, tensor: Tensor, may_be_whole: bool) -> Any:
+        rows, parts = len(tensor) * lockstep.count, parts_along(self._axes, self._mesh)
+        if rows % parts and not may_be_whole:
+            shares = f" ({len(tensor)} from each of {lockstep.count} processes)" if lockstep.count > 1 else ""
+            raise ValueError(
+                f"MeshLoader: a batch has {rows} rows{shares}, which the {parts} devices along "
+                f"{' and '.join(map(repr, self._axes))} do not divide"
+            )
+        return meshes.sharding(self._mesh._mesh, () if rows % parts else (self._axes,))
+
+    def _sent(self, batch: Any, number: int, is_last: bool) -> Any:
+        found: list[Tensor] = []
+        skeleton = trees.flatten(batch, found)
+        tensors = [tensor for tensor in found if tensor.ndim]
+        if not tensors:
+            raise TypeError(
+                "MeshLoader: expected each batch to be a tensor with rows, or a tuple, list or dict that holds one, "
+                f"got {type(batch).__name__}"
+            )
+        if any(tensor.requires_grad for tensor in tensors):
+            raise RuntimeError("MeshLoader: a batch's tensors are copied, so they cannot require grad. Detach them.")
+        arrays = list(map(_on_host, tensors))
+        facts = {
+            "a tensor": [f"{tensor.dtype} {tuple(tensor.shape)}" for tensor in tensors],
+            "the batch": f"number {number}" + (" and the last" if is_last else ""),
+            "the axis": self._axes,
+        }
+        lockstep.agree("sends a batch to the mesh", facts, _ADVICE)
+        layouts = [self._layout(tensor, is_last and number > 1) for tensor in tensors]
+        buffers = list(map(feeding.joined_rows, arrays, layouts))
+        spanning.label(buffers)
+        sent = (on_mesh(buffer, layout, self._mesh.device_type) for buffer, layout in zip(buffers, layouts))
+        return trees.unflatten(skeleton, (next(sent) if tensor.ndim else tensor for tensor in found))

@@ -1,0 +1,188 @@
+"""`load`: reads a sharded checkpoint into objects that are laid out as they are now."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lazy._checkpoint.container import Unreadable
+from lazy._checkpoint.tensors import Placer, TensorReader
+from lazy._checkpoint.tree import Decoder, Trail
+from lazy._core import schedule, sharding, trees
+from lazy._core.generator import Generator
+from lazy._core.record import from_host
+from lazy._core.tensor import is_tensor
+from lazy._tensor import Tensor
+from lazy.autograd.grad_mode import no_grad
+from lazy.nn.modules.module import Module
+from lazy.optim.optimizer import Optimizer
+from lazy.spmd import _folder
+from lazy.spmd._buffers import on_mesh
+from lazy.spmd._saving import is_stateful, parameters_of, signature_of, state_of
+from lowering import meshes, shard_store
+
+
+class _Stored:
+    """Stands for an array that Orbax has not read yet."""
+
+    def __init__(self, name: str, shape: list[int]) -> None:
+        self.name, self.shape = name, tuple(shape)
+
+
+class _Outline(NamedTuple):
+    """The tensors of a saved entry by their places in it, and the names of all its arrays."""
+
+    tensors: dict[Trail, Any]
+    names: list[str]
+
+
+class _ShardDecoder(Decoder):
+    """Gives a stand-in for each array that is not among `arrays`, and lists their names."""
+
+    def __init__(self, small: TensorReader, arrays: Mapping[str, Tensor]) -> None:
+        super().__init__(small)
+        self._arrays = arrays
+        self.lacking: list[str] = []
+
+    def decode(self, node: Any) -> Any:
+        if not isinstance(node, dict) or node["type"] != "shards":
+            return super().decode(node)
+        if node["name"] in self._arrays:
+            return self._arrays[node["name"]]
+        self.lacking.append(node["name"])
+        return _Stored(node["name"], node["shape"])
+
+
+def _tensors(value: Any, trail: Trail = ()) -> Iterator[tuple[Trail, Any]]:
+    if is_tensor(value) or isinstance(value, _Stored):
+        yield trail, value
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _tensors(item, (*trail, key))
+
+
+def _listed(trails: list[Trail]) -> str:
+    names = ", ".join(".".join(map(str, trail)) or "a lone tensor" for trail in trails[:3])
+    return names + (f" and {len(trails) - 3} more" if len(trails) > 3 else "")
+
+
+def _check_optimizer(name: str, optimizer: Optimizer, saved: dict[str, Any]) -> None:
+    own = signature_of(optimizer)
+    if saved.get("optimizer") != own["optimizer"]:
+        raise Unreadable(f"its {name!r} is from {saved.get('optimizer', 'no optimizer')}, not {own['optimizer']}")
+    if len(saved["shapes"]) != len(own["shapes"]):
+        raise Unreadable(f"its {name!r} has {len(saved['shapes'])} parameters, and this one has {len(own['shapes'])}")
+    for number, (there, here) in enumerate(zip(saved["shapes"], own["shapes"])):
+        if there != here:
+            raise Unreadable(f"parameter {number} of its {name!r} is {tuple(there)}, and this one's is {tuple(here)}")
+
+
+def _fixed(tensors: dict[Trail, Any]) -> dict[Trail, Any]:
+    """A module's extra state need not keep its shape."""
+    return {trail: x for trail, x in tensors.items() if not (trail and str(trail[0]).endswith("_extra_state"))}
+
+
+def _check_fit(name: str, saved: dict[Trail, Any], own: dict[Trail, Tensor]) -> None:
+    if missing := [trail for trail in own if trail not in saved]:
+        raise Unreadable(f"its {name!r} lacks {_listed(missing)}")
+    if extra := [trail for trail in saved if trail not in own]:
+        raise Unreadable(f"its {name!r} has {_listed(extra)}, which this one lacks")
+    for trail, tensor in own.items():
+        if (shape := tuple(saved[trail].shape)) != tensor.shape:
+            place = _listed([(name, *trail)])
+            raise Unreadable(f"{place} was saved with the shape {shape}, and here has {tuple(tensor.shape)}")
+
+
+def _models(name: str, target: Any, saved: dict[Trail, Any], signature: dict[str, Any] | None) -> dict[str, Tensor]:
+    """For each array that has one, the tensor of `target` whose layout it is to get. Raises if they do not match."""
+    own = dict(_tensors(state_of(target)))
+    if isinstance(target, Optimizer):
+        if signature is not None:
+            _check_optimizer(name, target, signature)
+        # A new optimizer has no state yet.
+        parameters = dict(enumerate(parameters_of(target)))
+        own = {trail: parameters[trail[1]] for trail in saved if trail[1:] and trail[1] in parameters} | own
+    elif isinstance(target, Module | Generator) or not is_stateful(target):
+        _check_fit(name, _fixed(saved), _fixed(own))
+    stored = {trail: x for trail, x in saved.items() if isinstance(x, _Stored) and trail in own}
+    return {x.name: own[trail] for trail, x in stored.items() if x.shape == own[trail].shape}
+
+
+def _layout(tensor: Tensor) -> Any:
+    return sharding.marked_layout(tensor) or (None if tensor._view else meshes.of_leaf(tensor._storage.node.op))
+
+
+def _restore(target: Any, state: Any) -> None:
+    if isinstance(target, Generator):
+        target.set_state(state)
+    elif is_stateful(target):
+        target.load_state_dict(state)
+    else:
+        saved = dict(_tensors(state))
+        with no_grad():
+            for trail, tensor in _tensors(target):
+                tensor.copy_(saved[trail])
+
+
+class _Checkpoint:
+    """A folder whose files have been checked."""
+
+    def __init__(self, folder: Path) -> None:
+        small, self._document = _folder.open_checked(folder)
+        self._folder, self._small = folder, TensorReader(small, self._document, Placer("cpu"))
+        self.entries: dict[str, Any] = self._document["entries"]
+        self.objects: dict[str, Any] = self._document["objects"]
+
+    def outline(self, name: str) -> _Outline:
+        if name not in self.entries:
+            raise Unreadable(f"it has no entry {name!r}, only {', '.join(map(repr, self.entries))}")
+        decoder = _ShardDecoder(self._small, {})
+        return _Outline(dict(_tensors(decoder.decode(self.entries[name]))), decoder.lacking)
+
+    def state(self, name: str, models: dict[str, Tensor]) -> Any:
+        """An entry, with each array laid out as its model is, or else whole on the CPU."""
+        layouts = {key: _layout(models[key]) if key in models else None for key in self.outline(name).names}
+        tensors = {}
+        for key, array in _folder.read(self._folder, self._document, layouts).items():
+            place = models[key]._meta.place if key in models else "cpu"
+            if layouts[key] is None:
+                tensors[key] = from_host(np.asarray(array, order="C"), place)
+            else:
+                tensors[key] = on_mesh(array, layouts[key], place)
+        return _ShardDecoder(self._small, tensors).decode(self.entries[name])
+
+
+def load(folder: str | os.PathLike[str], /, **targets: Any) -> dict[str, Any]:
+    """Restores models, optimizers, schedulers, generators and tensors in place, and returns the other plain entries.
+
+    Every process calls it. Lay the model out first, on any mesh or none: each device reads only its own part.
+    """
+    path = _folder.path_of("load", folder)
+    for name, target in targets.items():
+        if not is_stateful(target) and trees.others(trees.flatten(target, [])):
+            raise TypeError(
+                f"load: {name}, of {type(target)}, cannot be restored in place, since it has no load_state_dict and "
+                "holds more than tensors. Leave it out, and it is returned."
+            )
+    shard_store.orbax()
+    try:
+        checkpoint = _Checkpoint(path)
+        plans = {
+            name: _models(name, target, checkpoint.outline(name).tensors, checkpoint.objects.get(name))
+            for name, target in targets.items()
+        }
+        rest = [name for name in checkpoint.entries if name not in targets and name not in checkpoint.objects]
+        values = {name: checkpoint.state(name, {}) for name in rest}
+    except Unreadable as cause:
+        kind = RuntimeError if path.exists() else FileNotFoundError
+        raise kind(f"load: cannot restore {folder}: {cause}") from None
+    for name, target in targets.items():
+        _restore(target, checkpoint.state(name, plans.pop(name)))
+        # What was read is freed as it is copied, before the next entry comes.
+        schedule.set_aside()
+        schedule.end_step()
+    return values

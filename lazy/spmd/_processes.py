@@ -1,0 +1,101 @@
+"""Joining several processes, and getting a tensor back from all of them."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from lazy._core import generator, trees
+from lazy._core.record import from_host
+from lazy._core.transfers import read
+from lazy._tensor import Tensor
+from lowering import lockstep
+
+T = TypeVar("T")
+_TORCHRUN = "MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK"
+
+
+def _number(name: str, default: int = 0) -> int:
+    text = os.environ.get(name, str(default))
+    if not text.strip().isdecimal():
+        raise ValueError(f"initialize: expected a number in the environment variable {name}, got {text!r}")
+    return int(text)
+
+
+def _from_torchrun() -> tuple[str, int, int, list[int] | None]:
+    if missing := [name for name in _TORCHRUN if not os.environ.get(name)]:
+        raise ValueError(
+            "initialize: pass coordinator, process_count and process_index, or start the script with torchrun. "
+            f"The environment has no {', '.join(missing)}."
+        )
+    count, here = _number("WORLD_SIZE"), _number("LOCAL_WORLD_SIZE")
+    host = "127.0.0.1" if here == count else os.environ["MASTER_ADDR"]
+    # torchrun's own store is listening on MASTER_PORT when it says so.
+    port = _number("MASTER_PORT") + (os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True")
+    shares_machine = here != 1 and "LOCAL_RANK" in os.environ
+    return f"{host}:{port}", count, _number("RANK"), [_number("LOCAL_RANK")] if shares_machine else None
+
+
+def initialize(
+    coordinator: str | None = None,
+    process_count: int | None = None,
+    process_index: int | None = None,
+    *,
+    local_device_ids: Sequence[int] | None = None,
+    timeout: float = 300,
+) -> None:
+    """Joins the processes of a job, at process 0's "host:port" or as torchrun's environment variables say.
+
+    Call it first. `local_device_ids` are this process's GPUs. None waits more than `timeout` seconds for another.
+    """
+    if coordinator is None and process_count is None and process_index is None:
+        coordinator, process_count, process_index, own = _from_torchrun()
+        local_device_ids = own if local_device_ids is None else local_device_ids
+    if not isinstance(coordinator, str) or type(process_count) is not int or type(process_index) is not int:
+        raise TypeError(
+            "initialize: expected a coordinator, a process_count and a process_index, such as ('10.0.0.1:1234', 2, 0), "
+            f"or none of them, got {(coordinator, process_count, process_index)}"
+        )
+    host, _, port = coordinator.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise ValueError(f"initialize: expected the coordinator as 'host:port', got {coordinator!r}")
+    if not 0 <= process_index < process_count:
+        raise ValueError(f"initialize: there is no process {process_index} among {process_count}: they count from 0")
+    if not isinstance(timeout, int | float) or not 1 <= timeout < math.inf:
+        raise ValueError(f"initialize: expected a timeout of at least 1 second, got {timeout!r}")
+    if local_device_ids is not None and not (
+        isinstance(local_device_ids, Sequence) and {*map(type, local_device_ids)} == {int}
+    ):
+        raise TypeError(f"initialize: expected local_device_ids as a list of ints, got {local_device_ids!r}")
+    from lowering import joining
+
+    joining.join(host, int(port), process_count, process_index, local_device_ids, timeout)
+    lockstep.agree("joins", {"the process_count": process_count}, "Give all the same.")
+    seed = lockstep.exchange("joins", generator.FIRST_SEED)[0]
+    if generator.default_generator.initial_seed() == generator.FIRST_SEED:
+        generator.default_generator.manual_seed(seed)
+
+
+def process_index() -> int:
+    """This process's number, from 0: what PyTorch calls its rank."""
+    return lockstep.index
+
+
+def process_count() -> int:
+    """How many processes have been joined, or 1."""
+    return lockstep.count
+
+
+def gather(tensors: T) -> T:
+    """A whole copy, on this process's CPU and with no history, of a tensor or of each in a dict, list or tuple.
+
+    Every process has to call it. Any of them may then use the result alone.
+    """
+    found: list[Tensor] = []
+    skeleton = trees.flatten(tensors, found)
+    copies: T = trees.unflatten(skeleton, (from_host(np.array(read(x), order="C"), "cpu") for x in found))
+    return copies

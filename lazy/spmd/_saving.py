@@ -1,0 +1,119 @@
+"""`save`: writes models, optimizers and plain values with each tensor in its parts."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from typing import Any
+
+import numpy as np
+
+from lazy._checkpoint.container import Unreadable
+from lazy._checkpoint.tensors import TensorWriter
+from lazy._checkpoint.tree import Encoder, Trail
+from lazy._core import schedule
+from lazy._core.generator import Generator
+from lazy._core.record import from_host
+from lazy._core.tensor import is_tensor
+from lazy._core.transfers import read
+from lazy._tensor import Tensor
+from lazy.optim.optimizer import Optimizer
+from lazy.spmd import _folder
+from lowering import faults, lockstep, meshes, shard_store, spanning
+
+# Orbax takes milliseconds for each array, and an optimizer has a count for each parameter.
+_LARGEST_IN_MANIFEST = 16
+
+
+def is_stateful(value: Any) -> bool:
+    return isinstance(value, Generator) or (hasattr(value, "state_dict") and hasattr(value, "load_state_dict"))
+
+
+def state_of(value: Any) -> Any:
+    """What is stored for an entry."""
+    if isinstance(value, Generator):
+        return value.get_state()
+    return value.state_dict() if is_stateful(value) else value
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def signature_of(value: Any) -> dict[str, Any]:
+    """What an object's state does not say about it."""
+    if not isinstance(value, Optimizer):
+        return {}
+    return {"optimizer": type(value).__name__, "shapes": [list(x.shape) for x in parameters_of(value)]}
+
+
+class _ShardEncoder(Encoder):
+    """Keeps large tensors back for Orbax. `checksums` has those of the values that each process has a copy of."""
+
+    def __init__(self, small: TensorWriter) -> None:
+        super().__init__(small)
+        self.arrays: dict[str, Any] = {}
+        self.checksums: list[str] = []
+        self._names: dict[object, str] = {}
+
+    def encode(self, value: Any, trail: Trail = ()) -> Any:
+        if isinstance(value, set | frozenset):
+            # The order of a set of strings differs between processes.
+            encoded = super().encode(value, trail)
+            return {**encoded, "items": sorted(encoded["items"], key=json.dumps)}
+        if not is_tensor(value):
+            encoded = super().encode(value, trail)
+            if isinstance(value, np.ndarray):
+                self.checksums.append(spanning.checksum(value))
+            return encoded
+        if value.numel() <= _LARGEST_IN_MANIFEST:
+            return super().encode(from_host(self._whole(value), "cpu"), trail)
+        key = value._storage if value._view is None else value
+        if key not in self._names:
+            name = self._names[key] = str(len(self._names))
+            self.arrays[name] = self._array(value)
+        return {"type": "shards", "name": self._names[key], "shape": list(value.shape)}
+
+    def _whole(self, tensor: Tensor) -> Any:
+        array = read(tensor)
+        if lockstep.count > 1:
+            self.checksums.append(spanning.checksum(array))
+        return np.asarray(array, order="C")
+
+    def _array(self, tensor: Tensor) -> Any:
+        if meshes.of_leaf(tensor._storage.node.op) is None or type(tensor._storage.node.value) is np.ndarray:
+            return self._whole(tensor)
+        own = tensor if tensor._view is None else tensor.detach().clone()
+        node = own._storage.node
+        schedule.evaluate(node)
+        faults.raise_failures(node)
+        self.checksums.append(str(spanning.label_of(node.value)))
+        return self._whole(own) if node.value is None else node.value
+
+
+def save(folder: str | os.PathLike[str], /, **entries: Any) -> None:
+    """Writes models, optimizers, schedulers, generators and whatever `lazy.save` takes, each under its keyword.
+
+    Every process calls it and writes its own parts. A checkpoint in `folder` is replaced whole or not at all.
+    """
+    path = _folder.path_of("save", folder)
+    if not entries:
+        raise TypeError("save: name what is to be saved, as in save(folder, model=model, step=3)")
+    shard_store.orbax()
+    lockstep.agree("saves a checkpoint", {"an entry": list(entries)})
+    states = {name: state_of(value) for name, value in entries.items()}
+    schedule.set_aside()
+    schedule.end_step()
+    small = TensorWriter()
+    encoder, trees, facts = _ShardEncoder(small), {}, {}
+    for name, state in states.items():
+        trees[name] = encoder.encode(state, (name,))
+        facts[f"the checksum of {name!r}"] = f"{zlib.crc32(json.dumps([trees[name], encoder.checksums]).encode()):08x}"
+    lockstep.agree("saves a checkpoint", facts, "An entry is stored once, so it has to be the same in all.")
+    arrays, tables = small.finish()
+    objects = {name: signature_of(value) for name, value in entries.items() if is_stateful(value)}
+    try:
+        _folder.write(path, encoder.arrays, arrays, {**tables, "entries": trees, "objects": objects})
+    except Unreadable as cause:
+        raise RuntimeError(f"save: cannot write {folder}, whose checkpoint is left as it was: {cause}") from None

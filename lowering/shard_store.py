@@ -1,0 +1,47 @@
+"""Writes and reads arrays through Orbax. Each process handles only the parts that its devices hold."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from lowering import spanning
+
+# A chunk is read whole, so this bounds what a process reads beyond its own part under another layout.
+_CHUNK_BYTES = 16 << 20
+
+
+def orbax() -> Any:
+    try:
+        return importlib.import_module("orbax.checkpoint")
+    except ImportError as error:
+        raise ImportError(
+            "sharded checkpoints need Orbax. Install lazy with its 'orbax' extra: run pip install \".[orbax]\" in the "
+            f"checkout. Python reported: {error}"
+        ) from error
+
+
+def write(folder: str, arrays: Mapping[str, Any]) -> None:
+    """Makes `folder`. Of an array on the host, process 0's is written."""
+    ocp = orbax()
+    options = {name: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES) for name in arrays}
+    with jax.enable_x64(True), ocp.PyTreeCheckpointer() as checkpointer:
+        checkpointer.save(folder, ocp.args.PyTreeSave(dict(arrays), options))
+
+
+def read(folder: str, layouts: Mapping[str, Any]) -> dict[str, Any]:
+    """The named arrays, each with its sharding, or on the host if that is None."""
+    ocp = orbax()
+    options = {
+        name: ocp.RestoreArgs(np.ndarray) if layout is None else ocp.ArrayRestoreArgs(sharding=layout)
+        for name, layout in layouts.items()
+    }
+    request = ocp.args.PyTreeRestore(dict.fromkeys(layouts, 0), options, partial_restore=True)
+    with jax.enable_x64(True), ocp.PyTreeCheckpointer() as checkpointer:
+        arrays: dict[str, Any] = checkpointer.restore(folder, request)
+    spanning.label(arrays[name] for name, layout in layouts.items() if layout is not None)
+    return arrays
