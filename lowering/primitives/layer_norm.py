@@ -13,7 +13,19 @@ from jax import Array, lax
 from lowering import target
 from lowering.dtypes import DType
 from lowering.primitive import Saves, primitive
-from lowering.primitives.elementwise import cast, widen
+from lowering.primitives.elementwise import cast, divide, widen
+
+
+@jax.custom_jvp
+def _stored(x: Array) -> Array:
+    """`x`, which on the CPU is divided by 1 so that XLA computes it once.
+
+    Cheap ops are repeated in each kernel that needs them, back through every earlier layer of a residual stream.
+    """
+    return divide(x, jnp.ones((), x.dtype)) if target.platform() == "cpu" else x
+
+
+_stored.defjvp(lambda primals, tangents: (_stored(*primals), tangents[0]))
 
 
 def _statistics(x: Array, eps: float, centred: bool, rough: bool) -> tuple[Array, Array]:
@@ -41,7 +53,7 @@ def _backward(eps: float, centred: bool, rough: bool, saved: tuple[Array, ...], 
     x, mean, scale = saved
     y = (x - mean) * scale
     along = y * jnp.mean(cotangent * y, -1, keepdims=True)
-    return (scale * (cotangent - (along + jnp.mean(cotangent, -1, keepdims=True) if centred else along)),)
+    return (_stored(scale * (cotangent - (along + jnp.mean(cotangent, -1, keepdims=True) if centred else along))),)
 
 
 _standardized.defvjp(_forward, _backward)
@@ -60,4 +72,4 @@ def layer_norm(
     for place, term in enumerate(affine):
         term = term.ravel().astype(y.dtype)
         y = y * term if scaled and place == 0 else y + term
-    return cast(y, dtype).reshape(x.shape)
+    return cast(_stored(y), dtype).reshape(x.shape)

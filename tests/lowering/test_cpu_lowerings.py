@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.compare import compare, normal
+import lazy
+from lowering import cache
+from tests.compare import compare, normal, on_the_cpu
 
 
 def twice(T, y, *inputs):
@@ -46,6 +48,10 @@ def both_gelus(T, x):
     return [twice(T, T.nn.functional.gelu(3 * x, approximate=form), x) for form in ("none", "tanh")]
 
 
+def normalized(T, x, weight):
+    return twice(T, T.nn.functional.layer_norm(x, (6,), weight) + T.nn.functional.rms_norm(x, (6,)), x, weight)
+
+
 def class_losses(T, x):
     return twice(T, T.nn.functional.cross_entropy(x, T.tensor([[0, 4], [-100, 2], [1, 1]]), reduction="none"), x)
 
@@ -62,6 +68,7 @@ def class_losses(T, x):
         (stretched_and_shrunk, [(1, 2, 3, 17)]),
         (antialiased, [(1, 2, 20, 5)]),
         (both_gelus, [(64,)]),
+        (normalized, [(3, 6), (6,)]),
         (class_losses, [(3, 5, 2)]),
     ],
 )
@@ -83,3 +90,15 @@ def test_extreme_logits_give_pytorchs_gradients():
     x = normal(4, 5)
     x[0, 1:], x[1, 3], x[2, 4], x[3] = -np.inf, -np.inf, 3e8, -3e8
     compare(lambda T, x: T.nn.functional.cross_entropy(x, T.tensor([0, 3, 1, 2]), reduction="none"), x, grad=True)
+
+
+@on_the_cpu
+def test_the_code_of_a_residual_stream_grows_in_step_with_its_depth():
+    def lines(depth):
+        x, weight = lazy.tensor(normal(4, 8)), lazy.tensor(normal(8, 8))
+        for _ in range(depth):
+            x = lazy.nn.functional.layer_norm(x + x @ weight, (8,))
+        x.tolist()
+        return next(reversed(cache._executables.values())).optimized_text().count(" = ")
+
+    assert lines(8) < 4.5 * lines(2)
