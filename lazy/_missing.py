@@ -54,11 +54,11 @@ else:
     LackedMethods = type("LackedMethods", (), {"__slots__": (), **{name: _Lacked(name) for name in _LACKED_METHODS}})
 
 
-def one_process(what: str) -> NotImplementedError:
+def use_spmd(what: str) -> NotImplementedError:
     """The error for a use of `torch.distributed` or of what is built on it."""
     return NotImplementedError(
-        f"lazy runs one process on one device, and does not have {what}. "
-        "Start the script without torchrun and take its single-device path: use the model itself, unwrapped."
+        f"lazy does not have {what}. Take the script's single-device path, with the model unwrapped. For several "
+        "devices add lazy.spmd.data_parallel(model, mesh) or lazy.spmd.fully_shard(model, mesh): see docs/sharding.md."
     )
 
 
@@ -76,7 +76,7 @@ class Distributed:
         return Distributed(f"{self._name}.{name}")
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise one_process(self._name)
+        raise use_spmd(self._name)
 
 
 class _DistributedType(type):
@@ -84,7 +84,7 @@ class _DistributedType(type):
         return getattr(Distributed(cls.__qualname__), name)
 
     def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        raise one_process(cls.__qualname__)
+        raise use_spmd(cls.__qualname__)
 
 
 @cache

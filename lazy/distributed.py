@@ -1,4 +1,4 @@
-"""Lets scripts import `torch.distributed`. lazy runs one process on one device, so using it raises."""
+"""Lets scripts import `torch.distributed`. Using it raises, and points to `lazy.spmd`, which takes its place."""
 
 from typing import Any
 

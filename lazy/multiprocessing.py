@@ -8,7 +8,7 @@ from lazy import _missing
 
 def spawn(*args: Any, **kwargs: Any) -> NoReturn:
     """Raises: it exists to start one process for each device."""
-    raise _missing.one_process("torch.multiprocessing.spawn")
+    raise _missing.use_spmd("torch.multiprocessing.spawn")
 
 
 def set_sharing_strategy(new_strategy: str) -> None:

@@ -7,14 +7,14 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import jax
 from jax.experimental import serialize_executable
 
-from lowering import devices, disk_cache, fingerprint
+from lowering import disk_cache, fingerprint
 from lowering.metrics import counters
 
 #: How many seconds a compilation takes before it shows itself.
@@ -24,16 +24,20 @@ _CUSTOM_CALL = re.compile(r"custom_call @\"?([^\s(\"]+)")
 _BUILT_IN = "__cudnn$", "__gpu$xla.gpu.triton", "mhlo.", "Sharding"
 
 
-def compiled(lower: Callable[[], Any], device: str, options: Mapping[str, Any], description: object) -> Any:
-    """The compiled form of `lower()`. `description` is all that `lower` depends on, or None to keep off the disk."""
+def compiled(lower: Callable[[], Any], device: str, options: Mapping[str, Any], description: object, home: Any) -> Any:
+    """The compiled form of `lower()`. `description` is all that `lower` depends on, or None to keep off the disk.
+
+    `home` is a sharding over the devices that it runs on.
+    """
     start = time.perf_counter()
     # What JAX loads from a cache of its own loses its machine code when it is serialized again.
     folder = None if jax.config.values["jax_compilation_cache_dir"] else disk_cache.folder
+    targets = list(home.mesh.devices.flat if isinstance(home, jax.sharding.NamedSharding) else home.device_set)
     with _showing_progress(), jax.enable_x64(True):
         if folder is None or description is None or not folder.is_usable():
             code, was_stored = lower().compile(options), False
         else:
-            code, was_stored = _through(folder, lower, device, options, description)
+            code, was_stored = _through(folder, lower, device, options, description, targets)
     if was_stored:
         counters.disk_hits += 1
         counters.disk_seconds += time.perf_counter() - start
@@ -44,13 +48,18 @@ def compiled(lower: Callable[[], Any], device: str, options: Mapping[str, Any], 
 
 
 def _through(
-    folder: disk_cache.Folder, lower: Callable[[], Any], device: str, options: Mapping[str, Any], description: object
+    folder: disk_cache.Folder,
+    lower: Callable[[], Any],
+    device: str,
+    options: Mapping[str, Any],
+    description: object,
+    targets: Sequence[Any],
 ) -> tuple[Any, bool]:
     """Looks under the program's own key, which needs no tracing, or failing that under the key of its StableHLO."""
-    setting = fingerprint.of_environment(device), sorted(options.items())
+    setting = fingerprint.of_environment(device), sorted(options.items()), [target.id for target in targets]
     program = fingerprint.of_program(description)
     key = fingerprint.digest("program", setting, program)
-    if program and (code := _load(folder, key, device)):
+    if program and (code := _load(folder, key, targets)):
         return code, True
     lowered = lower()
     text = lowered.as_text()
@@ -59,21 +68,20 @@ def _through(
         return lowered.compile(options), False
     if not program or not all(call.startswith(_BUILT_IN) for call in calls):
         key = fingerprint.digest("stablehlo", setting, text)
-        if code := _load(folder, key, device):
+        if code := _load(folder, key, targets):
             return code, True
     code = lowered.compile(options)
     _store(folder, key, code)
     return code, False
 
 
-def _load(folder: disk_cache.Folder, key: str, name: str) -> Any:
+def _load(folder: disk_cache.Folder, key: str, targets: Sequence[Any]) -> Any:
     contents = folder.read(key)
     if contents is None:
         return None
-    device = devices.resolve(name)
     try:
         payload, inputs, outputs = pickle.loads(contents)
-        return serialize_executable.deserialize_and_load(payload, inputs, outputs, device.client, [device])
+        return serialize_executable.deserialize_and_load(payload, inputs, outputs, targets[0].client, targets)
     except Exception:  # Whatever keeps an entry from loading, compiling gives the right answer.
         return None
 

@@ -114,7 +114,7 @@ class Executable:
 
     def compile(self) -> None:
         options = _COMPILER_OPTIONS | _PLATFORM_OPTIONS.get(devices.platform_of(self.device), {})
-        self._compiled = compiler.compiled(self.lower, self.device, options, self._description())
+        self._compiled = compiler.compiled(self.lower, self.device, options, self._description(), self.home)
 
     def optimized_text(self) -> str:
         """The program as XLA runs it."""

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lowering import dims, labels, passes, taint, target
+from lowering import dims, labels, meshes, passes, taint, target
 from lowering.bytecode import Editor
 from lowering.emit import emit
 from lowering.graph import INPUT, POSITION, Node, walk
 from lowering.passes.export_form import MARK, ExportForm
 from lowering.primitive import Op, specs
+from lowering.primitives.sharding import constrain
 from lowering.program import Program
 
 
 def lower(
     outputs: Sequence[Node], arguments: dict[str, Node], platforms: Sequence[str], shorten: Callable[[str], str]
-) -> tuple[bytes, list[tuple[Op, str]]]:
-    """Bytecode, and the op and source line of each check. `shorten` gives the name under which a file appears.
+) -> tuple[bytes, bytes | None, list[tuple[Op, str]]]:
+    """Bytecode for one device, that with sharding annotations if there are any, and the op and line of each check.
 
     `main` takes `arguments`, after the platform's index if there are several. It returns `outputs`, and then a vector
-    with the code of each check. Every other leaf becomes a constant.
+    with the code of each check. Every other leaf becomes a constant. `shorten` gives the name under which a file
+    appears.
     """
     nodes, numbers, structure = walk([*outputs, *arguments.values()])
     recorded = labels.attach(Program.of(structure, [numbers[node] for node in outputs]), labels.of(nodes))
@@ -45,14 +48,20 @@ def lower(
         file, _, line = site.rpartition(":")
         return f"{path}/{name}".removeprefix("/"), shorten(file), int(line)
 
-    with target.tracing():
-        types = specs(tuple(node.op.types[0] for node in arguments.values()))
-        exported = jax.export.export(jax.jit(main, keep_unused=True), platforms=platforms)(*types)
-    editor = Editor(bytes(exported.mlir_module_serialized))
-    editor.relocate(locate, [*["platform"] * (len(platforms) > 1), *arguments])
+    def bytecode(partitioned: bool) -> bytes:
+        with target.tracing(partitioned=partitioned):
+            types = specs(tuple(node.op.types[0] for node in arguments.values()))
+            # A function of its own, or JAX would reuse the other trace.
+            jitted = jax.jit(wraps(main)(partial(main)), keep_unused=True)
+            exported = jax.export.export(jitted, platforms=platforms)(*types)
+        editor = Editor(bytes(exported.mlir_module_serialized))
+        editor.relocate(locate, [*["platform"] * (len(platforms) > 1), *arguments])
+        return editor.bytecode()
+
     checks = [program.instructions[place] for place in taints.checks]
     sites = [(check.site or nodes[check.origin].value).rpartition(":") for check in checks]
-    return editor.bytecode(), [(check.op, f"{shorten(file)}:{line}") for check, (file, _, line) in zip(checks, sites)]
+    located = [(check.op, f"{shorten(file)}:{line}") for check, (file, _, line) in zip(checks, sites)]
+    return bytecode(False), bytecode(True) if meshes.mesh_of(structure) else None, located
 
 
 def stablehlo(outputs: Sequence[Node], arguments: Sequence[Node], platforms: Sequence[str]) -> str:
@@ -63,14 +72,19 @@ def stablehlo(outputs: Sequence[Node], arguments: Sequence[Node], platforms: Seq
     def main(*values: jax.Array) -> list[jax.Array]:
         return emit(program, _leaves(nodes, dict(zip(arguments, values))))[0]
 
-    with target.tracing():
+    with target.tracing(partitioned=meshes.mesh_of(structure) is not None):
         traced = jax.jit(main, keep_unused=True).trace(*specs(tuple(node.op.types[0] for node in arguments)))
         return str(traced.lower(lowering_platforms=tuple(platforms)).as_text())
 
 
 def _leaves(nodes: Sequence[Node], given: dict[Node, jax.Array]) -> dict[int, Any]:
     leaves = ((number, node) for number, node in enumerate(nodes) if node.op.is_leaf)
-    return {number: given[node] if node in given else _constant(node) for number, node in leaves}
+    return {number: _marked(given[node], node) if node in given else _constant(node) for number, node in leaves}
+
+
+def _marked(argument: jax.Array, leaf: Node) -> Any:
+    layout = meshes.of_leaf(leaf.op)
+    return argument if layout is None else constrain.lower(argument, sharding=layout)
 
 
 def _constant(leaf: Node) -> Any:

@@ -14,14 +14,16 @@ from jax.sharding import NamedSharding as NamedSharding
 from jax.sharding import Sharding as Sharding
 
 from lowering import devices, lockstep
-from lowering.graph import INPUT, Node, Structure
+from lowering.graph import INPUT, Node, Structure, walk
 from lowering.primitive import Op
 from lowering.primitives.call import Body
+from lowering.primitives.control import Region
 
 #: For each dimension, the mesh axes over which it is split.
 Spec = tuple[tuple[str, ...], ...]
 #: Until a mesh has been made, no graph is searched for one.
 is_used = False
+_device_sets: set[tuple[Any, ...]] = set()
 
 
 def device_count(platform: str) -> int:
@@ -43,7 +45,6 @@ def set_cpu_device_count(count: int) -> None:
 
 def make(shape: Sequence[int], names: Sequence[str], platform: str) -> Mesh:
     """A mesh of the platform's first devices, those of other processes included."""
-    global is_used
     needed, present = math.prod(shape), device_count(platform)
     if needed > present:
         advice = f". Call lazy.spmd.set_cpu_device_count({needed}) first for virtual ones." if platform == "cpu" else ""
@@ -53,14 +54,20 @@ def make(shape: Sequence[int], names: Sequence[str], platform: str) -> Mesh:
             f"Mesh: the shape {tuple(shape)} has {needed} devices, but with several processes a mesh has to have all "
             f"{present} of theirs. One size may be -1."
         )
-    is_used = True
     found = jax.devices(platform)[:needed]
-    kinds = (AxisType.Auto,) * len(names)
     if len({getattr(device, "slice_index", 0) for device in found}) > 1:
         # `make_mesh` refuses GPUs of several machines. In this order only the first axes cross the network.
         ordered = sorted(found, key=lambda device: (device.slice_index, device.process_index, device.id))
-        return Mesh(np.array(ordered).reshape(shape), tuple(names), axis_types=kinds)
-    return jax.make_mesh(tuple(shape), tuple(names), kinds, devices=found)
+        return adopt(Mesh(np.array(ordered).reshape(shape), tuple(names)))
+    return adopt(jax.make_mesh(tuple(shape), tuple(names), (AxisType.Auto,) * len(names), devices=found))
+
+
+def adopt(mesh: Any) -> Mesh:
+    """Ours for a mesh of JAX's. On all of its axes, XLA chooses the layouts that are not given."""
+    global is_used
+    is_used = True
+    _device_sets.add(_devices(mesh))
+    return Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
 
 
 def platform_of(mesh: Any) -> str:
@@ -107,37 +114,67 @@ def place(node: Node, layout: Sharding) -> None:
         node.value, node.op = devices.put(node.value, layout), leaf(node.op, layout)
 
 
-def _meshes(values: Iterable[Any], seen: set[Op], found: dict[Mesh, None]) -> None:
+def _layouts(values: Iterable[Any], seen: set[Op], found: dict[Mesh, bool]) -> None:
+    """Finds each mesh, and whether it matters: a value that is only replicated there can go to any other."""
     for value in values:
         if type(value) is Op and value not in seen:
             seen.add(value)
-            _meshes(value.params.values(), seen, found)
-        elif type(value) is Body:
-            _meshes((instruction.op for instruction in value.program.instructions), seen, found)
-        elif type(value) is tuple:
-            _meshes(value, seen, found)
+            if _is_whole(layout := of_leaf(value)):
+                found.setdefault(layout.mesh, False)
+            else:
+                _layouts(value.params.values(), seen, found)
+        elif isinstance(value, Body):
+            _layouts((instruction.op for instruction in value.program.instructions), seen, found)
+        elif isinstance(value, Region):
+            _layouts([value.body], seen, found)
+        elif isinstance(value, tuple):
+            _layouts(value, seen, found)
         elif type(value) is NamedSharding and isinstance(value.mesh, Mesh):
-            found[value.mesh] = None
+            found[value.mesh] = True
+
+
+def _is_whole(layout: Any) -> bool:
+    return layout is not None and not layout.spec
+
+
+def _devices(mesh: Mesh) -> tuple[Any, ...]:
+    return tuple(mesh.devices.flat)
+
+
+def _meshes(structure: Structure) -> list[Mesh]:
+    """One mesh for each set of devices that a graph needs."""
+    found: dict[Mesh, bool] = {}
+    _layouts(structure if is_used else (), set(), found)
+    needed = [mesh for mesh in found if found[mesh]] or list(found)[:1]
+    return list({_devices(mesh): mesh for mesh in reversed(needed)}.values())
 
 
 def mesh_of(structure: Structure) -> Mesh | None:
     """The mesh on which a graph runs, or None if it runs on one device."""
-    found: dict[Mesh, None] = {}
-    _meshes(structure if is_used else (), set(), found)
-    first = next(iter(found), None)
-    for mesh in found:
-        if first is not None and list(mesh.devices.flat) != list(first.devices.flat):
-            raise RuntimeError(
-                f"one computation uses tensors on two meshes of different devices, {dict(first.shape)} and "
-                f"{dict(mesh.shape)}. Mark them on one mesh."
-            )
-    return first
+    found = _meshes(structure)
+    if len(found) > 1:
+        raise RuntimeError(
+            f"one computation uses tensors on two meshes of different devices, {dict(found[0].shape)} and "
+            f"{dict(found[1].shape)}. Mark them on one mesh."
+        )
+    return found[0] if found else None
+
+
+def apart(roots: list[Node]) -> Iterable[list[Node]]:
+    """`roots` in groups that can each be one program, since a program has one set of devices."""
+    if len(_device_sets) < 2 or len(_meshes(walk(roots)[2])) < 2:
+        return [roots]
+    groups: dict[object, list[Node]] = {}
+    for root in roots:
+        groups.setdefault(frozenset(map(_devices, _meshes(walk([root])[2]))), []).append(root)
+    return groups.values()
 
 
 def with_all_on(mesh: Mesh, structure: Structure) -> Structure:
-    """The graph with each input that is on one device replicated instead, as it will be from the second step on."""
+    """The graph with each input that is not split replicated on the mesh, as it will be from the second step on."""
     whole = sharding(mesh)
-    return tuple(
-        leaf(entry, whole) if type(entry) is Op and entry.primitive is INPUT and of_leaf(entry) is None else entry
-        for entry in structure
-    )
+
+    def is_free(op: Op) -> bool:
+        return op.primitive is INPUT and (of_leaf(op) is None or _is_whole(of_leaf(op)))
+
+    return tuple(leaf(entry, whole) if type(entry) is Op and is_free(entry) else entry for entry in structure)

@@ -15,6 +15,10 @@ from lowering.primitives.sharding import constrain
 from lowering.program import Program
 
 
+def _is_named(layout: Any) -> bool:
+    return isinstance(layout, NamedSharding) and isinstance(layout.mesh, meshes.Mesh)
+
+
 class Partitioned(Executable):
     """Every input has a sharding. An output that is marked, or that overwrites an input, is pinned; XLA picks the rest.
 
@@ -32,6 +36,7 @@ class Partitioned(Executable):
         layouts = {leaf.origin: meshes.of_leaf(leaf.op) for leaf in self.program.leaves(INPUT)}
         self._layouts = [layouts[origin] for origin in self.inputs]
         self._input_ops = {leaf.origin: leaf.op for leaf in self.program.leaves(INPUT)}
+        self._unnamed: set[int] = set()
 
     def _signature(self) -> tuple[list[Any], list[Any], list[int]]:
         inputs, outputs, donated = super()._signature()
@@ -40,19 +45,25 @@ class Partitioned(Executable):
             op = self.program.instructions[output].op
             inherited = inputs[place] if place < self.donated else None
             outputs[place] = op.params["sharding"] if op.primitive is constrain else inherited
+            if place in self._unnamed:
+                outputs[place] = self.home
             if inherited is not None and outputs[place] != inherited:
                 donated.remove(place)
         return inputs, outputs, donated
 
     def _description(self) -> object:
-        return None
+        """Processes have to compile alike, which they might not if only some of them found an entry on disk."""
+        return super()._description() if self.home.is_fully_addressable else None
 
     def compile(self) -> None:
         super().compile()
+        # A layout that the mesh's axes cannot spell would hide the mesh from the programs that read the result.
+        self._unnamed = {at for at, x in enumerate(self._compiled.output_shardings) if not _is_named(x)}
+        if self._unnamed:
+            super().compile()
         for place, (op, layout) in enumerate(zip(self.result_ops, self._compiled.output_shardings)):
-            if isinstance(layout, NamedSharding) and isinstance(layout.mesh, meshes.Mesh):
-                layout = meshes.sharding(layout.mesh, meshes.spec_of(layout, op.types[0].rank))
-            self.result_ops[place] = meshes.leaf(op, layout)
+            spelled = meshes.sharding(layout.mesh, meshes.spec_of(layout, op.types[0].rank))
+            self.result_ops[place] = meshes.leaf(op, spelled)
 
     def argument(self, place: int, node: Node) -> Any:
         if node.op is not self._input_ops[self.inputs[place]] or type(node.value) is np.ndarray:

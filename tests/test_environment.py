@@ -130,6 +130,6 @@ def test_numpy_exchanges_views_by_dlpack():
         lambda: lazy.multiprocessing.spawn(print, nprocs=2),
     ],
 )
-def test_using_several_processes_says_that_lazy_runs_one(use):
-    with pytest.raises(RuntimeError, match="one process on one device"):
+def test_using_torch_distributed_points_to_spmd(use):
+    with pytest.raises(RuntimeError, match="lazy.spmd"):
         use()

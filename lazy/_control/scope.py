@@ -15,6 +15,7 @@ from lazy._core.recorder import Storage, local
 from lazy._core.sites import user_line
 from lazy._core.tape import Edge, GradFn, Gradients, clock
 from lazy._core.tensor import wrap
+from lazy._core.views import View
 from lowering import dtypes
 from lowering.graph import INPUT, Node, walk
 from lowering.primitives import control
@@ -53,6 +54,7 @@ class Scope:
         self.argument_edges: set[Edge | None] = set()
         self._constants: set[Node] = set()
         self._previous: dict[Storage, Any] = {}
+        self._views: dict[Tensor, View | None] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._outer, name)
@@ -86,6 +88,8 @@ class Scope:
             for tensor in self.taped:
                 tensor._edge = None
             self.read_only.clear()
+            while self._views:
+                tensor, tensor._view = self._views.popitem()
 
     def _is_outside(self, storage: Storage) -> bool:
         if storage in self.before:
@@ -117,6 +121,13 @@ class Scope:
     def note_constant(self, node: Node) -> None:
         self._constants.add(node)
         self._outer.note_constant(node)
+
+    def note_view(self, tensor: Tensor) -> None:
+        """An argument's layout ends with the body, after which it has to be the bare placeholder again."""
+        if tensor._storage in self.read_only:
+            self._views.setdefault(tensor, tensor._view)
+        else:
+            self._outer.note_view(tensor)
 
     def note_step_end(self) -> None:
         """A step cannot end in the middle of an op."""

@@ -51,7 +51,7 @@ class Recorder:
 
     __slots__ = (
         *("grad", "inference", "autocast", "autocast_dtypes", "devices", "guarding", "capture", "generator"),
-        *("region", "draw", "anomalies", "witnesses", "passes", "has_paused"),
+        *("region", "draw", "anomalies", "witnesses", "passes", "has_paused", "has_spared"),
         *("pending", "tape", "setup", "limit", "step", "cut_site", "taped", "entered", "depth", "origins"),
     )
 
@@ -87,6 +87,8 @@ class Recorder:
         #: How many backward passes have freed their graph in this step.
         self.passes = 0
         self.cut_site: Any = None
+        #: Whether the step would have passed its budget if a new model's initial values had counted.
+        self.has_spared = False
         #: Whether this thread is holding Python's collector off.
         self.has_paused = False
         #: Whether a gradient has been taped since the last evaluation.

@@ -6,11 +6,15 @@ from collections.abc import Iterable
 from operator import call
 from weakref import ref
 
+import numpy as np
+
 from lazy._core import collector
 from lazy._core.recorder import MODEL_BUDGET, PLAIN_BUDGET, Recorder, Storage, local
 from lazy._core.sites import user_line
-from lowering import runtime
-from lowering.graph import Node, walk
+from lowering import meshes, runtime
+from lowering.graph import INPUT, Node, walk
+
+_LARGEST_INITIALIZER = 64
 
 
 def _pending_storages(recorder: Recorder) -> list[Storage]:
@@ -69,6 +73,16 @@ def _is_update(previous: ref[Node] | None) -> bool:
     return old is not None and old.op.is_leaf
 
 
+def _is_initial(storage: Storage) -> bool:
+    """Whether this is a parameter or a buffer whose value is a short computation that reads nothing on a device."""
+    nodes = [storage.node] if storage.persistent else []
+    for node in nodes:
+        if len(nodes) > _LARGEST_INITIALIZER or (node.op.primitive is INPUT and type(node.value) is not np.ndarray):
+            return False
+        nodes += [operand for operand in dict.fromkeys(node.inputs) if operand not in nodes]
+    return bool(nodes)
+
+
 def _evaluate_setup(recorder: Recorder) -> None:
     """Evaluates what was pending before the step began: updates together, and each new value alone.
 
@@ -80,12 +94,16 @@ def _evaluate_setup(recorder: Recorder) -> None:
     for node in held:
         if node not in updates:
             runtime.evaluate([node], held)
-    runtime.evaluate(list(updates), held)
+    for group in meshes.apart(list(updates)):
+        runtime.evaluate(group, held)
 
 
 def _evaluate(recorder: Recorder, target: Node | None) -> None:
     if recorder.setup:
         _evaluate_setup(recorder)
+    if target is None and recorder.has_spared:
+        recorder.has_spared = False
+        evaluate_apart(filter(_is_initial, _pending_storages(recorder)))
     storages = _pending_storages(recorder)
     if target is None:
         roots = [storage.node for storage in storages]
@@ -94,7 +112,8 @@ def _evaluate(recorder: Recorder, target: Node | None) -> None:
     else:
         roots = [target, *(s.node for s in storages if s.gradient or _is_update(s.previous))]
     held = _held(recorder, storages)
-    runtime.evaluate(roots, held if target is None else _with_shared(roots, held))
+    for group in meshes.apart(roots):
+        runtime.evaluate(group, held if target is None else _with_shared(group, held))
     collector.resume(recorder)
     if not _pending_storages(recorder):
         recorder.limit = PLAIN_BUDGET
@@ -172,6 +191,10 @@ def enter_outermost_module(module: object) -> None:
     recorder.entered.add(id(module))
 
 
+def _size(storages: Iterable[Storage]) -> int:
+    return sum(not node.op.is_leaf for node in walk(storage.node for storage in storages)[0])
+
+
 def check_budget(recorder: Recorder) -> None:
     """Ends the step if the pending graph has grown too large, at the line of the last such cut if that comes up soon.
 
@@ -191,7 +214,11 @@ def check_budget(recorder: Recorder) -> None:
     budget = MODEL_BUDGET if recorder.taped or recorder.entered or recorder.guarding else PLAIN_BUDGET
     storages = _pending_storages(recorder)
     recorder.tape = [reference for reference in recorder.tape if reference() is not None]
-    size = sum(not node.op.is_leaf for node in walk(storage.node for storage in storages)[0])
+    size = _size(storages)
+    if size >= budget * 3 // 4 and budget == PLAIN_BUDGET:
+        # A model that is being built may be about to be sharded, and too large for one device.
+        size = _size(storage for storage in storages if not _is_initial(storage))
+        recorder.has_spared |= size < budget * 3 // 4
     if size >= budget * 3 // 4:
         recorder.cut_site = site, PLAIN_BUDGET // 4 if site else 1
         recorder.limit = 0

@@ -10,6 +10,7 @@ import numpy as np
 from lazy._core.record import from_host, operand
 from lazy._core.recorder import Storage, local
 from lazy._core.tape import edge_of
+from lazy._core.tensor import node_of
 from lazy._core.transfers import peek
 from lazy._core.views import View, step
 from lazy._core.writes import constrained, store
@@ -30,6 +31,13 @@ def marked_layout(tensor: Tensor) -> Any:
     if view is None:
         return tensor._storage.sharding
     return view.op.params["sharding"] if view.op.primitive is constrain else None
+
+
+def unmarked_node(tensor: Tensor) -> Node:
+    """A tensor's present value, without the layout that a mark has added to its views."""
+    view = tensor._view
+    is_bare = view is not None and view.parent is None and view.op.primitive is constrain
+    return tensor._storage.node if is_bare else node_of(tensor)
 
 
 def _lay_out(storage: Storage, layout: meshes.Sharding) -> None:
@@ -61,7 +69,8 @@ def _mark(tensor: Tensor, layout: meshes.Sharding, follows: bool) -> None:
     elif marked_layout(tensor) != layout:
         if local.recorder.capture is not None:
             local.recorder.capture.note_view(tensor)
-        tensor._view = View(view, meta, step(constrain, meta, meta.strides, sharding=layout), (), 0)
+        below = view.parent if view is not None and view.op.primitive is constrain else view
+        tensor._view = View(below, meta, step(constrain, meta, meta.strides, sharding=layout), (), 0)
 
 
 def mark(tensor: Tensor, layout: meshes.Sharding) -> None:
@@ -77,12 +86,13 @@ def mark(tensor: Tensor, layout: meshes.Sharding) -> None:
         follow(tensor._grad, tensor)
 
 
-def suggest(tensor: Tensor, layout: meshes.Sharding) -> None:
-    """Marks a tensor unless the user has."""
+def suggest(tensor: Tensor, layout: meshes.NamedSharding) -> None:
+    """Marks a tensor unless the user has, on the same mesh."""
     capture, storage = local.recorder.capture, tensor._storage
     if capture is not None and tensor._view is None:
         capture.note_layout(storage, partial(suggest, layout=layout))
-    if marked_layout(tensor) is None or (storage.follows and tensor._view is None):
+    present = marked_layout(tensor)
+    if present is None or present.mesh != layout.mesh or (storage.follows and tensor._view is None):
         _mark(tensor, layout, follows=True)
 
 

@@ -87,5 +87,8 @@ def _node_on(tensor: Tensor, place: str) -> Node:
         return relocated
     if capture is not None:
         return capture.moved(tensor, node, place)
+    if tensor._storage.persistent and tensor._meta.place == "cpu" and tensor._view is None and node.fault is None:
+        # Weights wait on the host until they are used, so that a model can still be sharded instead.
+        return node_of(from_host(np.array(fetch(tensor), order="C"), place))
     schedule.evaluate(node)
     return runtime.transfer(node, place)

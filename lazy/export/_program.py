@@ -35,11 +35,20 @@ def snapshot(tensor: Tensor) -> Tensor:
 class ExportedProgram:
     """A module's computation as StableHLO, with its weights as they were at export. Made by `export` and `load`."""
 
-    def __init__(self, signature: Signature, bytecode: bytes, weights: list[Tensor], classes: _nests.Classes) -> None:
+    def __init__(
+        self,
+        signature: Signature,
+        bytecode: bytes,
+        weights: list[Tensor],
+        classes: _nests.Classes,
+        sharded: bytes | None = None,
+    ) -> None:
         self._signature, self._weights, self._classes = signature, weights, classes
         #: The platforms for which it is lowered.
         self.platforms = tuple(signature.platforms)
         self._code = Code(bytecode, self.platforms, bool(signature.sizes))
+        #: The same code with its sharding annotations. An archive has none, so that it runs on any devices.
+        self._sharded = sharded
 
     @property
     def input_names(self) -> list[str]:
@@ -71,7 +80,7 @@ class ExportedProgram:
         return self._edited(inline_weights, sizes).bytecode(version)
 
     def _edited(self, inline_weights: bool, sizes: Mapping[str, int] | None) -> Editor:
-        signature, editor = self._signature, Editor(self._code.bytecode)
+        signature, editor = self._signature, Editor(self._sharded or self._code.bytecode)
         if sizes is not None:
             if sizes.keys() != signature.sizes.keys() or not all(map(signature.admits, sizes, sizes.values())):
                 wanted = ", ".join(map(signature.range_of, signature.sizes)) or "none"

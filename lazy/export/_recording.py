@@ -15,6 +15,7 @@ from lazy._core import origins, trees
 from lazy._core.capture import Capture
 from lazy._core.generator import Generator
 from lazy._core.record import apply, operand
+from lazy._core.sharding import marked_layout
 from lazy._core.sites import user_line
 from lazy._core.tensor import node_of
 from lazy._core.transfers import move
@@ -25,7 +26,7 @@ from lazy.export._dims import symbolic_shapes
 from lazy.export._program import ExportedProgram
 from lazy.export._signature import INPUT_PREFIX, Check, Signature, Value
 from lazy.nn.modules.module import Module
-from lowering import devices, dims, dtypes
+from lowering import devices, dims, dtypes, meshes
 from lowering import export as lowering_export
 from lowering.graph import Node, walk
 from lowering.primitive import Op
@@ -166,7 +167,10 @@ def export(
     arguments |= {"seed": recording.seed} if recording.seed else {}
     if len(arguments) != len(slots) + len(tensors) + bool(recording.seed):
         raise ValueError(f"export: two of the weights and inputs have the same name, among {list(arguments)}")
-    bytecode, checks = lowering_export.lower([*outputs, *updates.values()], arguments, chosen, _file_namer())
+    for node, tensor in zip(arguments.values(), (*(slot.tensor for slot in slots), *examples)):
+        if (layout := marked_layout(tensor)) is not None:
+            node.op = meshes.leaf(node.op, layout)
+    bytecode, sharded, checks = lowering_export.lower([*outputs, *updates.values()], arguments, chosen, _file_namer())
     signature = Signature(
         platforms=chosen,
         device=device,
@@ -181,7 +185,7 @@ def export(
         positional=positional,
         result=result,
     )
-    return ExportedProgram(signature, bytecode, [slot.value for slot in slots], classes)
+    return ExportedProgram(signature, bytecode, [slot.value for slot in slots], classes, sharded)
 
 
 def _wishes(nests: dict[str, _nests.Nest], entries: dict[str, Any]) -> list[tuple[str, Any]]:

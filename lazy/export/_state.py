@@ -10,6 +10,7 @@ from typing import Any
 from lazy._core.capture import Capture
 from lazy._core.meta import meta_like
 from lazy._core.recorder import Storage
+from lazy._core.sharding import unmarked_node
 from lazy._core.tensor import is_tensor, node_of
 from lazy._tensor import Tensor
 from lazy.export._program import snapshot
@@ -42,7 +43,7 @@ class Slot:
             if not is_tensor(tensor) or tensor._meta.type is not self.value._meta.type:
                 now = tensor._meta.type if is_tensor(tensor) else tensor
                 raise RuntimeError(f"export: the module changes {path!r} from {self.value._meta.type} to {now}")
-        new, *others = {node_of(tensor) for tensor in found.values() if tensor is not None}
+        new, *others = {unmarked_node(tensor) for tensor in found.values() if tensor is not None}
         if others or (self.is_shared and new is not self.placeholder):
             raise NotImplementedError(f"export: the module changes {name!r}, which shares memory with another weight")
         return None if new is self.placeholder else new

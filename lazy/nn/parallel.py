@@ -1,4 +1,4 @@
-"""PyTorch's wrappers for several devices. lazy runs one process on one device."""
+"""PyTorch's wrappers for several devices, whose work `lazy.spmd` does here."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class DistributedDataParallel(Module):
     """Can be imported and named in `isinstance`. Making one raises."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise _missing.one_process("DistributedDataParallel")
+        raise _missing.use_spmd("DistributedDataParallel")
 
 
 class DataParallel(Module):
@@ -29,7 +29,7 @@ class DataParallel(Module):
         dim: int = 0,
     ) -> None:
         if len({*(device_ids or ()), output_device} - {None}) > 1:
-            raise _missing.one_process("DataParallel over several devices")
+            raise _missing.use_spmd("DataParallel over several devices")
         super().__init__()
         self.module = module
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from lowering import devices, dtypes, runtime
+from lowering import devices, dtypes, meshes, runtime
 from lowering.graph import INPUT, Node
 from lowering.types import tensor_type
 
@@ -42,11 +42,23 @@ def _pin(node: Node, array: jax.Array) -> jax.Array:
 def lend(node: Node, may_pin: bool = False) -> jax.Array:
     """The value of an evaluated node. `may_pin` saves a GPU the copy, but then XLA refuses to donate the array."""
     if isinstance(node.value, np.ndarray):
-        return devices.put(node.value, node.op.device)
+        return devices.put(node.value, meshes.of_leaf(node.op) or node.op.device)
+    if meshes.of_leaf(node.op) is not None:
+        return runtime.duplicate(node.value)
     original = runtime.shared.get(node)
     if may_pin and original is not None and not original.is_deleted():
         return original
     return _pin(node, node.value) if may_pin and original is None and _can_pin(node.value) else _twin(node.value)
+
+
+def _borrow_parts(name: str, array: Any) -> Node:
+    """A copy of an array that is on a mesh, with the same layout."""
+    if not isinstance(array.sharding, meshes.NamedSharding) or getattr(array.sharding.spec, "unreduced", None):
+        raise NotImplementedError(f"{name}: an array on several devices needs a plain NamedSharding: {array.sharding}")
+    layout = meshes.sharding(meshes.adopt(array.sharding.mesh), meshes.spec_of(array.sharding, array.ndim))
+    platform = meshes.platform_of(layout.mesh)
+    type = tensor_type(array.shape, dtypes.from_numpy(array.dtype), "cpu" if platform == "cpu" else f"{platform}:0")
+    return Node(meshes.leaf(INPUT.of(type), layout), (), runtime.duplicate(devices.put(array, layout)))
 
 
 def borrow(name: str, array: Any, may_pin: bool = False) -> Node:
@@ -58,7 +70,7 @@ def borrow(name: str, array: Any, may_pin: bool = False) -> Node:
     if array.is_deleted():
         raise RuntimeError(f"{name}: the array has been deleted or donated")
     if len(array.devices()) > 1:
-        raise NotImplementedError(f"{name}: the array is on {len(array.devices())} devices, and a tensor is on one")
+        return _borrow_parts(name, array)
     dtype, (device,) = dtypes.from_numpy(array.dtype), array.devices()
     platform = "cuda" if device.platform == "gpu" else device.platform
     place = "cpu" if platform == "cpu" else f"{platform}:{jax.local_devices(backend=platform).index(device)}"

@@ -52,7 +52,7 @@ def test_a_script_runs_as_under_python_with_torch_meaning_lazy(tmp_path):
     arguments, errors = json.loads(done.stdout or pytest.fail(done.stderr))
     assert arguments == ["--", "--help", "-m", "a b"]
     assert ["import lazy as torch" in error for error in errors] == [True, True, True, False]
-    assert "one process on one device" in errors[3]
+    assert "lazy.spmd" in errors[3]
     assert done.returncode == 1
     assert "script.py" in done.stderr.splitlines()[1]
     assert "does not have torch.distributed.init_process_group" in done.stderr
