@@ -93,6 +93,7 @@ from lazy._ops.strides import *
 from lazy._ops.trigonometry import *
 from lazy._ops.views import *
 from lazy._ops.windows import *
+from lazy._padding import *
 from lazy._printing import set_printoptions as set_printoptions
 from lazy._settings import *
 from lazy._tensor import Tensor as Tensor

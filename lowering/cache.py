@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
-from lowering import labels, lockstep, meshes
+from lowering import labels, lockstep, meshes, passes
 from lowering.executable import Executable
 from lowering.graph import POSITION, Node, Structure
 from lowering.metrics import counters
+from lowering.padding import history
+from lowering.padding.fit import Fit
+from lowering.padding.rule import NoRule
 from lowering.partitioned import Partitioned
 from lowering.program import Program
 from lowering.shared_work import Shared
 
 # An executable holds up to about 230 memory mappings, and Linux allows a process 65,530.
 CAPACITY = 256
+_MOST_FITS = 1024
 
-_executables: OrderedDict[tuple[Structure, tuple[int, ...], tuple[int, ...]], Executable] = OrderedDict()
-#: Told of each graph that has no executable yet.
-miss_observers: list[Callable[[Structure], None]] = []
+_Key = tuple[Structure, tuple[int, ...], tuple[int, ...]]
+_executables: OrderedDict[Hashable, Executable] = OrderedDict()
+#: The shapes that a padded executable serves. They are kept apart, since they are many and hold no code of their own.
+_fits: OrderedDict[Hashable, Executable] = OrderedDict()
+#: Told of each graph that is compiled for its exact shape, and of the primitive that kept it from being padded, if any.
+miss_observers: list[Callable[[Structure, str | None], None]] = []
+#: Whether the padding pass is on.
+pads = True
 
 
 def _without_peers(constants: dict[int, int], moved: set[int], nodes: Sequence[Node]) -> dict[int, int]:
@@ -30,19 +39,36 @@ def _without_peers(constants: dict[int, int], moved: set[int], nodes: Sequence[N
     return {number: value for number, value in constants.items() if number not in peers}
 
 
+def _find(key: Hashable) -> Executable | None:
+    found = _executables.get(key)
+    if found is not None:
+        _executables.move_to_end(key)
+    return found
+
+
+def _keep(key: Hashable, executable: Executable) -> None:
+    table, capacity = (_fits, _MOST_FITS) if type(executable) is Fit else (_executables, CAPACITY)
+    _executables.pop(key, None)
+    _fits.pop(key, None)
+    table[key] = executable
+    while len(table) > capacity:
+        _, dropped = table.popitem(last=False)
+        for other in [other for other, fit in _fits.items() if getattr(fit, "shared", None) is dropped]:
+            del _fits[other]
+
+
 def executable_for(
     structure: Structure, outputs: tuple[int, ...], donors: tuple[int, ...], nodes: Sequence[Node]
 ) -> Executable:
     """The executable of a walked graph. A position that differs from the compiled one becomes an input for good."""
     key = structure, outputs, donors
-    found = _executables.get(key)
-    if found is None:
-        constants = {number: node.value for number, node in enumerate(nodes) if node.op.primitive is POSITION}
-    else:
+    found = _executables.get(key) or (_fits.get(key) if _fits else None)
+    constants = None
+    if found is not None:
         constants = {number: value for number, value in found.constants.items() if nodes[number].value == value}
         lacks_labels = labels.active and found.name is None and labels.of(nodes)
-        if len(constants) == len(found.constants) and not lacks_labels:
-            _executables.move_to_end(key)
+        if len(constants) == len(found.constants) and not (lacks_labels or found.is_stale):
+            (_fits if type(found) is Fit else _executables).move_to_end(key)
             counters.cache_hits += 1
             return found
         constants = _without_peers(constants, found.constants.keys() - constants.keys(), nodes)
@@ -50,23 +76,59 @@ def executable_for(
     if mesh is not None and (settled := meshes.with_all_on(mesh, structure)) != structure:
         executable = executable_for(settled, outputs, donors, nodes)
     else:
-        for observer in miss_observers if found is None else ():
-            observer(structure)
-        program = labels.attach(Program.of(structure, outputs), labels.of(nodes))
-        spread = Shared if lockstep.count > 1 else Partitioned
-        executable = (
-            Executable(program, donors, constants) if mesh is None else spread(program, donors, constants, mesh)
-        )
-        executable.compile()
-    _executables[key] = executable
-    _executables.move_to_end(key)
-    while len(_executables) > CAPACITY:
-        _executables.popitem(last=False)
+        executable = _made(key, nodes, mesh, found, constants)
+    _keep(key, executable)
     return executable
+
+
+def _made(
+    key: _Key,
+    nodes: Sequence[Node],
+    mesh: meshes.Mesh | None,
+    found: Executable | None,
+    constants: dict[int, int] | None,
+) -> Executable:
+    """`found` is what the graph had before, if that no longer serves, and `constants` those of its that still hold."""
+    structure, outputs, donors = key
+    program = passes.run(labels.attach(Program.of(structure, outputs), labels.of(nodes)))
+    positions = {number: node.value for number, node in enumerate(nodes) if node.op.primitive is POSITION}
+    obstacle = None
+    if pads and mesh is None and not (found and found.is_stale):
+        try:
+            # A shape that has been seen before is no reason to start padding.
+            keep = _keep if found is None or type(found) is Fit else None
+            if fit := history.fit_for(program, donors, nodes, positions, _find, keep):
+                return fit
+        except NoRule as refusal:
+            obstacle = str(refusal)
+    for observer in miss_observers if found is None else ():
+        observer(structure, obstacle)
+    spread = Shared if lockstep.count > 1 else Partitioned
+    constants = positions if constants is None else constants
+    executable = (
+        Executable(program, donors, constants) if mesh is None else spread(program, donors, constants, mesh)
+    )
+    executable.compile()
+    return executable
+
+
+def set_padding(mode: bool) -> None:
+    global pads
+    pads = mode
+    if not mode:
+        _forget_fits()
+
+
+def _forget_fits() -> None:
+    for fit in _fits.values():
+        fit.is_stale = True
+    _fits.clear()
 
 
 def clear() -> None:
     _executables.clear()
+    _forget_fits()
+    history.clear()
 
 
 def size() -> int:

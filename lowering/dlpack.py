@@ -9,6 +9,7 @@ import numpy as np
 
 from lowering import devices, dtypes, meshes
 from lowering.graph import INPUT, Node
+from lowering.padding.buffers import unpadded
 from lowering.runtime import duplicate
 from lowering.types import tensor_type
 
@@ -18,7 +19,7 @@ DEVICE_TYPES = {"cpu": 1, "cuda": 2}
 
 def export(node: Node, **options: Any) -> Any:
     """A capsule with a copy of an evaluated node's value."""
-    value = node.value if meshes.of_leaf(node.op) is None else devices.fetch(node.value)
+    value = unpadded(node) if meshes.of_leaf(node.op) is None else devices.fetch(node.value)
     copy = devices.put(value.copy(), node.op.device) if isinstance(value, np.ndarray) else duplicate(value)
     return copy.__dlpack__(**options)
 

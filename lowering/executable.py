@@ -14,6 +14,7 @@ from lowering import check_log, compiler, devices, dtypes, passes, profiling, ta
 from lowering.emit import emit
 from lowering.graph import INPUT, POSITION, SCALAR, Node
 from lowering.metrics import counters
+from lowering.padding.buffers import unpadded
 from lowering.primitive import specs
 from lowering.program import Program
 from lowering.types import tensor_type
@@ -39,6 +40,8 @@ class Executable:
 
     #: Whether an input that is on the device is passed as it is, with no call of `argument`.
     takes_any_buffer = True
+    #: Whether the cache has to be asked for another.
+    is_stale = False
 
     def __init__(self, program: Program, donors: Sequence[int], constants: Mapping[int, int]) -> None:
         self.program = program = passes.run(program)
@@ -122,14 +125,14 @@ class Executable:
 
     def argument(self, place: int, node: Node) -> Any:
         """What to pass for an evaluated input. A host array moves to the device if it is donated, large or reused."""
-        value = node.value
+        value = unpadded(node)
         if type(value) is np.ndarray:
             if node.reused or place < self.donated or value.nbytes > _LARGEST_PASSED_BYTES:
                 value = node.value = devices.put(value, node.op.device)
             node.reused = True
         return value
 
-    def vectors(self, nodes: Sequence[Node] | Mapping[int, Node], vetoes: list[bool]) -> list[Any]:
+    def vectors(self, nodes: Sequence[Node], vetoes: list[bool]) -> list[Any]:
         """The numbers of one call, packed. A vector that stays the same stays on the device."""
         packed = []
         for slot, (dtype, pack) in enumerate(self._packs.items()):

@@ -60,6 +60,8 @@ class Launch:
             nodes = inputs()
             if meshes.is_used:
                 self._follow_layouts(nodes)
+            if self._executable.is_stale:
+                self.moved()
             executable = self._executable
             counters.cache_hits += not self._is_new
             self._is_new = False

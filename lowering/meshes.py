@@ -15,6 +15,7 @@ from jax.sharding import Sharding as Sharding
 
 from lowering import devices, lockstep
 from lowering.graph import INPUT, Node, Structure, walk
+from lowering.padding.buffers import unpadded
 from lowering.primitive import Op
 from lowering.primitives.call import Body
 from lowering.primitives.control import Region
@@ -111,7 +112,7 @@ def leaf(op: Op, layout: Sharding) -> Op:
 def place(node: Node, layout: Sharding) -> None:
     """Lays an evaluated value out anew. Each device is sent only its own part of a host array."""
     if of_leaf(node.op) != layout or type(node.value) is np.ndarray:
-        node.value, node.op = devices.put(node.value, layout), leaf(node.op, layout)
+        node.value, node.op = devices.put(unpadded(node), layout), leaf(node.op, layout)
 
 
 def _layouts(values: Iterable[Any], seen: set[Op], found: dict[Mesh, bool]) -> None:

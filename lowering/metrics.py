@@ -22,6 +22,10 @@ class Metrics(Mapping[str, float]):
     disk_seconds: float = 0.0
     executions: int = 0
     execution_seconds: float = 0.0
+    #: The executions of padded programs, the elements that those computed, and how many of these were padding.
+    padded_executions: int = 0
+    padded_elements: int = 0
+    padding_waste: int = 0
     transfers: int = 0
     transfer_seconds: float = 0.0
     reads: int = 0

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
 from lowering import dims, dtypes, target
 from lowering.dtypes import DType
 from lowering.types import Interner, Shape, TensorType, tensor_type
+
+if TYPE_CHECKING:
+    from lowering.padding.rule import Rule
 
 Result = tuple[Shape, DType]
 ShapeRule = Callable[..., Result | list[Result]]
@@ -48,6 +51,9 @@ class Primitive:
     `check(*arrays, **params)` gives an integer that is non-zero if the operands are invalid, and `error(code,
     **params)` the exception for it. Result i of a `guarded` primitive falls back to operand i after a failed check.
     """
+
+    #: What it does with padding. Without a rule, a graph in which its sizes change compiles for each of them.
+    padding: Rule | None = None
 
     def __init__(
         self,

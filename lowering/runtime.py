@@ -16,13 +16,14 @@ from lowering import cache, devices, faults, lockstep, shared_work, spanning
 from lowering.executable import Executable
 from lowering.graph import INPUT, Node, walk
 from lowering.metrics import counters
+from lowering.padding.buffers import PaddedBuffer
 from lowering.types import tensor_type
 
 #: The pending nodes that must not be computed twice, each with the value that it overwrote, if any.
 Held = Mapping[Node, "weakref.ref[Node] | None"]
 
 lock = faults.lock
-_NOT_BUFFERS = frozenset({np.ndarray, str, type(None)})
+_NOT_BUFFERS = frozenset({np.ndarray, PaddedBuffer, str, type(None)})
 _LARGEST_MOVED_GRAPH = 64
 #: For each device, a result of its last program.
 _latest: dict[str, weakref.ref[jax.Array]] = {}
@@ -91,7 +92,7 @@ def execute(
 
 
 def deliver(
-    executable: Executable, results: list[jax.Array], outputs: Sequence[Node], sites: list[str], suspects: list[Any]
+    executable: Executable, results: list[Any], outputs: Sequence[Node], sites: list[str], suspects: list[Any]
 ) -> None:
     """Gives each output node its buffer, and marks those that a failed check would spoil."""
     if sites or suspects:
@@ -105,7 +106,7 @@ def deliver(
         faults.watch(run)
     for node, op, result in zip(outputs, executable.result_ops, results):
         node.value, node.op, node.inputs = result, op, ()
-    _latest[executable.device] = weakref.ref(results[0])
+    _latest[executable.device] = weakref.ref(first.buffer if type(first := results[0]) is PaddedBuffer else first)
 
 
 def duplicate(buffer: jax.Array) -> jax.Array:
@@ -185,7 +186,7 @@ def wait() -> None:
 def transfer(node: Node, device: str) -> Node:
     """The value of an evaluated node on another device."""
     type = node.op.types[0]
-    value = node.value
+    value = np.asarray(node.value) if isinstance(node.value, PaddedBuffer) else node.value
     if isinstance(value, jax.Array):
         value = devices.put(value, device)
     moved = Node(INPUT.of(tensor_type(type.shape, type.dtype, device)), (), value)

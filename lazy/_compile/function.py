@@ -21,13 +21,15 @@ from lazy._core.recorder import local
 from lazy._core.sites import user_line
 from lazy._core.tape import edge_of
 from lazy.nn.modules.module import Module
+from lowering import cache
+from lowering.padding.history import EXACT_SHAPES
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_MOST_SIGNATURES = 64
+_MOST_SIGNATURES = 512
 _MOST_VARIANTS = 8
 #: After how many calls in a row without a replay there is a warning.
 _PATIENCE = 16
@@ -74,6 +76,8 @@ class Compiled:
         self._entries: OrderedDict[tuple[Any, ...], list[_Entry]] = OrderedDict()
         #: The last recording that was not trusted, because it may have depended on what the guards cannot see.
         self._doubted: tuple[tuple[Any, ...], Trace] | None = None
+        #: The first shapes of each kind of arguments.
+        self._shapes: dict[Any, set[Any]] = {}
         self._misses = 0
         self._lock = threading.RLock()
         _functions.add(self)
@@ -147,14 +151,27 @@ class Compiled:
                 schedule.end_step()
             return result
 
-        replay = Replay(trace)
-        self._missed(reason)
+        is_ragged = signature not in self._entries and self._is_ragged(signature[0], tensors)
+        replay = Replay(trace, is_launched=trace.ends_step or not is_ragged)
+        if not is_ragged:
+            self._missed(reason)
         self._remember(signature, _Entry(guards, replay), bool(recording.constants))
         recording.undo()
         recorder.taped = was_taped
         recorder.entered.discard(id(self))
         del recording, result
         return replay(tensors, self)
+
+    def _is_ragged(self, skeleton: trees.Skeleton, tensors: list[Tensor]) -> bool:
+        """Whether the arguments keep coming in new shapes, each of which is recorded though few are compiled."""
+        outline = skeleton, *[(x._meta.dtype, x.ndim) for x in tensors]
+        shapes = self._shapes[outline] = self._shapes.pop(outline, set())
+        if len(self._shapes) > _MOST_VARIANTS:
+            del self._shapes[next(iter(self._shapes))]
+        own = tuple([x._meta.shape for x in tensors])
+        if len(shapes) < EXACT_SHAPES:
+            shapes.add(own)
+        return own not in shapes and cache.pads
 
     def _remember(self, signature: tuple[Any, ...], entry: _Entry, has_host_data: bool) -> None:
         """A function that changes Python state, or takes data from the host, has to record the same graph twice."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from lazy._core.sites import is_ours
 from lowering import cache
 from lowering.graph import Structure
+from lowering.padding.forms import primitive_without_rule
 from lowering.primitive import Op, Primitive
 
 #: How many programs of one kind a line may need before the warning.
@@ -48,7 +49,7 @@ def _user_stack() -> tuple[Line, ...]:
     return tuple(lines)
 
 
-def note_miss(structure: Structure) -> None:
+def note_miss(structure: Structure, obstacle: str | None) -> None:
     """Counts a new program against the line that asked for it."""
     stack = _user_stack()
     if not stack or stack[0] in _warned:
@@ -69,6 +70,8 @@ def note_miss(structure: Structure) -> None:
             f"{file}:{number} keeps recompiling: it has needed {PATIENCE} different programs. "
             f"This time {_change(history.latest[kind], ops)}."
         )
+        if obstacle := obstacle or (cache.pads and primitive_without_rule(history.latest[kind], ops)) or None:
+            message += f" The graph cannot be padded, because {obstacle} has no padding rule for these sizes."
         warnings.warn_explicit(message, RuntimeWarning, file, number)
     history.latest[kind] = ops
 

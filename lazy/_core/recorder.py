@@ -33,6 +33,8 @@ class Storage:
     version: int
     #: Whether this is a parameter, a buffer or optimizer state, which a failed check must not spoil.
     persistent = False
+    #: Whether this is a parameter or optimizer state, whose shape tells one model's graphs from another's.
+    is_weight = False
     #: The layout on a mesh that each of its values is given, or None.
     sharding: Any = None
     #: Whether that layout was taken from another tensor or from a recipe, and not given by the user.

@@ -163,6 +163,7 @@ def evaluate_apart(storages: Iterable[Storage]) -> None:
     """Gives new state its first values now, each by a small program, so that they are not part of the step."""
     recorder = local.recorder
     for storage in storages:
+        storage.is_weight = True
         runtime.evaluate([storage.node], {})
         if recorder.capture is not None:
             recorder.capture.note_state(storage.node)

@@ -119,6 +119,7 @@ class AutogradMethods(TensorState):
             )
         if self._storage.persistent:
             value._storage.persistent = True
+            value._storage.is_weight |= self._storage.is_weight
         follow(value, self)
         self._meta, self._storage, self._view, self._base = value._meta, value._storage, value._view, None
 

@@ -24,7 +24,9 @@ class Parameter(Tensor):
     __slots__ = ()
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:
-        return cast("Parameter", _state(cls, data).requires_grad_(requires_grad))
+        parameter = _state(cls, data)
+        parameter._storage.is_weight = True
+        return cast("Parameter", parameter.requires_grad_(requires_grad))
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

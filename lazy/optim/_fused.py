@@ -6,9 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
+
 from lazy._core import schedule
 from lazy._core.capture import Capture
-from lazy._core.record import live_scalar
+from lazy._core.factory import like
+from lazy._core.record import from_host, live_scalar
 from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import update_all
@@ -31,6 +34,16 @@ def check_betas(betas: tuple[float, float]) -> None:
     for place, beta in enumerate(betas):
         if not 0 <= beta < 1:
             raise ValueError(f"Invalid beta parameter at index {place}: {beta}")
+
+
+def _first_value(parameter: Tensor, value: float) -> Tensor:
+    """Made on the host, since a program for each shape takes longer to compile than the state takes to send."""
+    if parameter._storage.sharding is not None:
+        return full_like(parameter, value)
+    array = np.zeros(parameter.shape, parameter.dtype.numpy)
+    if value:
+        array.fill(value)
+    return like(lambda shape, **options: from_host(array, parameter._meta.place), parameter, {})
 
 
 class FusedOptimizer(Optimizer):
@@ -97,7 +110,7 @@ class FusedOptimizer(Optimizer):
         counts = [self._tally((name, number, place), states) for name in tallies]
         for parameter, state in zip(parameters, states):
             if not slots.keys() <= state.keys():
-                new = {name: full_like(parameter, value) for name, value in slots.items() if name not in state}
+                new = {name: _first_value(parameter, value) for name, value in slots.items() if name not in state}
                 schedule.evaluate_apart(x._storage for x in new.values())
                 state.update(new)
         targets = [*parameters, *[state[name] for name in slots for state in states], *counts]

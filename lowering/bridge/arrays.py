@@ -9,6 +9,7 @@ import numpy as np
 
 from lowering import devices, dtypes, meshes, runtime
 from lowering.graph import INPUT, Node
+from lowering.padding.buffers import unpadded
 from lowering.types import tensor_type
 
 #: Where XLA copies, instead of overwriting, memory that is lent out or borrowed.
@@ -41,7 +42,7 @@ def _pin(node: Node, array: jax.Array) -> jax.Array:
 
 def lend(node: Node, may_pin: bool = False) -> jax.Array:
     """The value of an evaluated node. `may_pin` saves a GPU the copy, but then XLA refuses to donate the array."""
-    if isinstance(node.value, np.ndarray):
+    if isinstance(unpadded(node), np.ndarray):
         return devices.put(node.value, meshes.of_leaf(node.op) or node.op.device)
     if meshes.of_leaf(node.op) is not None:
         return runtime.duplicate(node.value)

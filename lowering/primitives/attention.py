@@ -11,6 +11,7 @@ from jax import Array, lax
 from lowering import devices, target
 from lowering.dtypes import DType
 from lowering.kernels import attention as kernels
+from lowering.padding.rule import Call, Operand, pads, true, valid, varies
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.products import factor
@@ -36,7 +37,14 @@ def _fits_cudnn(query: Array, key: Array, value: Array, mask: Array | None) -> b
 
 
 def _fused(
-    query: Array, key: Array, value: Array, mask: Array | None, noise: tuple[Array, ...], causal: bool, scale: float
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None,
+    noise: tuple[Array, ...],
+    causal: bool,
+    scale: float,
+    lengths: dict[str, Any],
 ) -> Array:
     bias = hidden = None
     if mask is not None:
@@ -48,20 +56,20 @@ def _fused(
         if causal:
             hidden |= ~jnp.tri(query.shape[2], key.shape[2], dtype=bool)
     if noise:
-        out = kernels.attend(causal, scale, (bias, *_lottery(query.shape[:3], *noise)), query, key, value)
-        out = (widen(out) * rescaling(noise[1])).astype(out.dtype)
+        out = kernels.attend(causal, scale, (bias, *noise[:2]), query, key, value)
+        out = (widen(out) * rescaling(noise[2])).astype(out.dtype)
     else:
         query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
         out = jax.nn.dot_product_attention(
-            query, key, value, bias, scale=scale, is_causal=causal, implementation="cudnn"
+            query, key, value, bias, scale=scale, is_causal=causal, implementation="cudnn", **lengths
         )
         out = out.swapaxes(1, 2)
     return out if hidden is None else jnp.where(hidden.all(-1, keepdims=True), 0, out)
 
 
-def _lottery(rows: Shape, key: Array, probability: Array) -> tuple[Array, Array]:
-    """A seed for each row of scores, and the value of `cell_bits` below which a weight is dropped."""
-    return (bits(key, rows) >> 32).astype(jnp.uint32), (probability * 2**24).astype(jnp.uint32).reshape(1)
+def _lottery(rows: Shape, key: Array, probability: Array) -> tuple[Array, ...]:
+    """A seed for each row of scores, the value of `cell_bits` below which a weight is dropped, and its probability."""
+    return (bits(key, rows) >> 32).astype(jnp.uint32), (probability * 2**24).astype(jnp.uint32).reshape(1), probability
 
 
 @jax.custom_jvp
@@ -105,8 +113,8 @@ def _plain(
         scores = jnp.where(jnp.tri(targets, sources, dtype=bool), scores, hidden)
     weights = _weights(scores)
     if noise:
-        seeds, threshold = _lottery(weights.shape[:3], *noise)
-        weights *= factors(cell_bits(seeds[..., None], lax.iota(jnp.uint32, sources)) >= threshold, noise[1])
+        seeds, threshold, probability = noise
+        weights *= factors(cell_bits(seeds[..., None], lax.iota(jnp.uint32, sources)) >= threshold, probability)
     out = jnp.matmul(weights.astype(value.dtype).reshape(*rows, sources), value, precision=precision)
     return out.reshape(batch, heads, targets, value.shape[-1])
 
@@ -128,13 +136,37 @@ def attention(
     scale: float,
     dtype: DType,
     precision: str,
+    shapes: tuple[Shape, Shape] | None = None,
 ) -> Array:
     """Operands are (batch, heads, length, width). `rest` is the mask, then the key and probability of any dropout.
 
-    `mask` is None, "fixed", or "learned" if it needs a gradient, which the kernels do not give.
+    `mask` is None, "fixed", or "learned" if it needs a gradient, which the kernels do not give. `shapes` are
+    those of a padded query and key.
     """
     given, noise = (rest[0], rest[1:]) if mask else (None, rest)
     query, key, value = (factor(x, dtype) for x in (query, key, value))
-    if mask != "learned" and (kernels.fits(query, key, value) if noise else _fits_cudnn(query, key, value, given)):
-        return _fused(query, key, value, given, noise, causal, scale)
+    rows, sources = (shapes[0][:3], shapes[1][2]) if shapes else (query.shape[:3], key.shape[2])
+    noise = noise and _lottery(rows, *noise)
+    is_fused = mask != "learned" and (
+        kernels.fits(query, key, value) if noise else _fits_cudnn(query, key, value, given)
+    )
+    lengths = {}
+    if is_fused and not noise and given is None and varies(rows[2], sources):
+        sizes = (jnp.full(len(query), true(size), jnp.int32) for size in (rows[2], sources))
+        lengths = dict(zip(("query_seq_lengths", "key_value_seq_lengths"), sizes))
+    elif (is_source := valid((1, 1, 1, sources))) is not None and not (causal and sources is rows[2]):
+        hidden = False if given is None or given.dtype == jnp.bool_ else -jnp.inf
+        given = is_source if given is None else jnp.where(is_source, given, hidden)
+    if is_fused:
+        return _fused(query, key, value, given, noise, causal, scale, lengths)
     return cast(_plain(query, key, value, given, noise, causal, scale, precision), dtype)
+
+
+@pads(attention)
+def _attention_padded(call: Call, query: Operand, key: Operand, value: Operand, *rest: Operand, **params: Any) -> Any:
+    """A hidden key has a weight of zero, which would not hide a NaN in its value."""
+    call.refuse_if(any(x.varies(1) for x in (query, key)) and query.shape[1] is not key.shape[1])
+    others = (x.filled(0) for x in rest)
+    return call.lower(
+        query.filled(0, [3]), key.filled(0, [2, 3]), value.filled(0, [2]), *others, shapes=(query.shape, key.shape)
+    )

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from lowering import dtypes
+from lowering.padding.rule import Call, Operand, Rule, true
 from lowering.primitive import Result, Saves, like_first, primitive
 from lowering.types import TensorType
 
@@ -54,3 +55,16 @@ def check_index(
 def require(value: Array, valid: Array, *, message: str, error: type[Exception]) -> Array:
     """`value`, if every element of `valid` is true."""
     return value
+
+
+def _checked_padded(call: Call, index: Operand, *, size: int, **params: Any) -> Array:
+    checked = call.lower(index, size=true(size))
+    return jnp.where(checked == true(size), int(size), checked)
+
+
+def _an_offender_padded(call: Call, index: Operand, *, size: int, **params: Any) -> Array:
+    return _an_offender(index.filled(0), size=true(size), **params)
+
+
+check_index.padding = Rule(_checked_padded, sizes=["size"], check=_an_offender_padded)
+require.padding = Rule(check=lambda call, value, valid, **params: ~jnp.all(valid.filled(True)), is_local=True)

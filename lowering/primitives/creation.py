@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from lowering.dims import maximum
 from lowering.dtypes import DType
+from lowering.padding.rule import Call, Operand, ignores_padding, pads, true
 from lowering.primitive import Saves, as_given, primitive
 from lowering.primitives.elementwise import cast, divide
 from lowering.types import Shape
@@ -39,12 +42,13 @@ def convert(x: Array, *, dtype: DType) -> Array:
     return cast(x, dtype)
 
 
-def _spaced(start: Array, end: Array, count: int) -> Array:
+def _spaced(start: Array, end: Array, capacity: int, count: Any = None) -> Array:
     """Each half counts from its own end, so that both ends are exact."""
-    if count == 1:
+    count, larger = (capacity, maximum) if count is None else (count, jnp.maximum)
+    if capacity == 1:
         return start.reshape(1)
-    step, place = divide(end - start, jnp.full_like(start, maximum(count - 1, 1))), lax.iota(jnp.int64, count)
-    is_early = place < maximum(count // 2, 1)
+    step, place = divide(end - start, jnp.full_like(start, larger(count - 1, 1))), lax.iota(jnp.int64, capacity)
+    is_early = place < larger(count // 2, 1)
     return jnp.where(
         is_early, start + step * place.astype(step.dtype), end - step * (count - 1 - place).astype(step.dtype)
     )
@@ -58,3 +62,13 @@ def linspace(start: Array, end: Array, *, shape: Shape, dtype: DType) -> Array:
 @primitive(shape=as_given, saves=Saves.NO_GRADIENT)
 def logspace(start: Array, end: Array, base: Array, *, shape: Shape, dtype: DType) -> Array:
     return cast(base ** _spaced(start, end, shape[0]), dtype)
+
+
+@pads(linspace, logspace, sizes=["shape"])
+def _spaced_padded(call: Call, start: Operand, end: Operand, *base: Operand, shape: Shape, dtype: DType) -> Array:
+    values = _spaced(start.array, end.array, int(shape[0]), true(shape[0]))
+    return cast(base[0].array ** values if base else values, dtype)
+
+
+ignores_padding(constant, iota, arange, convert, sizes=["shape"])
+ignores_padding(full, sizes=["shape"], is_local=False)

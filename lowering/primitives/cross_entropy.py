@@ -13,6 +13,7 @@ from jax import Array, lax
 from lowering import dtypes, target
 from lowering.kernels import cross_entropy as kernels
 from lowering.kernels.triton import standing_for
+from lowering.padding.rule import Call, Operand, ignores_padding, pads
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import widen
 from lowering.types import TensorType
@@ -90,3 +91,11 @@ def cross_entropy(logits: Array, targets: Array, *, axis: int) -> Array:
 @primitive(shape=_loss_type, saves=Saves.NOTHING)
 def negative_log_likelihood(log_chances: Array, targets: Array, *, axis: int) -> Array:
     return 0 - widen(_at_targets(log_chances, targets, axis))
+
+
+@pads(cross_entropy, is_local=True)
+def _cross_entropy_padded(call: Call, logits: Operand, targets: Operand, *, axis: int) -> Any:
+    return call.lower(logits.filled(-jnp.inf, [axis]), targets)
+
+
+ignores_padding(negative_log_likelihood)

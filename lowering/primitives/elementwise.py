@@ -12,6 +12,7 @@ from jax import Array
 
 from lowering import dtypes, target
 from lowering.dtypes import DType, Kind
+from lowering.padding.rule import Call, Operand, Rule, without_gradient_in_padding
 from lowering.primitive import Primitive, Result, Saves
 from lowering.types import TensorType, broadcast_shapes
 
@@ -77,6 +78,7 @@ class Elementwise(Primitive):
         self.conditions = conditions
         self.rounds_numbers = rounds_numbers
         self.recomputed = recomputed
+        self.padding = Rule(_with_padding, is_local=True)
 
     def check_operands(self, *operands: DType) -> None:
         """Raises for operand dtypes that are refused whatever they would promote to."""
@@ -86,7 +88,7 @@ class Elementwise(Primitive):
         assert shape is not None
         return shape, self.result(dtype)
 
-    def _lower(self, *operands: Array, dtype: DType, **params: Any) -> Array:
+    def _lower(self, *operands: Array, dtype: DType, stretched: Any = lambda x: x, **params: Any) -> Array:
         working = dtypes.working(dtype)
 
         def promoted(x: Array) -> Array:
@@ -96,8 +98,13 @@ class Elementwise(Primitive):
         arrays = [*operands[: self.conditions], *map(promoted, operands[self.conditions :])]
         if len(arrays) > 1:
             shape = jnp.broadcast_shapes(*(x.shape for x in arrays))
-            arrays = [x if x.shape == shape else jnp.broadcast_to(x, shape) for x in arrays]
+            arrays = [x if x.shape == shape else stretched(jnp.broadcast_to(x, shape)) for x in arrays]
         return cast(self.function(*arrays, **params), self.result(dtype))
+
+
+def _with_padding(call: Call, *operands: Operand, **params: Any) -> Any:
+    """Used only where a broadcast operand needs its gradient, which must not sum over the padding."""
+    return call.lower(*operands, stretched=partial(without_gradient_in_padding, shape=call.results[0]))
 
 
 def predicate(name: str, function: Callable[..., Array], kinds: Collection[Kind] = ANY) -> Elementwise:

@@ -12,6 +12,7 @@ from jax import Array, lax
 from lowering import dtypes, target
 from lowering.dims import surely_at_least
 from lowering.dtypes import DType
+from lowering.padding.rule import Call, Operand, pads, true, valid
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import widen
 from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced, reduced_shape
@@ -37,9 +38,10 @@ def one_selected(x: TensorType, *, axis: int, keepdim: bool, **params: Any) -> l
     return [(shape, x.dtype), (shape, dtypes.int64)]
 
 
-def shares(x: Array, result: Array, axes: Axes, nan_ties: bool = True) -> Array:
+def shares(x: Array, result: Array, axes: Axes, nan_ties: bool = True, among: Array | None = None) -> Array:
     """Splits 1 evenly among the elements that equal their slice's result. With `nan_ties`, NaN equals NaN."""
     chosen = (x == result) | ((x != x) & (result != result)) if nan_ties else x == result
+    chosen = chosen if among is None else chosen & among
     count = jnp.sum(chosen, axes, widen(x).dtype, keepdims=True)
     return jnp.where(count == 0, jnp.nan, chosen / count).astype(x.dtype)
 
@@ -60,6 +62,12 @@ def extreme(x: Array, *, axes: Axes, keepdim: bool, dtype: DType, largest: bool,
     return reduce_with_slopes(lambda x: extreme_of(x, axes, largest), slopes, x, axes, keepdim)
 
 
+def _worst(x: Array, largest: bool) -> float:
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        return -jnp.inf if largest else jnp.inf
+    return int(np.iinfo(x.dtype).min if largest else np.iinfo(x.dtype).max)
+
+
 def index_of_extreme(x: Array, axis: int, largest: bool) -> Array:
     """The winner's index, with `axis` kept. Which NaN `jnp.argmax` picks depends on the order of reduction."""
 
@@ -71,12 +79,8 @@ def index_of_extreme(x: Array, axis: int, largest: bool) -> Array:
         return lax.select(wins, value, other), lax.select(wins, index, other_index)
 
     x = x.astype(jnp.uint8) if x.dtype == jnp.bool_ else lax.stop_gradient(x)
-    if jnp.issubdtype(x.dtype, jnp.floating):
-        worst: float = -jnp.inf if largest else jnp.inf
-    else:
-        worst = np.iinfo(x.dtype).min if largest else np.iinfo(x.dtype).max
     indices = positions(x, axis)
-    start = jnp.array(worst, x.dtype), jnp.array(np.iinfo(indices.dtype).max, indices.dtype)
+    start = jnp.array(_worst(x, largest), x.dtype), jnp.array(np.iinfo(indices.dtype).max, indices.dtype)
     return jnp.expand_dims(lax.reduce((x, indices), start, winner, (axis,))[1], axis)
 
 
@@ -90,3 +94,32 @@ def arg_extreme(x: Array, *, axes: Axes, keepdim: bool, dtype: DType, largest: b
 @primitive(shape=one_selected)
 def indexed_extreme(x: Array, *, axis: int, keepdim: bool, largest: bool) -> tuple[Array, Array]:
     return selected(x, index_of_extreme(x, axis, largest), axis, keepdim)
+
+
+def losing(x: Operand, axes: Axes, largest: bool) -> Array:
+    """`x` with padding that beats nothing along `axes`. It comes last, so it loses a tie too."""
+    return x.filled(not largest if x.array.dtype == jnp.bool_ else _worst(x.array, largest), axes)
+
+
+@pads(extreme)
+def _extreme_padded(
+    call: Call, x: Operand, *, axes: Axes, keepdim: bool, largest: bool, nan_ties: bool, **params: Any
+) -> Array:
+    slopes = partial(shares, axes=axes, nan_ties=nan_ties, among=valid(x.shape, axes))
+    return reduce_with_slopes(lambda x: extreme_of(x, axes, largest), slopes, losing(x, axes, largest), axes, keepdim)
+
+
+@pads(arg_extreme)
+def _arg_extreme_padded(call: Call, x: Operand, *, axes: Axes, largest: bool, **params: Any) -> Any:
+    rest = call.lower(losing(x, axes, largest))
+    if len(axes) == 1:
+        return rest
+    index, stride = 0, jnp.ones((), jnp.int64)
+    for size in reversed(x.shape):
+        index, rest, stride = index + rest % int(size) * stride, rest // int(size), stride * true(size)
+    return index
+
+
+@pads(indexed_extreme)
+def _indexed_extreme_padded(call: Call, x: Operand, *, axis: int, largest: bool, **params: Any) -> Any:
+    return call.lower(losing(x, (axis,), largest))

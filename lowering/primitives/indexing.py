@@ -13,6 +13,7 @@ from jax import Array, lax
 from lowering import dtypes, target
 from lowering.dims import surely_at_least
 from lowering.dtypes import DType
+from lowering.padding.rule import Call, Operand, ignores_padding, pads
 from lowering.primitive import Primitive, Result, Saves, like_first, primitive
 from lowering.primitives.elementwise import widen
 from lowering.types import Shape, TensorType, broadcast_shapes
@@ -128,3 +129,19 @@ def nonzero(mask: Array, *, count: int) -> Array:
 @primitive(shape=lambda mask, dtype: ((), dtype))
 def count_true(mask: Array, *, dtype: DType) -> Array:
     return jnp.sum(mask, dtype=dtype.numpy)
+
+
+@pads(scatter)
+def _scatter_padded(call: Call, source: Operand, values: Operand, *indices: Operand, axis: int, **params: Any) -> Any:
+    """An index in the padding is sent out of range, so its write is dropped."""
+    first = Operand(indices[0].array.astype(jnp.int64), indices[0].shape)
+    return call.lower(source, values, first.filled(int(source.shape[axis])), *indices[1:])
+
+
+@pads(nonzero, count_true, sizes=["count"])
+def _of_true_elements(call: Call, mask: Operand, **params: Any) -> Any:
+    return call.lower(mask.filled(False))
+
+
+# The other two are gone before the padding pass runs.
+ignores_padding(gather, index, index_put)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lowering.padding.moves import written
+from lowering.padding.rule import Call, Operand, fitted, ignores_padding, pads, true
 from lowering.primitive import Result, Saves, primitive
 from lowering.types import TensorType
 
@@ -27,3 +29,17 @@ def _stacked_type(*parts: TensorType, axis: int) -> Result:
 @primitive(shape=_stacked_type, saves=Saves.NOTHING)
 def stack(*parts: Array, axis: int) -> Array:
     return jnp.stack(parts, axis)
+
+
+@pads(cat)
+def _cat_padded(call: Call, *parts: Operand, axis: int) -> Array:
+    """Each part that follows a padded one is written at its true offset."""
+    count = next((place + 1 for place, part in enumerate(parts) if part.varies(axis)), len(parts))
+    result = fitted(call.lower(*parts[:count]), call.results[0])
+    start = sum(true(part.shape[axis]) for part in parts[:count])
+    for part in parts[count:]:
+        result, start = written(result, part, start, axis), start + true(part.shape[axis])
+    return result
+
+
+ignores_padding(stack)

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from lowering import target
 from lowering.dtypes import DType
+from lowering.padding.rule import Call, Operand, count, pads, valid
 from lowering.primitive import Saves, primitive
 from lowering.primitives.elementwise import cast, divide, widen
 
@@ -73,3 +74,34 @@ def layer_norm(
         term = term.ravel().astype(y.dtype)
         y = y * term if scaled and place == 0 else y + term
     return cast(_stored(y), dtype).reshape(x.shape)
+
+
+@pads(layer_norm)
+def _layer_norm_padded(
+    call: Call,
+    x: Operand,
+    *affine: Operand,
+    rank: int,
+    eps: float,
+    centred: bool,
+    scaled: bool,
+    dtype: DType,
+    **params: Any,
+) -> Any:
+    axes, rows = tuple(range(-rank, 0)), x.array
+    if not eps and (is_row := valid(x.shape[:-rank] + (1,) * rank)) is not None:
+        # A row of zeros would have no finite scale, and would spoil the weight's gradient.
+        rows = jnp.where(is_row, rows, lax.broadcasted_iota(rows.dtype, rows.shape, rows.ndim - 1))
+    if not x.varies(*axes):
+        return call.lower(rows, *affine)
+
+    def average(terms: Array) -> Any:
+        return jnp.sum(Operand(terms, x.shape).filled(0, axes), axes, keepdims=True) / size
+
+    y = widen(rows)
+    size = count(x.shape[-rank:]).astype(y.dtype)
+    y = y - average(y) if centred else y
+    y *= lax.rsqrt(average(y * y) + eps)
+    for place, term in enumerate(affine):
+        y = y * term.array.astype(y.dtype) if scaled and place == 0 else y + term.array.astype(y.dtype)
+    return cast(y, dtype)

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from lowering import dtypes, target
 from lowering.dtypes import DType
+from lowering.padding.rule import Call, Operand, pads
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.views import stretch
@@ -57,3 +58,13 @@ def linear(x: Array, weight: Array, bias: Array | None = None, *, dtype: DType, 
     if bias is not None:
         y += stretch(factor(bias, dtype), y.shape)
     return cast(y, dtype).reshape(*x.shape[:-1], weight.shape[0])
+
+
+@pads(matmul, matmul_add)
+def _matmul_padded(call: Call, a: Operand, b: Operand, *others: Operand, **params: Any) -> Any:
+    return call.lower(a.filled(0, [-1]), b.filled(0, [-min(len(b.shape), 2)]), *others)
+
+
+@pads(linear)
+def _linear_padded(call: Call, x: Operand, weight: Operand, *bias: Operand, **params: Any) -> Any:
+    return call.lower(x.filled(0, [-1]), weight.filled(0, [-1]), *bias)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jax import Array, lax
 
 from lowering import dtypes, target
 from lowering.dtypes import DType
+from lowering.padding.rule import Call, Operand, flat_index, pads, varies
 from lowering.primitive import Saves, as_given, like_first, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.types import Shape
@@ -35,8 +37,9 @@ def key_of(seed: int, counter: int) -> int:
 
 
 def bits(key: Array, shape: Shape) -> Array:
-    """64 random bits for each element."""
-    state = key.astype(jnp.uint64) + lax.iota(jnp.uint64, math.prod(shape)).reshape(shape) * np.uint64(_INCREMENT)
+    """64 random bits for each element. Padding changes none of them."""
+    index = flat_index(shape, jnp.uint64) if varies(*shape) else lax.iota(jnp.uint64, math.prod(shape)).reshape(shape)
+    state = key.astype(jnp.uint64) + index * np.uint64(_INCREMENT)
     for shift, factor in _ROUNDS:
         state = (state ^ state >> shift) * np.uint64(factor)
     return state ^ state >> 31
@@ -105,19 +108,20 @@ def bernoulli(key: Array, probability: Array, *, shape: Shape, dtype: DType) -> 
 
 
 @primitive(shape=lambda key, weights, count, replacement: ((*weights.shape[:-1], count), dtypes.int64))
-def multinomial(key: Array, weights: Array, *, count: int, replacement: bool) -> Array:
-    weights = widen(weights)
+def multinomial(key: Array, weights: Array, *, count: int, replacement: bool, shape: Shape | None = None) -> Array:
+    """`shape` is that of padded weights."""
+    weights, shape = widen(weights), shape or weights.shape
     dtype = dtypes.from_numpy(weights.dtype)
     if replacement and count > 1:
         totals = jnp.cumsum(weights, -1)
-        draws = open_unit(key, (*weights.shape[:-1], count), dtype) * totals[..., -1:]
+        draws = open_unit(key, (*shape[:-1], count), dtype) * totals[..., -1:]
         # A parallel sum need not be flat across a zero weight, so make it so.
         totals = lax.cummax(jnp.where(weights > 0, totals, 0), weights.ndim - 1)
         found = jnp.vectorize(jnp.searchsorted, signature="(n),(m)->(m)")(totals, jnp.minimum(draws, totals[..., -1:]))
         return cast(found, dtypes.int64)
     # The largest weights over exponential noise are a sample without replacement.
-    scores = jnp.log(weights) - jnp.log(-jnp.log(open_unit(key, weights.shape, dtype)))
-    return cast(jnp.argmax(scores, -1, keepdims=True) if count == 1 else lax.top_k(scores, count)[1], dtypes.int64)
+    scores = jnp.log(weights) - jnp.log(-jnp.log(open_unit(key, shape, dtype)))
+    return cast(jnp.argmax(scores, -1, keepdims=True) if count == 1 else lax.top_k(scores, int(count))[1], dtypes.int64)
 
 
 @primitive(shape=as_given, saves=Saves.NO_GRADIENT)
@@ -163,3 +167,30 @@ def factors(kept: Array, probability: Array) -> Array:
 @primitive(shape=like_first, saves=Saves.OTHERS)
 def dropout(x: Array, key: Array, probability: Array, *, mask: Shape) -> Array:
     return (widen(x) * factors(unit(key, mask) >= probability, probability)).astype(x.dtype)
+
+
+@pads(
+    uniform,
+    normal,
+    integers,
+    bernoulli,
+    exponential,
+    cauchy,
+    geometric,
+    dropout,
+    sizes=["shape", "mask"],
+    is_local=True,
+)
+def _drawn_by_true_index(call: Call, *operands: Operand, **params: Any) -> Any:
+    return call.lower(*operands, **params)
+
+
+@pads(permutation, sizes=["shape"])
+def _permutation_padded(call: Call, key: Operand, *, shape: Shape, dtype: DType) -> Array:
+    return cast(jnp.argsort(Operand(bits(key.array, shape), shape).filled(np.uint64(_WORD - 1))), dtype)
+
+
+@pads(multinomial, sizes=["count"])
+def _multinomial_padded(call: Call, key: Operand, weights: Operand, *, count: int, replacement: bool) -> Any:
+    call.refuse_if(not replacement and count > weights.shape[-1])
+    return call.lower(key, weights.filled(0, [-1]), count=count, shape=weights.shape)

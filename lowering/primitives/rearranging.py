@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lowering import dtypes
+from lowering.padding.rule import ignores_padding
 from lowering.primitive import Result, Saves, like_first, primitive
 from lowering.primitives.elementwise import widen
 from lowering.types import Shape, TensorType
@@ -72,3 +73,6 @@ def extend(x: Array, *, widths: Widths, mode: Literal["reflect", "edge", "wrap"]
     if mode == "wrap":
         return jnp.pad(_cropped(x, widths), added, mode)
     return _cropped(jnp.pad(widen(x), added, mode), widths).astype(x.dtype)
+
+
+ignores_padding(triangle)

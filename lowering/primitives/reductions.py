@@ -12,6 +12,7 @@ from jax import Array
 
 from lowering import dtypes
 from lowering.dtypes import DType
+from lowering.padding.rule import Call, Operand, count, filling, pads
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import cast, divide, widen
 from lowering.types import Shape, TensorType
@@ -102,3 +103,13 @@ def any(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
 @primitive(shape=reduced, saves=Saves.NO_GRADIENT)
 def all(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
     return cast(jnp.all(cast(x, dtypes.bool_), axes, keepdims=keepdim), dtype)
+
+
+@pads(mean)
+def _mean_padded(call: Call, x: Operand, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
+    total = jnp.sum(widen(cast(x.filled(0, axes), dtype)), axes, keepdims=keepdim)
+    return cast(divide(total, jnp.full_like(total, count(x.shape[axis] for axis in axes))), dtype)
+
+
+pads(sum, any)(filling(0))
+pads(prod, all)(filling(1))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from lowering.dtypes import DType
+from lowering.padding.rule import filling, pads
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced
@@ -64,3 +65,6 @@ def logsumexp(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
 
     x = widen(cast(x, dtype))
     return cast(reduce_with_slopes(reduce, lambda x, result: jnp.exp(x - result), x, axes, keepdim), dtype)
+
+
+pads(softmax, log_softmax, logsumexp)(filling(-jnp.inf))

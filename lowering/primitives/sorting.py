@@ -11,9 +11,10 @@ from jax import Array, lax
 
 from lowering import dtypes, target
 from lowering.dtypes import DType
+from lowering.padding.rule import Call, Operand, pads
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import widen
-from lowering.primitives.extremes import index_of_extreme, one_selected, positions, selected, shares
+from lowering.primitives.extremes import index_of_extreme, losing, one_selected, positions, selected, shares
 from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced
 from lowering.types import TensorType
 
@@ -135,3 +136,18 @@ def quantile(x: Array, q: Array, *, interpolation: str, skip_nan: bool) -> Array
     below, above = at(jnp.floor(ranks)), at(jnp.ceil(ranks))
     weight = (ranks - jnp.floor(ranks)).astype(x.dtype) if interpolation == "linear" else jnp.full_like(below, 0.5)
     return jnp.where(weight < 0.5, below + weight * (above - below), above - (1 - weight) * (above - below))
+
+
+def _ranked_last(x: Operand, axis: int, descending: bool) -> Array:
+    is_nan_last = not descending and jnp.issubdtype(x.array.dtype, jnp.floating)
+    return x.filled(jnp.nan, [axis]) if is_nan_last else losing(x, (axis,), descending)
+
+
+@pads(sort)
+def _sort_padded(call: Call, x: Operand, *, axis: int, descending: bool) -> Any:
+    return call.lower(_ranked_last(x, axis, descending))
+
+
+@pads(topk, sizes=["count"])
+def _topk_padded(call: Call, x: Operand, *, axis: int, count: int, largest: bool) -> Any:
+    return call.lower(_ranked_last(x, axis, largest), count=min(int(count), int(x.shape[axis])))

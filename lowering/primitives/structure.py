@@ -5,6 +5,7 @@ from __future__ import annotations
 from jax import Array, lax
 
 from lowering import dtypes
+from lowering.padding.rule import ignores_padding
 from lowering.primitive import Op, Result, Saves, like_first, primitive
 from lowering.types import TensorType
 
@@ -46,3 +47,6 @@ def witness(*values: Array) -> Array:
 def barrier(*values: Array) -> tuple[Array, ...]:
     """The same values, all ready at once. XLA does not merge what uses them with what used the originals."""
     return tuple(lax.optimization_barrier(values))
+
+
+ignores_padding(get, copy, guard, witness, barrier)

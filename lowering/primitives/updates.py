@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lowering.padding.rule import ignores_padding
 from lowering.primitive import Primitive, Result, Saves, primitive
 from lowering.primitives.elementwise import widen
 from lowering.primitives.stacking import Position, positions, row
@@ -35,6 +36,7 @@ class Update(Primitive):
         super().__init__(name, self._lower, shape=self._shape, saves=Saves.NO_GRADIENT, guarded=True)
         self.rule = rule
         self.schedule = schedule
+        ignores_padding(self)
 
     def _shape(
         self, *operands: TensorType, count: int, slots: tuple[str, ...], tallies: tuple[str, ...], **params: Any

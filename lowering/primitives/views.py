@@ -14,6 +14,9 @@ import numpy as np
 from jax import Array, lax
 
 from lowering.dtypes import DType
+from lowering.padding import moves
+from lowering.padding.regrouping import reshaped
+from lowering.padding.rule import Call, Operand, Rule, ignores_padding, pads, varies
 from lowering.primitive import Op, Primitive, Result, Saves, ShapeRule, like_first, primitive
 from lowering.types import Shape, TensorType
 
@@ -212,3 +215,49 @@ def _write_by_address(source: Array, value: Array, steps: list[tuple[Op, list[An
     if np.prod(addresses.shape) == 0:
         return source
     return source.ravel().at[addresses.ravel()].set(value.ravel()).reshape(source.shape)
+
+
+def _slice_padded(call: Call, x: Operand, start: Operand, *, axis: int, length: int, step: int) -> Any:
+    return moves.read(x.array, start.array, length, axis, step) if varies(length) else call.lower(x, start)
+
+
+def _update_slice_padded(call: Call, x: Array, value: Array, start: Any, *, axis: int, length: int, step: int) -> Array:
+    if varies(length):
+        return moves.written(x, Operand(value, call.results[0]), start, axis, step)
+    return _update_slice(x, value, start, axis=axis, length=length, step=step)
+
+
+def _write_as_usual(call: Call, source: Array, value: Array, *positions: Any, **params: Any) -> Array:
+    view = call.primitive
+    assert isinstance(view, View)
+    if view.update:
+        return view.update(source, value, *positions, **params)
+    assert view.restore
+    return view.restore(value, None, **params)
+
+
+@pads(write_view)
+def _write_view_padded(call: Call, value: Operand, *rest: Operand, chain: tuple[Call, ...]) -> Array:
+    source, *positions = [x.array for x in rest] or [None]
+    supply, steps = iter(positions), []
+    for step in chain:
+        rule, own = step.primitive.padding, [next(supply) for _ in step.operands[1:]]
+        step.refuse_if(rule is None or rule.write is None)
+        steps.append((rule, step, source, own))
+        source = None if source is None or step is chain[-1] else step.run(source, *own)[0]
+    result: Array = value.array
+    for rule, step, source, own in reversed(steps):
+        assert rule and rule.write
+        result = rule.write(step, source, result, *own, **step.params)
+    return result
+
+
+reshape.padding = Rule(
+    lambda call, x, shape: reshaped(x.array, x.shape, shape),
+    sizes=["shape"],
+    is_local=True,
+    write=lambda call, source, value, shape: reshaped(value, shape, call.operands[0]),
+)
+slice_.padding = Rule(_slice_padded, sizes=["length"], write=_update_slice_padded)
+ignores_padding(permute, select, as_real, as_complex, conjugate, write=_write_as_usual)
+ignores_padding(expand, sizes=["shape"], is_local=False)

@@ -1,0 +1,1 @@
+"""Lets one executable serve many shapes. The rewrite itself is `lowering.passes.padding`."""

@@ -1,0 +1,66 @@
+"""A padded executable as one true shape uses it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lowering.executable import Executable
+from lowering.graph import INPUT, Node
+from lowering.metrics import counters
+from lowering.padding import buffers
+from lowering.padding.buffers import PaddedBuffer
+from lowering.program import Program
+
+#: After this many runs in a row, a shape has stopped changing and gets an exact program.
+LONGEST_STREAK = 256
+
+
+class Fit(Executable):
+    """It has the true shapes and checks, and shares the code, the log and the vectors of `shared`.
+
+    `elements` is how many the program computes in truth and with its padding. `streak` is shared by all shapes of one
+    graph, and holds the fit that ran last with how often it has.
+    """
+
+    takes_any_buffer = False
+
+    def __init__(
+        self, shared: Executable, program: Program, extents: Sequence[int], elements: tuple[int, int], streak: list[Any]
+    ) -> None:
+        vars(self).update(vars(shared))
+        self.shared = shared
+        instructions = program.instructions
+        self.checks = [instruction for instruction in instructions if instruction.op.primitive.check]
+        self.result_ops = [INPUT.of(instructions[place].op.types[0]) for place in program.outputs]
+        self._trimmed = [
+            (place, op.types[0].shape)
+            for place, (op, larger) in enumerate(zip(self.result_ops, shared.result_ops))
+            if op is not larger
+        ]
+        # The pass gives size number n the origin -1 - n.
+        self._extents = [Node(self.result_ops[0], (), extent) for extent in reversed(extents)]
+        self._elements, self._streak = elements, streak
+
+    def argument(self, place: int, node: Node) -> Any:
+        wanted = self._arguments[place]
+        if wanted is node.op.types[0]:
+            return super().argument(place, node)
+        return buffers.padded(node, wanted.shape, place < self.donated)
+
+    def vectors(self, nodes: Sequence[Node], vetoes: list[bool]) -> list[Any]:
+        return self.shared.vectors([*nodes, *self._extents], vetoes)
+
+    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
+        results: list[Any] = self.shared(arguments)
+        self.log = self.shared.log
+        for place, shape in self._trimmed:
+            results[place] = PaddedBuffer(results[place], shape)
+        useful, computed = self._elements
+        counters.padded_executions += 1
+        counters.padded_elements += computed
+        counters.padding_waste += computed - useful
+        streak = self._streak
+        streak[:] = id(self), streak[1] + 1 if streak[0] == id(self) else 1
+        self.is_stale |= streak[1] >= LONGEST_STREAK
+        return results

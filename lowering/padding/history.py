@@ -1,0 +1,97 @@
+"""Remembers the shapes with which each graph has come, and pads one that keeps coming with others."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lowering.executable import Executable
+from lowering.graph import INPUT, Node
+from lowering.padding.fit import Fit
+from lowering.padding.forms import skeleton_of
+from lowering.padding.layout import Layout, Sighting
+from lowering.padding.rule import NoRule
+from lowering.passes.padding import pad
+from lowering.program import Program
+
+#: How many shapes of one graph compile exactly. Two are a full batch and an epoch's last, or training's and testing's.
+EXACT_SHAPES = 2
+_REMEMBERED_SHAPES = 8
+_MOST_LAYOUTS = 32
+_MOST_GRAPHS = 256
+
+
+@dataclass
+class _History:
+    sightings: deque[Sighting] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_SHAPES))
+    layouts: deque[Layout] = field(default_factory=lambda: deque(maxlen=_MOST_LAYOUTS))
+    streak: list[Any] = field(default_factory=lambda: [None, 0])
+
+
+_histories: OrderedDict[Hashable, _History] = OrderedDict()
+
+
+def _weights(program: Program, nodes: Sequence[Node]) -> Iterator[Any]:
+    """A graph with weights of other shapes is another model's, however alike the two are."""
+    outputs = (program.instructions[place] for place in program.outputs)
+    for instruction in (*program.leaves(INPUT), *outputs):
+        if getattr(nodes[instruction.origin].storage(), "is_weight", False):
+            yield instruction.op.types[0]
+
+
+def fit_for(
+    program: Program,
+    donors: tuple[int, ...],
+    nodes: Sequence[Node],
+    positions: Mapping[int, int],
+    find: Callable[[Hashable], Executable | None],
+    keep: Callable[[Hashable, Executable], None] | None,
+) -> Fit | None:
+    """A padded executable for a program that has been through the other passes, or None if it is to be exact.
+
+    `find` and `keep` reach the cache of executables; without `keep` nothing is compiled. Raises `NoRule` if a primitive
+    stands in the way.
+    """
+    skeleton, sizes = skeleton_of(program)
+    key = skeleton, donors, *_weights(program, nodes)
+    history = _histories[key] = _histories.pop(key, _History())
+    if len(_histories) > _MOST_GRAPHS:
+        _histories.popitem(last=False)
+    sighting = Sighting(np.array(sizes, np.int64), positions)
+    others = [earlier for earlier in history.sightings if not np.array_equal(earlier.sizes, sighting.sizes)]
+    history.sightings.append(sighting)
+    if len({earlier.sizes.tobytes() for earlier in others}) < EXACT_SHAPES and not history.layouts:
+        return None
+
+    is_labelled = any(instruction.label is not None for instruction in program.instructions)
+    shared = None
+    for layout in history.layouts:
+        if layout.conforms(sighting):
+            if layout.obstacle:
+                raise NoRule(layout.obstacle)
+            capacities = layout.capacities(layout.extents(sighting))
+            if shared := find((layout, capacities, is_labelled)):
+                break
+    if shared is None:
+        if not others or keep is None:
+            return None
+        layout = Layout(program, history.sightings)
+        history.layouts.appendleft(layout)
+        capacities = layout.capacities(layout.extents(sighting))
+        try:
+            shared = Executable(pad(program, layout.forms, capacities), donors, layout.constants)
+            shared.compile()
+        except NoRule as refusal:
+            layout.obstacle = str(refusal.args[0])
+            raise NoRule(layout.obstacle) from None
+        keep((layout, capacities, is_labelled), shared)
+    extents = layout.extents(sighting)
+    return Fit(shared, program, extents, (layout.elements(extents), layout.elements(capacities)), history.streak)
+
+
+def clear() -> None:
+    _histories.clear()
