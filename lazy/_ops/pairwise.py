@@ -11,6 +11,7 @@ from lazy._core.operator import operator
 from lazy._core.promotion import floating, promote_types
 from lazy._core.record import apply, require
 from lowering import dtypes
+from lowering.dims import surely_at_least
 from lowering.dtypes import Kind
 from lowering.primitives import distances as primitives
 
@@ -21,7 +22,7 @@ __all__ = ["cdist", "pdist", "cov", "corrcoef"]
 
 _DIRECT = "donot_use_mm_for_euclid_dist"
 #: For each mode, the number of rows above which Euclidean distances come from a matrix product.
-_MOST_DIRECT_ROWS = {"use_mm_for_euclid_dist_if_necessary": 25, "use_mm_for_euclid_dist": 0, _DIRECT: float("inf")}
+_MOST_DIRECT_ROWS = {"use_mm_for_euclid_dist_if_necessary": 25, "use_mm_for_euclid_dist": 0, _DIRECT: 2**62}
 
 
 def _distances(name: str, a: Tensor, b: Tensor, p: float, mode: str) -> Tensor:
@@ -37,7 +38,7 @@ def _distances(name: str, a: Tensor, b: Tensor, p: float, mode: str) -> Tensor:
     check_floating(name, a, b)
     check_same_dtype(name, a, b)
     broadcast(name, a.shape[:-2], b.shape[:-2])
-    by_product = p == 2 and max(a.shape[-2], b.shape[-2]) > _MOST_DIRECT_ROWS[mode]
+    by_product = p == 2 and any(surely_at_least(x.shape[-2], _MOST_DIRECT_ROWS[mode] + 1) for x in (a, b))
     return apply(primitives.cdist, a, b, p=float(p), by_product=by_product)
 
 

@@ -81,7 +81,7 @@ def trace(input: Tensor) -> Tensor:
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`. If `beta` is 0, NaN in `input` is ignored."""
     _check_ranks("addr", (vec1, vec2), 1, 1)
-    _check_addend("addr", input, (len(vec1), len(vec2)))
+    _check_addend("addr", input, (vec1.shape[0], vec2.shape[0]))
     dtype = promote_types(input.dtype, promote_types(vec1.dtype, vec2.dtype))
     for factor in (beta, alpha):
         if isinstance(factor, bool) and dtype is not dtypes.bool_:

@@ -63,6 +63,11 @@ class Dim:
         return f"{scaled} {'+' if self._offset > 0 else '-'} {abs(self._offset)}" if self._offset else scaled
 
 
+def named_dims(*names: str, min: int | None = None, max: int | None = None) -> tuple[Dim, ...]:
+    """A `Dim` for each name, all with the same bounds."""
+    return tuple(Dim(name, min=min, max=max) for name in names)
+
+
 def _by_axis(name: str, shape: Shape, given: Any) -> dict[int, Dim]:
     """The dynamic axes of one input."""
     if isinstance(given, tuple | list) and len(given) == len(shape):
@@ -80,8 +85,9 @@ def _by_axis(name: str, shape: Shape, given: Any) -> dict[int, Dim]:
         if isinstance(size, Dim):
             found[axis] = size
         elif size not in (None, Dim.STATIC, shape[axis]):
+            found_instead = "PyTorch's Dim" if type(size).__module__.startswith("torch") else repr(size)
             raise ValueError(
-                f"export: expected a Dim, None or {shape[axis]} for dimension {axis} of {name!r}: {size!r}"
+                f"export: expected a Dim, None or {shape[axis]} for dimension {axis} of {name!r}: {found_instead}"
             )
     return found
 

@@ -133,8 +133,9 @@ def export(
     not; the default is that of the arguments. `strict` chooses between PyTorch's tracers, and changes nothing here.
     """
     if not isinstance(mod, Module) or not isinstance(args, tuple):
+        advice = ". Use lazy.from_torch first." if hasattr(mod, "_modules") and not isinstance(mod, Module) else ""
         raise TypeError(
-            f"export: expected a lazy Module and a tuple, got {type(mod).__name__} and {type(args).__name__}"
+            f"export: expected a lazy Module and a tuple, got {type(mod).__name__} and {type(args).__name__}{advice}"
         )
     kwargs = kwargs or {}
     named, positional = _named(mod, args, kwargs)

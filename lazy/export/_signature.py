@@ -132,6 +132,8 @@ class Signature:
                     return ""
                 continue
             name, scale, offset = dims.linear(wanted)
+            if isinstance(size, dims.Symbolic):
+                raise NotImplementedError("export: an exported program can be exported again only with fixed sizes")
             found, rest = divmod(size - offset, scale)
             if rest or not self.admits(name, found):
                 return f" with {self.range_of(name)}"

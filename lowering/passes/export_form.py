@@ -35,10 +35,9 @@ class _SymbolicOp(Op):
 
     def lower(self, *operands: Any) -> tuple[jax.Array, ...]:
         try:
-            results = super().lower(*operands)
+            return tuple(map(_respelled, super().lower(*operands), self.types))
         except dims.REFUSALS as error:
             raise dims.unsupported(self.primitive.name, self.operands, self.site) from error
-        return tuple(map(_respelled, results, self.types))
 
 
 class ExportForm:

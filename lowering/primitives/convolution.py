@@ -115,7 +115,7 @@ def convolution(
         regrouped = (
             weight.reshape(groups, -1, *weight.shape[1:])
             .swapaxes(1, 2)
-            .reshape(-1, len(weight) // groups, *weight.shape[2:])
+            .reshape(-1, weight.shape[0] // groups, *weight.shape[2:])
         )
         return correlate(x, lax.rev(regrouped, range(2, weight.ndim)), ones, edges, lhs_dilation=stride)
 

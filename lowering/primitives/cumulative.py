@@ -7,6 +7,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lowering.dims import maximum
 from lowering.dtypes import DType
 from lowering.primitive import Primitive, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
@@ -19,7 +20,7 @@ from lowering.primitives.sorting import all_selected
 def _running(name: str, scan: Callable[[Array, int], Array], saves: Saves) -> Primitive:
     def lower(x: Array, *, axes: Axes, dtype: DType) -> Array:
         x = cast(x, dtype)
-        return cast(scan(widen(x), axes[0]), dtype) if x.size > 1 else x
+        return cast(scan(widen(x), axes[0]), dtype) if x.size not in (0, 1) else x
 
     return Primitive(name, lower, shape=converted, saves=saves)
 
@@ -36,4 +37,4 @@ def running_extreme(x: Array, *, axis: int, largest: bool) -> tuple[Array, Array
     size, index = x.shape[axis], positions(x, axis)
     leads = keys == (lax.cummax if largest else lax.cummin)(keys, axis)
     claims = jnp.where(keys != keys, index + size, jnp.where(leads, index, 0))
-    return selected(x, lax.cummax(claims, axis) % max(size, 1), axis)
+    return selected(x, lax.cummax(claims, axis) % maximum(size, 1), axis)

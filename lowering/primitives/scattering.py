@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from lowering.dims import surely_at_least
 from lowering.primitive import Saves, like_first, primitive
 from lowering.primitives.elementwise import divide, widen
 
@@ -17,7 +18,7 @@ from lowering.primitives.elementwise import divide, widen
 @primitive(shape=lambda source, index, axis: (index.shape, source.dtype), saves=Saves.NOTHING)
 def take_along(source: Array, index: Array, *, axis: int) -> Array:
     """Reads along one axis. The index is within range, and has the source's size on each other axis."""
-    index = index.astype(jnp.int32 if source.shape[axis] < 2**31 else jnp.int64)
+    index = index.astype(jnp.int32 if surely_at_least(2**31 - 1, source.shape[axis]) else jnp.int64)
     # The gradient is a scatter-add, which has to accumulate in float32.
     return jnp.take_along_axis(widen(source), index, axis, mode="clip").astype(source.dtype)
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lowering import dtypes, target
+from lowering.dims import surely_at_least
 from lowering.dtypes import DType
 from lowering.padding.rule import Call, Operand, pads
 from lowering.primitive import Result, Saves, primitive
@@ -120,7 +121,7 @@ def quantile(x: Array, q: Array, *, interpolation: str, skip_nan: bool) -> Array
     """Along the last axis, which the quantiles replace."""
     size, q = x.shape[-1], q.ravel()
     ordered, numbers = selected(x, sorting_order(x, -1), -1)[0], jnp.sum(x == x, -1, keepdims=True)
-    if size > 2**24:
+    if not surely_at_least(2**24, size):
         # A rank would be rounded in float32.
         q = q.astype(jnp.float64)
     if skip_nan:

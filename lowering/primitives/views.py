@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from lowering import dims
 from lowering.dtypes import DType
 from lowering.padding import moves
 from lowering.padding.regrouping import reshaped
@@ -117,7 +118,18 @@ select = View(
     lambda x, index, axis: ((*x.shape[:axis], *x.shape[axis + 1 :]), x.dtype),
     update=lambda x, value, index, axis: _update_slice(x, jnp.expand_dims(value, axis), index, axis=axis, length=1),
 )
-diagonal = View("diagonal", lambda x, offset, first, second: jnp.diagonal(x, offset, first, second))
+
+
+def _diagonal(x: Array, offset: int, first: int, second: int) -> Any:
+    if type(x.shape[first]) is type(x.shape[second]) is int:
+        return jnp.diagonal(x, offset, first, second)
+    # `jnp.diagonal` compares the sizes, which it cannot if they are dynamic.
+    row, column = max(-offset, 0), max(offset, 0)
+    places = jnp.arange(dims.maximum(dims.minimum(x.shape[first] - row, x.shape[second] - column), 0))
+    return jnp.moveaxis(x, (first, second), (-2, -1))[..., places + row, places + column]
+
+
+diagonal = View("diagonal", _diagonal)
 
 
 def _unfold(x: Array, *, axis: int, size: int, step: int) -> Array:

@@ -78,7 +78,7 @@ def embedding_bag(
         if mode != "sum":
             raise NotImplementedError(f"embedding_bag: per_sample_weights needs mode 'sum', got {mode!r}")
         check_same_dtype("embedding_bag", weight, per_sample_weights)
-    size = len(weight)
+    size = weight.shape[0]
     if padding_idx is not None and not -size <= padding_idx < size:
         raise RuntimeError(f"embedding_bag: padding_idx {padding_idx} must be within num_embeddings = {size}")
     bags, count = _bags(input, offsets, include_last_offset)

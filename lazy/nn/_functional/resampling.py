@@ -158,10 +158,10 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         raise ValueError(
             f"affine_grid: expected floats [N, {rank}, {rank + 1}] and sizes above 0, got {theta._meta.type}, {shape}"
         )
-    if len(theta) != shape[0]:
-        raise RuntimeError(f"affine_grid: got {len(theta)} maps for a batch of {shape[0]}")
+    if theta.shape[0] != shape[0]:
+        raise RuntimeError(f"affine_grid: got {theta.shape[0]} maps for a batch of {shape[0]}")
     dtype = dtypes.working(theta.dtype)
-    *columns, grid = theta.to(dtype).reshape(len(theta), *[1] * rank, rank, rank + 1).unbind(-1)
+    *columns, grid = theta.to(dtype).reshape(theta.shape[0], *[1] * rank, rank, rank + 1).unbind(-1)
     for axis, (column, length) in enumerate(zip(columns, shape[::-1])):
         centred = arange(1 - length, length, 2, dtype=dtype, device=theta.device)
         points = centred / (max(length - 1, 1) if align_corners else length)
