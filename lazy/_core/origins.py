@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,8 @@ class _Frame:
     #: The innermost module that is running, and the names of those below it, once they are wanted.
     module: Any = None
     names: dict[int, str] | None = None
+    #: The "file:line" of an imported op in its own source.
+    site: str | None = None
 
 
 class Origins:
@@ -32,6 +34,9 @@ class Origins:
 
     def path(self) -> str:
         return self._frames[-1].path
+
+    def site(self) -> str:
+        return self._frames[-1].site or user_line()
 
     def _mark(self) -> None:
         self._times.append(next(clock))
@@ -53,6 +58,15 @@ class Origins:
         with self._at(path, self._frames[-1].module if module is None else module), profiling.span(path):
             yield
 
+    @contextmanager
+    def imported(self, name: str, site: str | None = None) -> Iterator[None]:
+        """For one op of another framework's graph, which says where it came from."""
+        outer = self._frames[-1]
+        path = "/".join(filter(None, [outer.path, *name.replace("@", "_").split("/")]))
+        with self._at(path, outer.module):
+            self._frames[-1].site = site or outer.site
+            yield
+
     def call(self, module: Any, forward: Callable[..., Any], *arguments: Any) -> Any:
         """Runs a module under the name that the one around it has for it, or else under that of its class."""
         outer = self._frames[-1]
@@ -69,12 +83,18 @@ class Origins:
             return entry.backward(cotangents)
 
 
+def imported(name: str, site: str | None = None) -> AbstractContextManager[None]:
+    """`Origins.imported`, if anybody is following."""
+    origins = local.recorder.origins
+    return nullcontext() if origins is None else origins.imported(name, site)
+
+
 @contextmanager
 def following(with_lines: bool = False) -> Iterator[None]:
     """Labels what this thread records with its module's path, and if asked with the user's "file:line" after that."""
     recorder, origins = local.recorder, Origins()
     outer, recorder.origins = recorder.origins, origins
-    describe = (lambda: f"{origins.path()}@{user_line()}") if with_lines else origins.path
+    describe = (lambda: f"{origins.path()}@{origins.site()}") if with_lines else origins.path
     try:
         with labels.labelling(describe):
             yield
