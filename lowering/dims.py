@@ -38,6 +38,9 @@ REFUSALS = _Inconclusive, TypeError, ValueError, RuntimeError
 class DynamicSizeError(RuntimeError):
     """Code needs to know more about a size than its bounds say."""
 
+    #: The comparison that they leave open, if it was one: a size's `repr`, a sign, and another size's.
+    question: tuple[str, str, str] | None = None
+
 
 class Scope(jax.export.SymbolicScope):
     """The named sizes of one export. `site` gives the line to blame.
@@ -65,8 +68,10 @@ class Scope(jax.export.SymbolicScope):
     def summary(self) -> str:
         return ", ".join(f"{name} is {describe(bounds)}" for name, bounds in self.bounds.items())
 
-    def refuse(self, what: str, advice: str) -> NoReturn:
-        raise DynamicSizeError(f"export: {self.site()} {what} ({self.summary()}). {advice}") from None
+    def refuse(self, what: str, advice: str, question: tuple[str, str, str] | None = None) -> NoReturn:
+        error = DynamicSizeError(f"export: {self.site()} {what} ({self.summary()}). {advice}")
+        error.question = question
+        raise error from None
 
 
 def unsupported(name: str, operands: Sequence[object], site: str) -> DynamicSizeError:
@@ -166,7 +171,8 @@ class SymbolicSize(Symbolic):
 
     def refuse_branch(self, sign: str, other: Any) -> NoReturn:
         advice = "Give the Dim a min or a max that decides it, or keep that dimension fixed."
-        self.scope.refuse(f"depends on whether {self} {sign} {other}, which the bounds leave open", advice)
+        question = str(self), sign, str(other)
+        self.scope.refuse(f"depends on whether {' '.join(question)}, which the bounds leave open", advice, question)
 
     def _equals(self, other: Any, is_strict: bool) -> Any:
         if isinstance(other, float):

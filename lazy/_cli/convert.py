@@ -6,6 +6,7 @@ import argparse
 import os
 import re
 import sys
+import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 import lazy
 from lazy._checkpoint import container
 from lazy._cli.failures import briefly
+from lazy._cli.narrowing import narrowed
 from lazy._cli.sources import Sizes, Source, read_source
 from lazy._core import trees
 from lazy._core.transfers import read
@@ -63,6 +65,10 @@ def _say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def _allows(declared: Sizes, shape: Sizes) -> bool:
+    return len(declared) == len(shape) and all(isinstance(old, str) or old == new for old, new in zip(declared, shape))
+
+
 class _Inputs:
     """The inputs' types, as the source declares them and the options change them."""
 
@@ -75,6 +81,8 @@ class _Inputs:
         for name, (dtype, declared) in source.inputs.items():
             if name not in shapes and declared is None:
                 raise ValueError(f"the input {name!r} has no declared shape. Give it one with --shape.")
+            if name in shapes and declared is not None and not _allows(declared, shapes[name]):
+                raise ValueError(f"the file declares the input {name!r} as {declared}, so it cannot be {shapes[name]}")
             kept = [renamed.get(size, size) if isinstance(size, str) else size for size in declared or ()]
             self.types[name] = dtype, shapes.get(name, kept)
         names = [dims.linear(size)[0] for _, shape in self.types.values() for size in shape if isinstance(size, str)]
@@ -82,6 +90,8 @@ class _Inputs:
             raise ValueError(f"there is no dynamic size {min(unknown)!r}. There are: {', '.join(set(names)) or 'none'}")
         inherited = {str(renamed.get(name, name)): limits for name, limits in source.bounds.items()}
         self.bounds = {name: bounds.get(name) or inherited.get(name, (1, None)) for name in names}
+        #: The sizes whose bounds the user left to us.
+        self.free = [name for name in self.bounds if name not in bounds]
 
     def dynamic_axes(self, shape: Sizes) -> dict[int, Dim]:
         parts = {axis: dims.linear(size) for axis, size in enumerate(shape) if isinstance(size, str)}
@@ -105,23 +115,30 @@ class _Inputs:
         return arrays
 
     def stored(self, path: Path) -> Arrays:
+        if path.is_file() and not zipfile.is_zipfile(path):
+            raise ValueError(f"{path} is not a whole .npz file. Write one with numpy.savez(path, name=array).")
         with np.load(path) as arrays:
             if missing := self.types.keys() - arrays.keys():
                 raise ValueError(f"{path} has no array for the input {min(missing)!r}")
-            return [arrays[name] for name in self.types]
+            # NumPy's own float is float64.
+            return [arrays[name].astype(dtype.numpy, casting="same_kind") for name, (dtype, _) in self.types.items()]
 
 
-def _exported(source: Source, inputs: _Inputs, sample: Arrays, platforms: Sequence[str]) -> ExportedProgram:
-    tensors = list(map(lazy.tensor, sample))
-    args, kwargs = source.pack(tensors)
-    axes = iter([inputs.dynamic_axes(shape) for _, shape in inputs.types.values()])
-    try:
-        wishes = _in_place_of_tensors([*args, *kwargs.values()], axes)
-        return lazy.export.export(source.module, args, kwargs, dynamic_shapes=wishes, platforms=platforms)
-    except Exception as error:
-        if inputs.bounds:
-            error.add_note("Here, --shape fixes sizes and --bounds limits them.")
-        raise
+def _exported(source: Source, inputs: _Inputs, platforms: Sequence[str]) -> ExportedProgram:
+    """Narrows the bounds of `inputs` for as long as that helps."""
+    while True:
+        args, kwargs = source.pack(list(map(lazy.tensor, inputs.random(2))))
+        axes = iter([inputs.dynamic_axes(shape) for _, shape in inputs.types.values()])
+        try:
+            wishes = _in_place_of_tensors([*args, *kwargs.values()], axes)
+            return lazy.export.export(source.module, args, kwargs, dynamic_shapes=wishes, platforms=platforms)
+        except Exception as error:
+            if not (found := narrowed(error, {name: inputs.bounds[name] for name in inputs.free})):
+                if inputs.bounds:
+                    error.add_note("Here, --shape fixes sizes and --bounds limits them.")
+                raise
+        name, inputs.bounds[name] = found
+        _say(f"  trying again where {name} is {dims.describe(inputs.bounds[name])}")
 
 
 def _in_place_of_tensors(value: Any, supply: Any) -> Any:
@@ -161,10 +178,10 @@ def _check(source: Source, program: ExportedProgram, sample: Arrays, tolerance: 
 
 
 def _write(program: ExportedProgram, path: Path) -> None:
-    if path.suffix not in (".mlir", ".mlirbc"):
+    if path.suffix.lower() not in (".mlir", ".mlirbc"):
         lazy.export.save(program, path)
         return
-    contents = program.stablehlo(True).encode() if path.suffix == ".mlir" else program.bytecode(True)
+    contents = program.stablehlo(True).encode() if path.suffix.lower() == ".mlir" else program.bytecode(True)
     container.replace(os.path.realpath(path), lambda draft: Path(draft).write_bytes(contents))
 
 
@@ -177,11 +194,11 @@ def _convert(options: argparse.Namespace) -> None:
     _say(f"read {options.source}: {sum(x.numel() for x in source.module.parameters()):,} parameters")
     stored = [inputs.stored(options.sample)] if options.sample else []
     _say(f"exporting for {', '.join(options.platforms)}")
-    program = _exported(source, inputs, inputs.random(2), options.platforms)
+    program = _exported(source, inputs, options.platforms)
     if options.check and program._signature.is_random:
         _say("not checked: the model draws random numbers")
     elif options.check:
-        runnable = program if "cpu" in program.platforms else _exported(source, inputs, inputs.random(2), ["cpu"])
+        runnable = program if "cpu" in program.platforms else _exported(source, inputs, ["cpu"])
         for sample in stored or map(inputs.random, (2, 1) if inputs.bounds else (2,)):
             _say(f"checking against {source.judge} at {', '.join(str(list(array.shape)) for array in sample)}")
             try:

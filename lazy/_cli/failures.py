@@ -20,6 +20,7 @@ def briefly(name: str, command: Command) -> Command:
                 raise
             is_about_file = isinstance(error, OSError) and error.filename is not None
             cause = f"cannot open {error.filename!r}: {error.strerror}" if is_about_file else str(error)  # type: ignore[attr-defined]
-            sys.exit(" ".join([f"lazy {name}: {cause or type(error).__name__}", *getattr(error, "__notes__", ())]))
+            notes = [note for note in getattr(error, "__notes__", ()) if "JAX_TRACEBACK_FILTERING" not in note]
+            sys.exit(" ".join([f"lazy {name}: {cause or type(error).__name__}", *notes]))
 
     return run

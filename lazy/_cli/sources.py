@@ -80,6 +80,9 @@ def _pytorch_program(path: Path) -> Any:
     with zipfile.ZipFile(path) as archive:
         if not any(name.endswith(("archive_format", "exported_program.json")) for name in archive.namelist()):
             raise RuntimeError(f"cannot read {str(path)!r}: it is a zip file, but not from torch.export.save")
+        # PyTorch does not look at the checksums, and would load damaged weights.
+        if damaged := archive.testzip():
+            raise RuntimeError(f"cannot read {str(path)!r}: its {damaged} is damaged")
     if find_spec("torch") is None:
         raise ModuleNotFoundError('a .pt2 file needs PyTorch: pip install ".[torch]" in the checkout')
     import torch
@@ -121,8 +124,9 @@ def _from_pytorch(path: Path) -> Source:
         for size, limits in program.range_constraints.items()
         if size.is_Symbol
     }
-    # The warnings are about gradients, which a converted program does not have.
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        # A converted program has no gradient.
+        warnings.filterwarnings("ignore", ".*drops the backward")
         module = lazy.from_torch(program)
     return Source(module, inputs, "PyTorch", reference, pack, bounds)
 

@@ -234,7 +234,7 @@ class Builder:
         domain, outputs = _domain(node.domain), _trimmed(node.output)
         opset, where = context.opsets.get(domain, 0), repr(node.name or next(iter(outputs), ""))
         what = f"{domain}{'.' * bool(domain)}{node.op_type} (opset {opset})"
-        step = Step(f"{where}, a {what}", _trimmed(node.input), outputs, Call(opset, len(outputs)))
+        step = Step(f"{where}, a {what}", node.name, _trimmed(node.input), outputs, Call(opset, len(outputs)))
         found = {a.name: context.given.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
         attributes = {name: attribute for name, attribute in found.items() if attribute is not None}
         key = domain, node.op_type, node.overload

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from lazy._core import origins
 from lazy.onnx._folding import FOLDS, folded
 from lazy.onnx._registry import CONVERSIONS, OPERATORS, Call
 
@@ -19,6 +20,8 @@ class Step:
 
     #: How messages name the node.
     label: str
+    #: What the locations of an export call it.
+    name: str
     inputs: list[str]
     outputs: list[str]
     call: Call
@@ -74,7 +77,8 @@ class Graph:
         scope.update((name, outer[number]) for name, number in self.weights.items())
         for step in self.steps:
             try:
-                results = step.run(scope)
+                with origins.imported(step.name):
+                    results = step.run(scope)
                 if len(results) < len(step.outputs):
                     raise NotImplementedError(f"onnx: expected {len(step.outputs)} outputs, got {len(results)}")
             except Exception as error:

@@ -64,6 +64,28 @@ def test_a_pt2_file_keeps_its_keywords_and_its_bounds():
         module(lazy.ones(10, 2), scale=lazy.ones(3))
 
 
+def test_bounds_that_the_model_needs_are_found_unless_the_user_gave_others(folder, capsys):
+    graph = """g (float[1, 1, n] x) => (float[1, 1, m] y) <int64[1] zero = {0}> {
+        length = Shape<start = 2>(x)  places = Slice(table, zero, length)  placed = Add(x, places)
+        y = MaxPool<kernel_shape = [3]>(placed)
+    }"""
+    (folder / "model.onnx").write_bytes(parsed(graph, initializers={"table": WEIGHT.ravel()}).SerializeToString())
+    np.savez("sample.npz", x=np.ones((1, 1, 4)))
+    main(["convert", "model.onnx", "model.LAZY", "--sample", "sample.npz"])
+    assert "n from 3 to 6" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="--bounds"):
+        main(["convert", "model.onnx", "model.lazy", "--bounds", "n=1:9"])
+
+
+def test_a_pt2_file_with_damaged_weights_is_refused(folder):
+    model = torch.nn.Linear(2, 3)
+    torch.export.save(torch.export.export(model, (torch.ones(2),)), "model.pt2")
+    contents = (folder / "model.pt2").read_bytes()
+    (folder / "model.pt2").write_bytes(contents.replace(model.bias.detach().numpy().tobytes(), bytes(12)))
+    with pytest.raises(SystemExit, match=r"weights.* is damaged"):
+        main(["convert", "model.pt2", "model.lazy"])
+
+
 LFS = b"version https://git-lfs.github.com/spec/v1\n"
 
 
@@ -79,7 +101,8 @@ LFS = b"version https://git-lfs.github.com/spec/v1\n"
         ("convert absent.onnx out", None, "cannot open 'absent.onnx': No such file"),
         ("convert model.onnx model.onnx", None, "cannot write"),
         ("convert model.onnx out --shape y=1", None, "no input 'y'. The model takes x, ids"),
-        ("convert model.onnx out --shape x=1,5", None, "expected the input 'x' to have shape"),
+        ("convert model.onnx out --shape x=1,5", None, r"'x' as \['n', 2\], so it cannot be \[1, 5\]"),
+        ("convert model.onnx out --sample model.onnx", None, "not a whole .npz file"),
         ("convert model.onnx out --bounds m=1:5", None, "no dynamic size 'm'"),
         ("convert model.onnx out --platforms rocm", None, "cpu, cuda, tpu"),
         ("inspect model.onnx", None, "not an archive"),

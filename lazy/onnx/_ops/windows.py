@@ -78,7 +78,8 @@ def geometry(
         if ceil_mode and auto_pad in ("NOTSET", ""):
             # Rounding up must not add a window that starts past the input.
             room += min(step - 1, span - high - 1)
-        if type(room) is int and room < 0:
+        # A dynamic size may leave no window, but never fewer than none.
+        if room < (0 if type(room) is int else -step):
             raise RuntimeError(f"onnx: an input of size {tuple(source)} is too small for a window of {reach}")
         size.append(room // step + 1)
     return Geometry(tuple(kernel_shape), steps, gaps, before, after, tuple(size))
