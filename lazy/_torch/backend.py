@@ -62,7 +62,7 @@ def _compile(module: Any, examples: Sequence[Any]) -> Callable[[list[Any]], list
     return run
 
 
-def backend(module: Any, examples: Sequence[Any]) -> Any:
-    """Compiles one graph that `torch.compile` has captured."""
+def backend(module: Any, examples: Sequence[Any], mode: str | None = None) -> Any:
+    """Compiles one graph that `torch.compile` has captured. `mode` tunes Inductor, and changes nothing here."""
     with portable_kernels():
         return aot_autograd(fw_compiler=_compile, bw_compiler=_compile)(module, examples)

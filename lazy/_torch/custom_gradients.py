@@ -27,7 +27,7 @@ def warn_from_history(module: Any, args: Any, outputs: Any) -> None:
             seen.add(step)
             pending += [source for source, _ in step.next_functions]
     functions = {step._forward_cls for step in seen if hasattr(step, "_forward_cls")}
-    if names := sorted(each.__name__ for each in functions if not each.__module__.startswith("torch.")):
+    if names := sorted(each.__name__ for each in functions if not each.__module__.startswith("torch._")):
         _warn(", ".join(names))
 
 

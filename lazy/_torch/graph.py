@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 import lazy
+from lazy._core import origins
 from lazy._core.record import require
 from lazy._torch import values
 from lazy._torch.operators import Call, call_for
@@ -94,6 +96,16 @@ def _template(value: Any) -> Any:
     return _DEVICE if isinstance(value, torch.device) else values.constant(value)
 
 
+def _origin(node: Any) -> tuple[str, str | None]:
+    """The path of the module that made a node, and the innermost "file:line" outside PyTorch."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    frames = re.findall(r'File "(.*)", line (\d+)', (node.meta.get("stack_trace") or "").replace("\\", "/"))
+    sites = [f"{file}:{line}" for file, line in frames if "/torch/" not in file]
+    # A region's graph takes its nodes' paths from the root, and so adds none itself.
+    is_region = isinstance(node.target, torch._ops.HigherOrderOperator)
+    return paths[-1] if paths and not is_region else "", sites[-1] if sites else None
+
+
 @contextmanager
 def portable_kernels() -> Iterator[None]:
     """Keeps PyTorch's tracer from choosing the fused kernels of one device."""
@@ -136,6 +148,7 @@ class Graph:
         self._inputs: list[str] = []
         self._constants: dict[str, Any] = {}
         self._steps: list[tuple[str, Callable[..., Any], Any]] = []
+        self._origins: dict[str, tuple[str, str | None]] = {}
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 self._inputs.append(node.name)
@@ -149,6 +162,7 @@ class Graph:
                 try:
                     function, *arguments = self._call(node, unsupported, within)
                     self._steps.append((node.name, function, _mapped(_template, arguments)))
+                    self._origins[node.name] = ("", None) if within else _origin(node)
                 except NotImplementedError as error:
                     blamed = within[0] if within else node
                     cause = f"it needs {node.target}" if blamed.target != node.target else str(error)
@@ -195,9 +209,11 @@ class Graph:
         for name, function, arguments in self._steps:
             args, kwargs = _mapped(filled, arguments)
             try:
-                known[name] = function(*args, **kwargs)
+                with origins.imported(*self._origins[name]):
+                    known[name] = function(*args, **kwargs)
             except Exception as error:
-                error.add_note(f"in the node {name!r} of the graph from PyTorch")
+                site = self._origins[name][1]
+                error.add_note(f"in the node {name!r} of the graph from PyTorch" + (f", from {site}" if site else ""))
                 raise
             # A tensor that is still held when a step ends has to be written to memory.
             for source in self._spent.get(name, ()):

@@ -38,7 +38,7 @@ def _dense_order(traced: Any) -> list[int] | None:
 
 def _origin(node: Any) -> tuple[Any, Any]:
     """The first node on the memory of `node`, and a fake of `node`. It is made anew: a file does not keep aliasing."""
-    returns = getattr(getattr(node.target, "_schema", None), "returns", ())
+    returns: Any = getattr(getattr(node.target, "_schema", None), "returns", ())
     if node.target is not operator.getitem and not (returns and returns[0].alias_info):
         return node, node.meta.get("val")
     first, source = _origin(node.args[0])
@@ -49,7 +49,7 @@ def _origin(node: Any) -> tuple[Any, Any]:
     args, kwargs = torch.fx.map_arg((node.args[1:], node.kwargs), lambda other: other.meta["val"])
     with source.fake_mode, torch.no_grad():
         fake = node.target(source.detach(), *args, **kwargs)
-    is_copy = isinstance(fake, torch.Tensor) and not torch._C._is_alias_of(fake, source)
+    is_copy = isinstance(fake, torch.Tensor) and fake.untyped_storage() is not source.untyped_storage()
     return (node if is_copy else first), fake
 
 

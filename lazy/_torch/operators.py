@@ -12,15 +12,16 @@ import torch
 import lazy
 from lazy._tensor import Tensor
 from lazy._torch.backward import BACKWARD
+from lazy._torch.fused import FUSED
 from lazy._torch.layouts import LAYOUTS
 from lazy._torch.recurrent import RECURRENT
-from lazy._torch.table import TABLE
+from lazy._torch.table import LEFT_OUT, TABLE
 from lazy.nn import functional
 
 #: A function with its positional and keyword arguments.
 Call = tuple[Callable[..., Any], list[Any], dict[str, Any]]
 
-_ENTRIES = TABLE | RECURRENT | BACKWARD
+_ENTRIES = TABLE | FUSED | RECURRENT | BACKWARD
 #: Arguments that choose a kernel or a kind of memory, and change no value.
 _HINTS = {"cudnn_enable", "cudnn_enabled", "implicit", "layout", "non_blocking", "pin_memory"}
 #: These have our functions' names, but give other results or see a layout that may not be the traced one.
@@ -83,14 +84,25 @@ def _in_place(function: Callable[..., Tensor], target: Tensor, /, *args: Any, **
     return target.copy_(function(target.clone(), *args, **kwargs))
 
 
+def _into(function: Callable[..., Tensor], out: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+    result = function(*args, **kwargs)
+    return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+
+
 def call_for(node: Any) -> Call | None:
     """What computes a node whose target is an operator, or None if we have no function for it."""
     schema, arguments = node.target._schema, arguments_of(node)
-    if arguments.get("layout") not in (None, torch.strided) or any(parameter.is_out for parameter in schema.arguments):
+    if arguments.get("layout") not in (None, torch.strided):
         return None
     arguments = {key: value for key, value in arguments.items() if key not in _HINTS}
     overload = str(node.target).removeprefix("aten.")
     name = overload.rpartition(".")[0]
+    if any(parameter.is_out for parameter in schema.arguments):
+        out = arguments.pop("out", None)
+        plain = _by_name(name, schema, arguments) if node.target.namespace == "aten" and out is not None else None
+        return plain and (partial(_into, plain[0]), [out, *plain[1]], plain[2])
+    if name in LEFT_OUT and any(user.args[1] in LEFT_OUT[name] and user.users for user in node.users):
+        raise NotImplementedError("its gradient works only through from_torch")
     if overload in LAYOUTS:
         return LAYOUTS[overload](node, *arguments.values())
     if function := _ENTRIES.get(overload) or _ENTRIES.get(name):

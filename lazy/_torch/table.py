@@ -75,8 +75,8 @@ def _max_pool(pool: Callable[..., Any], x: Tensor, kernel: Any, stride: Any, *re
 
 def _resize(mode: str, antialias: bool, x: Tensor, size: Any, *rest: Any) -> Tensor:
     """`rest` is `align_corners` unless the mode is nearest, then the factors or None."""
-    *corners, factors = rest
-    return F.interpolate(x, size, factors, mode, *corners, antialias=antialias)
+    align_corners, factors = (None, *rest)[-2:]
+    return F.interpolate(x, size, factors, mode, align_corners, antialias=antialias)
 
 
 def _resize_to(mode: str, antialias: bool, x: Tensor, size: Any, *rest: Any) -> Tensor:
@@ -120,7 +120,7 @@ def _complex_to_complex(x: Tensor, dims: Any, scaling: int, forward: bool) -> An
 def _embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, by_frequency: bool, mode: int, *rest: Any) -> Any:
     """The other three results serve only PyTorch's own backward."""
     sparse, factors, has_last_offset, padding_idx = (*rest, None)[:4]
-    options = by_frequency, ("sum", "mean", "max")[mode], sparse, factors, has_last_offset, padding_idx
+    options: Any = by_frequency, ("sum", "mean", "max")[mode], sparse, factors, has_last_offset, padding_idx
     return F.embedding_bag(indices, weight, offsets, None, 2, *options), None, None, None
 
 
@@ -160,13 +160,9 @@ def _unique(x: Tensor, dim: Any, sorted: bool, *wanted: bool) -> Any:
     return lazy.unique(x, sorted, True, True, dim)
 
 
-def _factors(x: Tensor) -> Any:
-    return lazy.linalg.lu_factor_ex(x)[:2]
-
-
 def _solve(a: Tensor, b: Tensor, left: bool, check_errors: bool) -> Any:
     result, info = lazy.linalg.solve_ex(a, b, left=left, check_errors=check_errors)
-    return result, *_factors(a), info
+    return result, None, None, info
 
 
 def _svd(x: Tensor, full_matrices: bool, compute_uv: bool, driver: Any) -> Any:
@@ -181,6 +177,8 @@ RESIZINGS = {
     "upsample_bicubic2d": "bicubic",
     **{f"_upsample_{mode}2d_aa": mode for mode in ("bilinear", "bicubic")},
 }
+#: The results that an entry leaves out: factors in a form of PyTorch's own, which only its backward reads.
+LEFT_OUT = {"_linalg_det": (1, 2), "_linalg_slogdet": (2, 3), "_linalg_solve_ex": (1, 2)}
 PADDINGS = {
     **{f"reflection_pad{rank}d": partial(F.pad, mode="reflect") for rank in (1, 2, 3)},
     **{f"replication_pad{rank}d": partial(F.pad, mode="replicate") for rank in (1, 2, 3)},
@@ -201,6 +199,9 @@ TABLE: dict[str, Callable[..., Any]] = {
     "_unsafe_view": lazy.reshape,
     "alias": lambda x: x[...],
     "slice.Tensor": _slice,
+    # Autograd lets these pieces be written in place, which it would not allow for views.
+    "unsafe_split": lambda x, size, dim: [piece.clone() for piece in x.split(size, dim)],
+    "unsafe_chunk": lambda x, chunks, dim: [piece.clone() for piece in x.chunk(chunks, dim)],
     "expand": lazy.broadcast_to,
     "repeat": lambda x, repeats: x.repeat(repeats),
     "index.Tensor": _index,
@@ -230,12 +231,13 @@ TABLE: dict[str, Callable[..., Any]] = {
     "_conj_physical": lazy.conj_physical,
     "empty_permuted": lambda size, order, dtype, device: lazy.empty(size, dtype=dtype),
     "unique_dim": _unique,
+    "_unique2": lambda x, *rest: _unique(x, None, *rest),
     "_unique": lambda x, *rest: _unique(x, None, *rest)[:2],
     "unique_consecutive": lambda x, inverse, counts, dim: lazy.unique_consecutive(x, True, True, dim),
     "_linalg_svd": _svd,
     "_linalg_eigh": lambda x, triangle, compute_v: lazy.linalg.eigh(x, triangle),
-    "_linalg_det": lambda x: (lazy.linalg.det(x), *_factors(x)),
-    "_linalg_slogdet": lambda x: (*lazy.linalg.slogdet(x), *_factors(x)),
+    "_linalg_det": lambda x: (lazy.linalg.det(x), None, None),
+    "_linalg_slogdet": lambda x: (*lazy.linalg.slogdet(x), None, None),
     "_linalg_solve_ex": _solve,
     "embedding": embedding,
     "embedding_renorm_": _renormalize,

@@ -17,6 +17,10 @@ _COPY_ON_WRITE = {"cpu"}
 _HAS_DLPACK = {"cpu", "gpu"}
 
 
+def _platform(array: jax.Array) -> str:
+    return str(next(iter(array.devices())).platform)
+
+
 def _view(array: jax.Array) -> jax.Array:
     """An array on the same memory. While it lives, XLA neither frees nor overwrites that on behalf of `array`."""
     with jax.enable_x64(True):
@@ -26,11 +30,11 @@ def _view(array: jax.Array) -> jax.Array:
 
 def _twin(array: jax.Array) -> jax.Array:
     """An array with the same contents, which donating or deleting either leaves the other with."""
-    return _view(array) if array.size and array.device.platform in _COPY_ON_WRITE else runtime.duplicate(array)
+    return _view(array) if array.size and _platform(array) in _COPY_ON_WRITE else runtime.duplicate(array)
 
 
 def _can_pin(array: jax.Array) -> bool:
-    return bool(array.size) and array.device.platform in _HAS_DLPACK - _COPY_ON_WRITE
+    return bool(array.size) and _platform(array) in _HAS_DLPACK - _COPY_ON_WRITE
 
 
 def _pin(node: Node, array: jax.Array) -> jax.Array:

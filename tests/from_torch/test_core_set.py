@@ -6,8 +6,8 @@ from lazy._torch import layouts, operators
 from lazy._torch.graph import translate
 
 aten = torch.ops.aten
-#: No exported graph has an `out=` form, and one that is lowered to the core set resizes no tensor in place.
-NOT_COVERED = {aten.atan2.out, aten.resize_.default}
+#: What a tensor holds after it is resized depends on memory that the graph does not describe.
+NOT_COVERED = {aten.resize_.default}
 X, ROW, STATISTIC = torch.ones(2, 4, 3), torch.ones(4), torch.ones(2, 4, 1)
 #: Arguments for those that are decomposed.
 SAMPLES = {

@@ -89,6 +89,8 @@ def scanned(x):
 
 CASES = {
     "strided": (lambda: Function(strided), (2, 3, 4)),
+    "with out=": (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(4, 3)), (4,)),
+    "cell": (lambda: Function(nn.GRUCell(4, 2)), (2, 4)),
     "bags": (lambda: Function(bags), (6, 4)),
     "recurrent": (Recurrent, (2, 3, 4)),
     "scanned": (lambda: Function(scanned), (3, 4)),
@@ -278,3 +280,53 @@ def test_an_assertion_costs_no_read_and_survives_an_export():
 def test_as_strided_reads_the_traced_layout_in_a_program_from_a_file():
     model, x = Function(lambda x: x.chunk(2)[1].as_strided((2, 3), (1, 2))), torch.randn(4, 4)
     assert_same(from_a_file(model, x)(lazy.tensor(x.T.numpy()).T), model(x))
+
+
+def test_one_example_given_twice_is_two_inputs():
+    class Difference(nn.Module):
+        def forward(self, a, b):
+            return a - b
+
+    x = torch.ones(1)
+    assert lazy.from_torch(Difference(), (x, x))(lazy.ones(1), lazy.zeros(1)).item() == 1
+    with pytest.warns(UserWarning, match="one tensor given as two inputs"):
+        from_a_file(Difference(), x, x)
+
+
+def test_the_mode_of_a_child_counts_even_in_a_compiled_function():
+    imported = lazy.from_torch(nn.Sequential(nn.BatchNorm1d(1), nn.Dropout(1.0)), (torch.ones(2, 1),))
+    function, x = lazy.compile(lambda x: imported(x).abs().sum()), lazy.tensor([[0.0], [2.0]])
+    assert [function(x).item() for _ in range(2)] == [0, 0]
+    imported.get_submodule("1").eval()
+    assert [function(x).item() for _ in range(2)] == pytest.approx([2, 2], 1e-4)
+    assert imported.get_submodule("0").num_batches_tracked.item() == 4
+
+
+def test_a_change_to_a_child_is_honoured_or_refused():
+    imported = lazy.from_torch(nn.Sequential(nn.Linear(2, 2)), (torch.ones(2),))
+    with pytest.raises(NotImplementedError, match="only the whole model"):
+        imported.get_submodule("0").register_forward_hook(print)
+    imported.add_module("0", lazy.nn.Linear(2, 5))
+    assert imported(lazy.ones(2)).shape == (5,)
+    imported.add_module("0", lazy.nn.Conv1d(2, 2, 1))
+    with pytest.raises(NotImplementedError, match="'0' was traced as a Linear"):
+        imported(lazy.ones(2))
+
+
+def test_an_export_names_the_module_and_the_line_of_the_source():
+    (batch,) = lazy.export.dims("batch")
+    imported = lazy.from_torch(Function(nn.Linear(4, 4)), (torch.ones(2, 4),), dynamic_shapes=[{0: batch}])
+    text = lazy.export.export(imported, (lazy.ones(2, 4),), dynamic_shapes=[{0: batch}]).stablehlo()
+    assert 'loc("ImportedModule/function/linear"' in text
+    assert f'loc("tests/from_torch/test_import.py":{Function.forward.__code__.co_firstlineno + 1}:0)' in text
+
+
+def test_the_backend_runs_the_fused_layers_of_eval_mode(backend):
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True, norm_first=True).eval()
+
+    def function(x, padding):
+        return layer(x, src_key_padding_mask=padding), layer.self_attn(x, x, x, padding)
+
+    inputs = torch.randn(2, 3, 4), torch.tensor([[False, False, True], [False] * 3])
+    with torch.no_grad():
+        torch.testing.assert_close(torch.compile(function, backend=backend)(*inputs), function(*inputs))
