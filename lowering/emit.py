@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from lowering import target
 from lowering.primitive import Op
 from lowering.primitives import gradient
-from lowering.primitives.elementwise import Elementwise
+from lowering.primitives.elementwise import Elementwise, stored
 from lowering.primitives.structure import get
 from lowering.program import Instruction, Program
 from lowering.taint import Taints
@@ -68,6 +69,9 @@ def emit(
             for bit, code in enumerate(codes):
                 if taints.guards[place] >> bit & 1:
                     failed |= code != 0
+            if target.platform() == "cpu":
+                # Or the kernel of each parameter would work it out again.
+                failed = stored(failed.astype(jnp.float32)) > 0
             results = tuple(jax.lax.select(failed, old, new) for old, new in zip(operands, results))
 
         chain = 1 + max((chains[operand] for operand in instruction.operands), default=0) if _fuses(op) else 0

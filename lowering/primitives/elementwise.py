@@ -169,3 +169,12 @@ def divide(a: Array, b: Array) -> Array:
         # On a GPU, XLA's float32 division can be 2 units off in the last place.
         return divide(a.astype(jnp.float64), jnp.asarray(b).astype(jnp.float64)).astype(a.dtype)
     return a / jnp.where(a == a, b, jax.lax.stop_gradient(a))
+
+
+@jax.custom_jvp
+def stored(x: Array) -> Array:
+    """`x`, on the CPU divided by 1: XLA repeats cheap ops in each kernel that needs them, but not a quotient."""
+    return divide(x, jnp.ones((), x.dtype)) if target.platform() == "cpu" else x
+
+
+stored.defjvp(lambda primals, tangents: (stored(*primals), tangents[0]))

@@ -14,19 +14,7 @@ from lowering import target
 from lowering.dtypes import DType
 from lowering.padding.rule import Call, Operand, count, pads, valid
 from lowering.primitive import Saves, primitive
-from lowering.primitives.elementwise import cast, divide, widen
-
-
-@jax.custom_jvp
-def _stored(x: Array) -> Array:
-    """`x`, which on the CPU is divided by 1 so that XLA computes it once.
-
-    Cheap ops are repeated in each kernel that needs them, back through every earlier layer of a residual stream.
-    """
-    return divide(x, jnp.ones((), x.dtype)) if target.platform() == "cpu" else x
-
-
-_stored.defjvp(lambda primals, tangents: (_stored(*primals), tangents[0]))
+from lowering.primitives.elementwise import cast, stored, widen
 
 
 def _statistics(x: Array, eps: float, centred: bool, rough: bool) -> tuple[Array, Array]:
@@ -54,7 +42,7 @@ def _backward(eps: float, centred: bool, rough: bool, saved: tuple[Array, ...], 
     x, mean, scale = saved
     y = (x - mean) * scale
     along = y * jnp.mean(cotangent * y, -1, keepdims=True)
-    return (_stored(scale * (cotangent - (along + jnp.mean(cotangent, -1, keepdims=True) if centred else along))),)
+    return (stored(scale * (cotangent - (along + jnp.mean(cotangent, -1, keepdims=True) if centred else along))),)
 
 
 _standardized.defvjp(_forward, _backward)
@@ -73,7 +61,8 @@ def layer_norm(
     for place, term in enumerate(affine):
         term = term.ravel().astype(y.dtype)
         y = y * term if scaled and place == 0 else y + term
-    return cast(_stored(y), dtype).reshape(x.shape)
+    # Otherwise each kernel would start again from the first layer of a residual stream.
+    return cast(stored(y), dtype).reshape(x.shape)
 
 
 @pads(layer_norm)
@@ -104,4 +93,4 @@ def _layer_norm_padded(
     y *= lax.rsqrt(average(y * y) + eps)
     for place, term in enumerate(affine):
         y = y * term.array.astype(y.dtype) if scaled and place == 0 else y + term.array.astype(y.dtype)
-    return cast(y, dtype)
+    return cast(stored(y), dtype)

@@ -5,26 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from lowering import target
 from lowering.primitive import Saves, primitive
 
-_FEWEST_HIDDEN = 8
+FEWEST_HIDDEN = 8
 
 Position = int | Array
 
 
-def positions(count: int) -> Sequence[Position]:
-    """0 to count - 1, for `row`. On the CPU their values are hidden from XLA.
+def positions(values: Sequence[int]) -> Sequence[Position]:
+    """Offsets for `row` or a dynamic slice. On the CPU their values are hidden from XLA.
 
     XLA shares the code of equal kernels, but a constant offset makes each one different, at 20 ms apiece against 1.
-    Before JAX 0.11 it sees through a barrier, so they come out of a loop that never runs.
+    So each is read from a constant of its own, which XLA must not take for a scalar or a range, at an index that comes
+    out of a loop that never runs: before JAX 0.11 it sees through a barrier.
     """
-    if target.platform() != "cpu" or count < _FEWEST_HIDDEN:
-        return range(count)
-    return list(lax.while_loop(lambda xs: xs[0] > 0, lambda xs: [*xs[1:], xs[0]], list(np.arange(count, dtype="i4"))))
+    if target.platform() != "cpu" or len(values) < FEWEST_HIDDEN:
+        return values
+    zero, _ = lax.while_loop(lambda pair: pair[0] > 0, lambda pair: pair[::-1], (np.int32(0), np.int32(1)))
+    return [row(jnp.asarray(np.array([value, -1, -1], np.int32)), zero) for value in values]
 
 
 def row(x: Array, position: Position) -> Array:
@@ -44,7 +47,7 @@ def _stacked(*parts: Array) -> Array:
 
 _stacked.defvjp(
     lambda *parts: (_stacked(*parts), None),
-    lambda _, gradient: tuple(row(gradient, position) for position in positions(len(gradient))),
+    lambda _, gradient: tuple(row(gradient, position) for position in positions(range(len(gradient)))),
 )
 
 

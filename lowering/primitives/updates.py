@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from lowering import target
 from lowering.padding.rule import ignores_padding
 from lowering.primitive import Primitive, Result, Saves, primitive
-from lowering.primitives.elementwise import widen
-from lowering.primitives.stacking import Position, positions, row
-from lowering.types import TensorType
+from lowering.primitives.elementwise import stored, widen
+from lowering.primitives.stacking import FEWEST_HIDDEN, Position, positions, row
+from lowering.types import Shape, TensorType
 
 Values = dict[str, Array]
+_LARGEST_JOINED = 4096
 
 
 class Update(Primitive):
@@ -68,17 +73,46 @@ class Update(Primitive):
 
         # Traced once for each shape, and not once for each parameter.
         @partial(jax.jit, inline=True)
-        def update(position: Position, numbers: Values, gradient: Array, *stored: Array) -> list[Array]:
-            parameter, *values = map(_as_real, stored)
-            own = {name: (row(x, position) if x.ndim else x).astype(parameter.dtype) for name, x in numbers.items()}
+        def update(position: Position, numbers: Values, gradient: Array, *old: Array) -> list[Array]:
+            parameter, *values = map(_as_real, old)
+            own = {name: (_own(x, position) if x.ndim else x).astype(parameter.dtype) for name, x in numbers.items()}
             state = dict(zip(slots, values))
             parameter = self.rule(parameter, _as_real(-gradient if maximize else gradient), state, **own, **flags)
-            return list(map(_as_stored, (parameter, *(state[name] for name in slots)), stored))
+            return list(map(_as_stored, (parameter, *(state[name] for name in slots)), old))
 
-        places = positions(count) if any(x.ndim for x in numbers.values()) else range(count)
-        for place, (position, gradient) in enumerate(zip(places, gradients)):
-            results[place:held:count] = update(position, numbers, gradient, *results[place:held:count])
+        columns = [[gradient, *results[place:held:count]] for place, gradient in enumerate(gradients)]
+        joined = _worth_joining(columns)
+        apart = sorted(set(range(count)) - set(joined))
+        for place, position in zip(apart, positions(apart) if any(x.ndim for x in numbers.values()) else apart):
+            results[place:held:count] = update(position, numbers, *columns[place])
+        if joined:
+            sizes = [gradients[place].size for place in joined]
+            vectors = (lax.concatenate([x.ravel() for x in xs], 0) for xs in zip(*(columns[place] for place in joined)))
+            updated = [stored(x) for x in update(np.repeat(np.array(joined, np.int32), sizes), numbers, *vectors)]
+            for place, start in zip(joined, positions([0, *accumulate(sizes[:-1])])):
+                results[place:held:count] = _parts(updated, start, gradients[place].shape)
         return results if skip is None else [lax.select(skip, old, new) for old, new in zip(operands, results)]
+
+
+def _worth_joining(columns: list[list[Array]]) -> list[int]:
+    """The small parameters that the CPU updates as one vector. Copying them is cheap, and compiling for each is not."""
+    small = [
+        place
+        for place, column in enumerate(columns)
+        if target.platform() == "cpu" and all(x.dtype == jnp.float32 and x.size <= _LARGEST_JOINED for x in column)
+    ]
+    return small if len(small) >= FEWEST_HIDDEN else []
+
+
+def _own(vector: Array, position: Position) -> Array:
+    """One parameter's number, or one for each element of the joined ones."""
+    return jnp.take(vector, position, mode="clip") if jnp.ndim(position) else row(vector, position)
+
+
+@partial(jax.jit, inline=True, static_argnums=2)
+def _parts(vectors: list[Array], start: Position, shape: Shape) -> list[Array]:
+    slices = (lax.dynamic_slice(x, [start], [math.prod(shape)], allow_negative_indices=False) for x in vectors)
+    return [x.reshape(shape) for x in slices]
 
 
 def _as_real(x: Array) -> Array:

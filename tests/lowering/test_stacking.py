@@ -24,4 +24,16 @@ def test_each_of_many_parameters_keeps_its_own_count_of_steps():
             optimizer.step()
         return parameters
 
-    compare(run, *(normal(2, seed=seed) for seed in range(9)))
+    small, large = [(), (2, 3), (0,), (5,)] * 2, [(4097,)] * 8
+    compare(run, *(normal(*shape, seed=seed) for seed, shape in enumerate([(1,), *small, *large, (2,)])))
+
+
+def test_a_bad_index_leaves_many_small_parameters_as_they_were():
+    parameters = [lazy.nn.Parameter(lazy.full((3,), float(value))) for value in range(9)]
+    optimizer = lazy.optim.SGD(parameters, lr=1, momentum=0.5)
+    loss = sum(parameters)[lazy.tensor([2]) * 2].sum()
+    loss.backward()
+    optimizer.step()
+    with pytest.raises(IndexError):
+        loss.item()
+    assert [parameter.tolist() for parameter in parameters] == [[value] * 3 for value in range(9)]
