@@ -72,7 +72,8 @@ def test_bounds_that_the_model_needs_are_found_unless_the_user_gave_others(folde
     (folder / "model.onnx").write_bytes(parsed(graph, initializers={"table": WEIGHT.ravel()}).SerializeToString())
     np.savez("sample.npz", x=np.ones((1, 1, 4)))
     main(["convert", "model.onnx", "model.LAZY", "--sample", "sample.npz"])
-    assert "n from 3 to 6" in capsys.readouterr().out
+    # At 2 the window has no place, and the result is empty.
+    assert "n from 2 to 6" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="--bounds"):
         main(["convert", "model.onnx", "model.lazy", "--bounds", "n=1:9"])
 
