@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,6 +18,8 @@ from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.products import factor
 from lowering.primitives.random import bits, cell_bits, factors, rescaling
 from lowering.types import Shape, TensorType
+
+_BLOCK = 64
 
 
 def _fits_cudnn(query: Array, key: Array, value: Array, mask: Array | None) -> bool:
@@ -119,6 +122,50 @@ def _plain(
     return out.reshape(batch, heads, targets, value.shape[-1])
 
 
+def _fits_prefix(query: Array, key: Array, mask: Array | None) -> bool:
+    """Whether this is a step of decoding on the CPU from a long cache, of which a mask hides the unused end."""
+    if target.platform() != "cpu" or target.is_partitioned() or mask is None or mask.dtype != jnp.bool_:
+        return False
+    sources = key.shape[2]
+    return query.shape[2] == 1 and mask.shape[-1] == sources >= 8 * _BLOCK and sources % _BLOCK == 0
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(4, 5))
+def _over_prefix(query: Array, key: Array, value: Array, mask: Array, scale: float, precision: str) -> Array:
+    """Reads the cache only as far as the last key that the mask shows, since decoding is bound by memory."""
+    (batch, heads, _, width), (groups, sources) = query.shape, key.shape[1:3]
+    rows = query.reshape(batch, groups, heads // (groups or 1), width)
+    blocks = jnp.max(jnp.where(mask, lax.iota(jnp.int32, sources).reshape(1, 1, 1, -1) // _BLOCK + 1, 0), initial=0)
+
+    def block(x: Array, number: Array, axis: int) -> Array:
+        return lax.dynamic_slice_in_dim(x, number * _BLOCK, _BLOCK, axis, allow_negative_indices=False)
+
+    def score(number: Array, scores: Array) -> Array:
+        part = jnp.einsum("bhtd,bhsd->bhts", rows, block(key, number, 2))
+        return lax.dynamic_update_slice_in_dim(scores, part, number * _BLOCK, 3, allow_negative_indices=False)
+
+    def by_blocks() -> Any:
+        def blend(number: Array, out: Array) -> Array:
+            return out + block(weights, number, 3) @ block(value, number, 2)
+
+        scores = lax.fori_loop(0, blocks, score, jnp.zeros((*rows.shape[:3], sources), rows.dtype))
+        shown = jnp.where(mask, scores.reshape(batch, heads, 1, sources) * scale, -jnp.inf)
+        weights = _weights(shown).reshape(scores.shape)
+        out = lax.fori_loop(0, blocks, blend, jnp.zeros((*rows.shape[:3], value.shape[-1]), rows.dtype))
+        return out.reshape(batch, heads, 1, value.shape[-1])
+
+    # XLA copies each block, so past the middle it is faster to read everything where it lies.
+    is_short = 2 * _BLOCK * blocks <= sources
+    return jnp.asarray(
+        lax.cond(is_short, by_blocks, partial(_plain, query, key, value, mask, (), False, scale, precision))
+    )
+
+
+@_over_prefix.defjvp
+def _over_prefix_tangent(scale: float, precision: str, primals: Any, tangents: Any) -> Any:
+    return jax.jvp(lambda *operands: _plain(*operands, (), False, scale, precision), primals, tangents)
+
+
 def _attended_type(
     query: TensorType, key: TensorType, value: TensorType, *rest: Any, dtype: DType, **params: Any
 ) -> Result:
@@ -159,6 +206,8 @@ def attention(
         given = is_source if given is None else jnp.where(is_source, given, hidden)
     if is_fused:
         return _fused(query, key, value, given, noise, causal, scale, lengths)
+    if not noise and not causal and _fits_prefix(query, key, given):
+        return cast(_over_prefix(query, key, value, given, scale, precision), dtype)
     return cast(_plain(query, key, value, given, noise, causal, scale, precision), dtype)
 
 

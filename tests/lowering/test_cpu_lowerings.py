@@ -102,3 +102,16 @@ def test_the_code_of_a_residual_stream_grows_in_step_with_its_depth():
         return next(reversed(cache._executables.values())).optimized_text().count(" = ")
 
     assert lines(8) < 4.5 * lines(2)
+
+
+@pytest.mark.parametrize("lengths", [(1, 0), (64, 65), (512, 3)])
+def test_one_query_attends_to_the_part_of_a_long_cache_that_its_mask_shows(lengths):
+    def attend(T, query, key, value, mask):
+        return T.nn.functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
+
+    mask = np.arange(512) < np.reshape(lengths, (2, 1, 1, 1))
+    mask[..., 1] = False
+    operands = (normal(2, *shape, dtype=np.float64) for shape in ((4, 1, 8), (2, 512, 8), (2, 512, 3)))
+    arrays = [*operands, mask]
+    compare(attend, *arrays)
+    compare(attend, *arrays, grad=True)
