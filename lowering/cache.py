@@ -105,9 +105,7 @@ def _made(
         observer(structure, obstacle)
     spread = Shared if lockstep.count > 1 else Partitioned
     constants = positions if constants is None else constants
-    executable = (
-        Executable(program, donors, constants) if mesh is None else spread(program, donors, constants, mesh)
-    )
+    executable = Executable(program, donors, constants) if mesh is None else spread(program, donors, constants, mesh)
     executable.compile()
     return executable
 

@@ -9,7 +9,8 @@ from lowering.graph import Structure
 from lowering.primitive import Op, Primitive
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, since that makes one four times slower to build, and each new shape of a padded graph builds thousands.
+@dataclass(slots=True, unsafe_hash=True)
 class Instruction:
     """An op applied to earlier instructions. `origin` is the number of the node that it came from."""
 
@@ -19,6 +20,9 @@ class Instruction:
     #: The source line of a check inside a body, which has no node to hold it.
     site: str | None = field(default=None, compare=False)
     label: str | None = field(default=None, compare=False)
+
+    def on(self, operands: tuple[int, ...]) -> Instruction:
+        return Instruction(self.op, operands, self.origin, self.site, self.label)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +54,7 @@ class Program:
                 stack += waiting
             elif stack.pop() not in places:
                 places[number] = len(instructions)
-                instructions.append(Instruction(ops[number], tuple(places[i] for i in operands[number]), number))
+                instructions.append(Instruction(ops[number], tuple([places[i] for i in operands[number]]), number))
         return Program(tuple(instructions), tuple(places[number] for number in outputs))
 
     def leaves(self, primitive: Primitive) -> list[Instruction]:

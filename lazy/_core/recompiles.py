@@ -89,7 +89,7 @@ def _change(before: list[Op], after: list[Op]) -> str:
         where = "an input" if old.is_leaf else f"the result of {old.primitive.name}"
         for was, now in zip(old.types, new.types):
             if was.shape != now.shape:
-                return f"the shape of {where} changed from {was.shape} to {now.shape}. Pad to a few fixed sizes"
+                return f"the shape of {where} changed from {was.shape} to {now.shape}"
             if was.dtype is not now.dtype:
                 return f"the dtype of {where} changed from {was.dtype} to {now.dtype}"
         for name, value in new.params.items():

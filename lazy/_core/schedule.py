@@ -53,14 +53,18 @@ def _with_shared(roots: list[Node], held: dict[Node, ref[Node] | None]) -> dict[
     """`held`, and the ancestors of `roots` that the work left pending needs, although no tensor holds them any more.
 
     After `window = cat([window, token])` only that node needs the old window. Left pending, it would grow each time.
+    The other results of an ancestor that has several are added to `roots`, or it would be computed again for them.
     """
     ancestors = walk(roots)[1]
     seen, stack = set(held), [node for node in held if node not in ancestors]
     while stack:
-        for operand in stack.pop().inputs:
-            if operand not in seen and not operand.op.is_leaf:
+        node = stack.pop()
+        for operand in node.inputs:
+            if operand.op.multiple and operand in ancestors:
+                roots.append(node)
+            elif operand not in seen and not operand.op.is_leaf:
                 seen.add(operand)
-                if operand in ancestors and not operand.op.multiple:
+                if operand in ancestors:
                     held[operand] = None
                 else:
                     stack.append(operand)
@@ -156,7 +160,8 @@ def evaluate_alone(node: Node) -> None:
         return
     if recorder.setup:
         _evaluate_setup(recorder)
-    runtime.evaluate([node], _with_shared([node], _held(recorder, _pending_storages(recorder))))
+    roots = [node]
+    runtime.evaluate(roots, _with_shared(roots, _held(recorder, _pending_storages(recorder))))
 
 
 def evaluate_apart(storages: Iterable[Storage]) -> None:

@@ -44,14 +44,14 @@ def normalize_indices(program: Program) -> Program:
     places: list[int] = []
     for instruction in program.instructions:
         builder.source = instruction
-        operands = tuple(places[operand] for operand in instruction.operands)
+        operands = tuple([places[operand] for operand in instruction.operands])
         if instruction.op.primitive is indexing.index:
             places.append(_read(builder, *operands, **instruction.op.params))
         elif instruction.op.primitive is indexing.index_put:
             places.append(_write(builder, *operands, **instruction.op.params))
         else:
             places.append(len(builder.instructions))
-            builder.instructions.append(replace(instruction, operands=operands))
+            builder.instructions.append(instruction.on(operands))
     return Program(tuple(builder.instructions), tuple(places[output] for output in program.outputs))
 
 

@@ -5,8 +5,6 @@ So a compiled function's backward pass, which holds the parts of the forward pas
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from lowering.primitive import Op
 from lowering.primitives.call import Body, call
 from lowering.primitives.structure import get
@@ -23,7 +21,7 @@ class _Inliner:
         places: list[list[int]] = []
         for instruction in program.instructions:
             op = instruction.op
-            operands = tuple(places[operand][0] for operand in instruction.operands)
+            operands = tuple([places[operand][0] for operand in instruction.operands])
             source = instruction.origin if origin is None else origin
             if instruction.origin in given:
                 places.append([given[instruction.origin]])
@@ -36,7 +34,7 @@ class _Inliner:
                 new = len(self.instructions)
                 place = new if origin is None else self._known.setdefault((op, operands), new)
                 if place == new:
-                    self.instructions.append(replace(instruction, operands=operands, origin=source))
+                    self.instructions.append(Instruction(op, operands, source, instruction.site, instruction.label))
                 places.append([place])
         return [places[output][0] for output in program.outputs]
 
