@@ -55,6 +55,7 @@ class Recorder:
         *("grad", "inference", "autocast", "autocast_dtypes", "devices", "guarding", "capture", "generator"),
         *("region", "draw", "anomalies", "witnesses", "passes", "has_paused", "has_spared"),
         *("pending", "tape", "setup", "limit", "step", "cut_site", "taped", "entered", "depth", "origins"),
+        "input_shapes",
     )
 
     def __init__(self) -> None:
@@ -98,6 +99,8 @@ class Recorder:
         #: The outermost modules called since the last evaluation, and how many calls are under way.
         self.entered: set[int] = set()
         self.depth = 0
+        #: For a module and the primitives that were pending as it was called: the module, and their first types.
+        self.input_shapes: dict[tuple[Any, ...], tuple[ref[Any], list[Any]]] = {}
         #: What names each op after the module that records it, while profiling.
         self.origins: Origins | None = None
 

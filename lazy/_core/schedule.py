@@ -16,6 +16,8 @@ from lowering.graph import INPUT, Node, walk
 
 _LARGEST_INITIALIZER = 64
 
+_MOST_KINDS_OF_INPUT = 64
+
 
 def _pending_storages(recorder: Recorder) -> list[Storage]:
     """The live storages that have no value yet, in order. Forgets the others."""
@@ -188,12 +190,36 @@ def set_aside() -> None:
     recorder.pending = []
 
 
+def _are_ragged_inputs(recorder: Recorder, module: object) -> bool:
+    """Whether the pending values have come before this module in two other shapes. They are then part of its step.
+
+    Set aside, each would need programs of its own for the new shapes, though the step needs new ones anyway.
+    """
+    if recorder.taped or recorder.entered or recorder.capture is not None:
+        return False
+    storages = _pending_storages(recorder)
+    if not storages or any(storage.persistent for storage in storages):
+        return False
+    key = id(module), *[storage.node.op.primitive for storage in storages]
+    owner, shapes = recorder.input_shapes.pop(key, (None, []))
+    if owner is None or owner() is not module:
+        owner, shapes = ref(module), []
+    recorder.input_shapes[key] = owner, shapes
+    if len(recorder.input_shapes) > _MOST_KINDS_OF_INPUT:
+        del recorder.input_shapes[next(iter(recorder.input_shapes))]
+    types = [storage.node.op.types for storage in storages]
+    if len(shapes) < 2 and types not in shapes:
+        shapes.append(types)
+    return types not in shapes
+
+
 def enter_outermost_module(module: object) -> None:
     """Without gradients, calling a module again ends the step. A loop with no read would otherwise be one program."""
     recorder = local.recorder
     if not recorder.grad and not recorder.taped and id(module) in recorder.entered:
         end_step()
-    set_aside()
+    if not (recorder.pending and _are_ragged_inputs(recorder, module)):
+        set_aside()
     recorder.entered.add(id(module))
 
 

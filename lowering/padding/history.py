@@ -73,7 +73,7 @@ def fit_for(
         if layout.conforms(sighting):
             if layout.obstacle:
                 raise NoRule(layout.obstacle)
-            capacities = layout.capacities(layout.extents(sighting))
+            capacities = layout.capacities(layout.extents(sighting), nodes)
             if shared := find((layout, capacities, is_labelled)):
                 break
     if shared is None:
@@ -81,7 +81,7 @@ def fit_for(
             return None
         layout = Layout(program, history.sightings)
         history.layouts.appendleft(layout)
-        capacities = layout.capacities(layout.extents(sighting))
+        capacities = layout.capacities(layout.extents(sighting), nodes)
         try:
             shared = Executable(pad(program, layout.forms, capacities), donors, layout.constants)
             shared.compile()

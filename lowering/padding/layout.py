@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lowering.graph import Node
+from lowering.padding.buffers import PaddedBuffer
 from lowering.padding.forms import Form, Varying, form_of, split
 from lowering.padding.regrouping import regrouping
 from lowering.primitives.views import View, reshape
@@ -20,6 +22,8 @@ from lowering.program import Program
 _NEAR = 16
 #: A size that grows by the same step, of at most this, is taken to go on growing.
 _LARGEST_STEP = 8
+#: The first bucket of a size that grows, or that is often much larger.
+_SMALL = 32
 # A size that no input or output has is padded as far as it is nearly free: by this share of the elements, or this many.
 _FREE_SHARE = 0.03
 _FREE_ELEMENTS = 1 << 14
@@ -36,7 +40,7 @@ def bucket(size: int, is_growing: bool = False) -> int:
     """A power of two up to 128, and then a multiple of 64 with at most four to an octave."""
     power = 1 << (size - 1).bit_length()
     if is_growing or size <= 128:
-        return max(power, 32 if is_growing else 4)
+        return max(power, _SMALL if is_growing else 4)
     step = max(64, power // 8)
     return -(-size // step) * step
 
@@ -80,7 +84,15 @@ class Layout:
             [other for other, size in enumerate(now) if steps[other] == own and abs(size - now[number]) <= _NEAR]
             for number, own in enumerate(steps)
         ]
+        self._floors = [min(size // 4, _SMALL) for size in columns.max(0).tolist()]
         self._products = self._find_products()
+        self._axes = [
+            (instruction.origin, axis, size.number)
+            for instruction, form in zip(program.instructions, self.forms)
+            if form and instruction.op.is_leaf
+            for axis, size in enumerate(form.results[0].shape)
+            if type(size) is Varying
+        ]
         ends = {*program.outputs, *(at for at, i in enumerate(program.instructions) if i.op.is_leaf)}
         shown = {number for at in ends if (form := self.forms[at]) for number in _numbers(form.results[0].shape)}
         factors = {number for _, parts in self._products.values() for number in parts}
@@ -134,12 +146,18 @@ class Layout:
         """How many elements the program computes, with these values for the sizes that vary."""
         return sum(factor * math.prod(sizes[number] for number in term) for term, factor in self._terms.items())
 
-    def capacities(self, extents: Sequence[int]) -> tuple[int, ...]:
-        """What inputs and outputs have depends on the extents alone, so that one program's outputs fit the next."""
-        sizes = [
-            bucket(max(extents[peer] for peer in peers), is_growing)
-            for peers, is_growing in zip(self._peers, self._is_growing)
-        ]
+    def capacities(self, extents: Sequence[int], nodes: Sequence[Node]) -> tuple[int, ...]:
+        """An input that an earlier program has padded keeps its capacity, if that is enough."""
+        given = {
+            number: value.buffer.shape[axis]
+            for origin, axis, number in self._axes
+            if type(value := nodes[origin].value) is PaddedBuffer
+        }
+        sizes = []
+        for peers, is_growing, floor in zip(self._peers, self._is_growing, self._floors):
+            needed = max(extents[peer] for peer in peers)
+            offered = [given[peer] for peer in peers if given.get(peer, 0) >= needed]
+            sizes.append(max(offered, default=bucket(max(needed, floor), is_growing)))
         for number in sorted(self._products, key=extents.__getitem__):
             ratio, factors = self._products[number]
             sizes[number] = ratio * math.prod(sizes[factor] for factor in factors)

@@ -24,6 +24,7 @@ def model_of(T):
             super().__init__()
             self.tokens, self.places = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(128, WIDTH)
             self.norm, self.qkv = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH, bias=False)
+            self.head = nn.Linear(WIDTH, VOCABULARY, bias=False)
 
         def forward(self, ids, past=None):
             (rows, length), start = ids.shape, 0 if past is None else past[0].shape[2]
@@ -32,7 +33,7 @@ def model_of(T):
             if past is not None:
                 k, v = T.cat([past[0], k], 2), T.cat([past[1], v], 2)
             y = F.scaled_dot_product_attention(q, k, v, is_causal=past is None)
-            return F.linear(x + y.transpose(1, 2).flatten(2), self.tokens.weight.flip(0)), (k, v)
+            return self.head(x + y.transpose(1, 2).flatten(2)), (k, v)
 
     model = GPT()
     model.load_state_dict({name: T.tensor(normal(*x.shape) / 2) for name, x in model.state_dict().items()})
