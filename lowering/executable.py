@@ -23,11 +23,15 @@ from lowering.types import tensor_type
 _COMPILER_OPTIONS = {"xla_allow_excess_precision": False}
 # Passing a NumPy array is cheaper than a transfer of its own, but has to be repeated at each call.
 _LARGEST_PASSED_BYTES = 1 << 20
-_PLATFORM_OPTIONS = {
+_PLATFORM_OPTIONS: dict[str, dict[str, Any]] = {
     # Tuning XLA's own matrix kernels took 17 of the 19 s in which an MLP compiled, and they did not beat cuBLAS.
     "cuda": {"xla_gpu_enable_triton_gemm": False},
-    # Without it, XLA copies each donated buffer that two kernels read, which is all of an optimizer's state.
-    "cpu": {"xla_cpu_copy_insertion_use_region_analysis": True},
+    "cpu": {
+        # Without it, XLA copies each donated buffer that two kernels read, which is all of an optimizer's state.
+        "xla_cpu_copy_insertion_use_region_analysis": True,
+        # XLA otherwise fills only half of each AVX-512 register.
+        "xla_cpu_prefer_vector_width": 512,
+    },
 }
 
 

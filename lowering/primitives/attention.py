@@ -155,15 +155,13 @@ def _over_prefix(query: Array, key: Array, value: Array, mask: Array, scale: flo
         return out.reshape(batch, heads, 1, value.shape[-1])
 
     # XLA copies each block, so past the middle it is faster to read everything where it lies.
-    is_short = 2 * _BLOCK * blocks <= sources
-    return jnp.asarray(
-        lax.cond(is_short, by_blocks, partial(_plain, query, key, value, mask, (), False, scale, precision))
-    )
+    whole = partial(_plain, query, key, value, mask, (), False, scale, precision)
+    return jnp.asarray(lax.cond(2 * _BLOCK * blocks <= sources, by_blocks, whole))
 
 
 @_over_prefix.defjvp
 def _over_prefix_tangent(scale: float, precision: str, primals: Any, tangents: Any) -> Any:
-    return jax.jvp(lambda *operands: _plain(*operands, (), False, scale, precision), primals, tangents)
+    return jax.jvp(partial(_plain, noise=(), causal=False, scale=scale, precision=precision), primals, tangents)
 
 
 def _attended_type(

@@ -27,7 +27,7 @@ def positions(values: Sequence[int]) -> Sequence[Position]:
     if target.platform() != "cpu" or len(values) < FEWEST_HIDDEN:
         return values
     zero, _ = lax.while_loop(lambda pair: pair[0] > 0, lambda pair: pair[::-1], (np.int32(0), np.int32(1)))
-    return [row(jnp.asarray(np.array([value, -1, -1], np.int32)), zero) for value in values]
+    return [row(jnp.asarray(np.array([value, -1, -1], np.int32)), jnp.asarray(zero)) for value in values]
 
 
 def row(x: Array, position: Position) -> Array:
