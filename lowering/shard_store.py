@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -25,12 +26,22 @@ def orbax() -> Any:
         ) from error
 
 
+def _with_checkpointer(work: Callable[[Any], Any]) -> Any:
+    """Under a running event loop, as in a notebook, Orbax would move to a thread where JAX has only 32 bits."""
+
+    def run() -> Any:
+        with jax.enable_x64(True), orbax().PyTreeCheckpointer() as checkpointer:
+            return work(checkpointer)
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(run).result()
+
+
 def write(folder: str, arrays: Mapping[str, Any]) -> None:
     """Makes `folder`. Of an array on the host, process 0's is written."""
     ocp = orbax()
     options = {name: ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES) for name in arrays}
-    with jax.enable_x64(True), ocp.PyTreeCheckpointer() as checkpointer:
-        checkpointer.save(folder, ocp.args.PyTreeSave(dict(arrays), options))
+    _with_checkpointer(lambda checkpointer: checkpointer.save(folder, ocp.args.PyTreeSave(dict(arrays), options)))
 
 
 def read(folder: str, layouts: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,7 +52,6 @@ def read(folder: str, layouts: Mapping[str, Any]) -> dict[str, Any]:
         for name, layout in layouts.items()
     }
     request = ocp.args.PyTreeRestore(dict.fromkeys(layouts, 0), options, partial_restore=True)
-    with jax.enable_x64(True), ocp.PyTreeCheckpointer() as checkpointer:
-        arrays: dict[str, Any] = checkpointer.restore(folder, request)
+    arrays: dict[str, Any] = _with_checkpointer(lambda checkpointer: checkpointer.restore(folder, request))
     spanning.label(arrays[name] for name, layout in layouts.items() if layout is not None)
     return arrays

@@ -51,10 +51,13 @@ class _ShardDecoder(Decoder):
     def decode(self, node: Any) -> Any:
         if not isinstance(node, dict) or node["type"] != "shards":
             return super().decode(node)
-        if node["name"] in self._arrays:
-            return self._arrays[node["name"]]
-        self.lacking.append(node["name"])
-        return _Stored(node["name"], node["shape"])
+        tensor = self._arrays.get(node["name"])
+        if tensor is None:
+            self.lacking.append(node["name"])
+            return _Stored(node["name"], node["shape"])
+        if tensor.dtype.name != node["dtype"]:
+            raise RuntimeError(f"load: Orbax gave a {tensor.dtype.name} array for one of {node['dtype']}")
+        return tensor
 
 
 def _tensors(value: Any, trail: Trail = ()) -> Iterator[tuple[Trail, Any]]:

@@ -73,7 +73,7 @@ class _ShardEncoder(Encoder):
         if key not in self._names:
             name = self._names[key] = str(len(self._names))
             self.arrays[name] = self._array(value)
-        return {"type": "shards", "name": self._names[key], "shape": list(value.shape)}
+        return {"type": "shards", "name": self._names[key], "shape": list(value.shape), "dtype": value.dtype.name}
 
     def _whole(self, tensor: Tensor) -> Any:
         array = read(tensor)
