@@ -88,6 +88,9 @@ def join(host: str, port: int, count: int, index: int, device_ids: Sequence[int]
     address = _spelled(loopback or host, port)
     # Otherwise JAX swallows SIGTERM, with which torchrun and schedulers stop a job.
     jax.config.update("jax_enable_preemption_service", False)
+    # JAX 0.12 pairs collectives by a fingerprint that covers the Python stack of the compilation. Processes that
+    # reach one program from different lines would wait for each other for ever.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     message = f"lazy: process {index} gives up: the {count} processes did not all join at {address} in {timeout:g} s"
     watchdog = threading.Timer(timeout, _give_up, (message,))
     watchdog.start()

@@ -44,9 +44,9 @@ def _wait(doing: str, seconds: float) -> None:
     try:
         _client.wait_at_barrier("lazy", int(seconds * 1000))
     except jax.errors.JaxRuntimeError as error:
-        late = f"the others did not come within {_timeout:g} s"
+        late = f"the others did not come within {_timeout:g} s, the timeout of lazy.spmd.initialize. {_ADVICE}"
         cause = late if "DEADLINE_EXCEEDED" in str(error) else "another has died or cannot be reached"
-        raise RuntimeError(f"process {index} {doing}, but {cause}. {_ADVICE}") from error
+        raise RuntimeError(f"process {index} {doing}, but {cause}") from error
 
 
 def _collected(doing: str, value: Any) -> list[Any]:
@@ -99,7 +99,9 @@ def agree(doing: str, facts: Facts | None = None, advice: str = _ADVICE, *, seco
     if plans is not None:
         gone = (f"process {number} {what}" for number, (what, _) in enumerate(plans) if what in (ENDING, FAILING))
         _over = next(gone, None)
-        raise RuntimeError(f"process {index} {doing}, but {_over}. {_ADVICE}" if _over else _difference(plans, advice))
+        if _over is None:
+            raise RuntimeError(_difference(plans, advice))
+        raise RuntimeError(f"process {index} {doing}, but {_over}" + ("" if FAILING in _over else f". {_ADVICE}"))
 
 
 def exchange(doing: str, value: Any) -> list[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -57,7 +57,7 @@ class Shared(Partitioned):
         self._labels[place] = spanning.label_of(buffer)
         return buffer
 
-    def vectors(self, nodes: Sequence[Node] | Mapping[int, Node], vetoes: list[bool]) -> list[Any]:
+    def vectors(self, nodes: Sequence[Node], vetoes: list[bool]) -> list[Any]:
         """The meeting is here, and not in the call, so that a refusal leaves every tensor as it was."""
         packed = super().vectors(nodes, vetoes)
         numbers = [repr(number) for values, _ in self._sent for number in values]

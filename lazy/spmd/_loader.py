@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -28,6 +29,13 @@ def _on_host(tensor: Tensor) -> NDArray[Any]:
     """Unlike a read, this does not wait for the step that is running."""
     is_plain = tensor._view is None or tensor._view.plain
     return np.ascontiguousarray(fetch(tensor if is_plain else tensor.clone()))
+
+
+def _warn_of_repeats(arrays: list[NDArray[Any]]) -> None:
+    checksums = lockstep.exchange("sends a batch to the mesh", "".join(map(spanning.checksum, arrays)))
+    if len(set(checksums)) == 1:
+        message = "MeshLoader: every process has loaded the same rows. Give the DataLoader a DistributedSampler."
+        warnings.warn(message, stacklevel=2)
 
 
 class MeshLoader:
@@ -95,6 +103,8 @@ class MeshLoader:
             "the axis": self._axes,
         }
         lockstep.agree("sends a batch to the mesh", facts, _ADVICE)
+        if number == 1 and lockstep.count > 1:
+            _warn_of_repeats(arrays)
         layouts = [self._layout(tensor, is_last and number > 1) for tensor in tensors]
         buffers = list(map(feeding.joined_rows, arrays, layouts))
         spanning.label(buffers)
