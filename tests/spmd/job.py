@@ -1,0 +1,175 @@
+"""A small training job, which the tests run in one process and in several: `python -m tests.spmd.job SCENARIO`."""
+
+import json
+import sys
+import time
+import warnings
+
+import numpy as np
+import psutil
+
+import lazy
+from lazy import nn, spmd
+from lazy.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+BATCH, STEPS = 8, 20
+DATA = np.random.default_rng(0).integers(0, 16, (4 * BATCH, 2))
+
+
+class Training:
+    """A model with dropout and a schedule. Its batches are the same however many processes load them."""
+
+    def __init__(self, mesh=None, seed=0):
+        lazy.manual_seed(seed)
+        self.mesh, self.step = mesh, 0
+        self.model = nn.Sequential(nn.Embedding(16, 8), nn.Dropout(0.25), nn.Linear(8, 16))
+        if mesh is not None:
+            spmd.fully_shard(self.model, mesh, "data")
+        if mesh is not None and "model" in mesh.axis_names:
+            spmd.tensor_parallel(self.model, mesh, {"2.weight": ("model", None)})
+        self.optimizer = lazy.optim.AdamW(self.model.parameters(), 0.05)
+        self.scheduler = lazy.optim.lr_scheduler.StepLR(self.optimizer, 3, 0.8)
+
+    def objects(self):
+        own = {name: getattr(self, name) for name in ("model", "optimizer", "scheduler")}
+        return {**own, "random": lazy.default_generator}
+
+    def epoch(self):
+        """Yields each step's loss."""
+        data = TensorDataset(*lazy.tensor(DATA).unbind(1))
+        sampler = DistributedSampler(data)
+        sampler.set_epoch(self.step)
+        loader = DataLoader(data, BATCH // spmd.process_count(), sampler=sampler)
+        for x, y in loader if self.mesh is None else spmd.MeshLoader(loader, self.mesh, "data"):
+            loss = nn.functional.cross_entropy(self.model(x), y)
+            loss.backward()
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+            self.scheduler.step()
+            self.step += 1
+            yield loss
+
+    def finish(self):
+        losses = []
+        while self.step < STEPS:
+            losses += [loss.item() for loss in self.epoch()]
+        return losses
+
+
+def say(**facts):
+    # gloo prints from other threads, at times half a line.
+    print(f"\n{json.dumps(facts)}\n", end="", flush=True)
+
+
+def say_sockets():
+    sockets = psutil.Process().net_connections("inet")
+    say(
+        listening=[end.laddr.ip for end in sockets if end.status == psutil.CONN_LISTEN],
+        addresses=[address.ip for end in sockets for address in (end.laddr, end.raddr) if address],
+    )
+
+
+def attempt(name, action):
+    try:
+        say(**{name: action()})
+    except (RuntimeError, ValueError, UserWarning) as error:
+        say(**{name: str(error)})
+
+
+def feed(mesh, axis, *sizes):
+    rank, count = spmd.process_index(), spmd.process_count()
+    batches = [{"x": lazy.arange(size * count)[rank::count] + 2**40} for size in sizes]
+    return [(spmd.gather(batch)["x"].numpy() - 2**40).tolist() for batch in spmd.MeshLoader(batches, mesh, axis)]
+
+
+def diverge(mesh, folder):
+    """Each way in which the processes can differ. After each error they are in step again."""
+    rank = spmd.process_index()
+    a, b = (spmd.mark_sharding(lazy.tensor(np.arange(32.0) + start), mesh, ("data",)) for start in (0, 1))
+    attempt("number", lambda: (a * (2 + rank)).sum().item())
+    attempt("array", lambda: (a * lazy.tensor(np.full(32, 1.0 + rank))).sum().item())
+    attempt("program", lambda: (a * 2).sum().item() if rank else a.sum().item())
+    attempt("compiled number", lambda: lazy.compile(lambda x: (x * (2 + rank)).sum())(a).item())
+    (b * 2).sum().item()
+    attempt("tensor", lambda: ((b if rank else a) * 2).sum().item())
+    lazy.manual_seed(rank)
+    attempt("seed", lambda: (a * lazy.rand(())).sum().item())
+    attempt("read", a.tolist)
+    attempt("read alone", lambda: (a * 2).sum().item() if rank else a.tolist())
+    own, shared = lazy.tensor(1.0) * rank, (a * 2).sum()
+    lazy.sync()
+    say(apart=[own.item(), shared.item()])
+    attempt("short loader", lambda: feed(mesh, "data", *[2] * (2 + rank)))
+    attempt("ragged batch", lambda: feed(mesh, "data", 2 + 2 * rank))
+    with warnings.catch_warnings(action="error"):
+        attempt("same rows", lambda: list(spmd.MeshLoader([lazy.tensor([1, 2])], mesh)))
+    attempt("part of the devices", lambda: spmd.Mesh((2,), ("data",)))
+    attempt("saved value", lambda: spmd.save(folder, a=a, step=rank))
+    attempt("own folder", lambda: spmd.save(f"{folder}/{rank}", a=a))
+    attempt("after the errors", lambda: (a * 2).sum().item())
+    if rank:
+        attempt("from two lines", lambda: a.mean().item())
+    else:
+        attempt("from two lines", lambda: a.mean().item())
+    # The old value is still needed when the update runs, so each process copies its part.
+    old = a.sum()
+    new = a.add_(1).sum().item()
+    attempt("old value kept", lambda: [old.item(), new])
+
+
+def resume(mesh, folder):
+    training = Training(mesh, seed=1)
+    training.step = spmd.load(folder, **training.objects())["step"]
+    say(resumed=training.finish())
+
+
+def resumed_alone(folder):
+    resume(spmd.Mesh((1, 2), ("data", "model")), folder)
+
+
+def together(folder):
+    spmd.initialize(timeout=120)
+    rank, mesh = spmd.process_index(), spmd.Mesh((2, 2), ("data", "model"))
+    say(rank=rank, count=spmd.process_count(), seed_at_start=lazy.initial_seed())
+    training = Training(mesh)
+    # Only process 0 reads its losses.
+    losses = [rank or loss.item() for loss in training.epoch()]
+    before = lazy.metrics().compilations
+    say(losses=losses + training.finish(), later_compilations=lazy.metrics().compilations - before)
+    say(weight=spmd.gather(training.model.state_dict())["2.weight"].tolist())
+    attempt("rows across processes", lambda: feed(mesh, "data", 4))
+    attempt("rows within a process", lambda: feed(mesh, "model", 1))
+    attempt("short last batch", lambda: feed(mesh, ("data", "model"), 2, 1))
+    resume(mesh, f"{folder}/start")
+    diverge(mesh, f"{folder}/other")
+    say_sockets()
+    if rank == 0:
+        attempt("alone at the end", lambda: training.model[0].weight.sum().item())
+
+
+def killed(folder, coordinator, rank, timeout):
+    """Trains and saves until it is ended."""
+    spmd.initialize(coordinator, 2, int(rank), timeout=float(timeout))
+    training = Training(spmd.Mesh((4,), ("data",)))
+    while True:
+        for loss in training.epoch():
+            loss.item()
+        if training.step < STEPS:
+            spmd.save(folder, **training.objects(), step=training.step)
+        say_sockets()
+
+
+def stalled(coordinator, rank, timeout):
+    """Process 1 stays alive, and never comes to the first shared work."""
+    spmd.initialize(coordinator, 2, int(rank), timeout=float(timeout))
+    if spmd.process_index():
+        time.sleep(600)
+    next(iter(spmd.MeshLoader([lazy.tensor([1, 2])], spmd.Mesh((4,), ("data",)))))
+
+
+if __name__ == "__main__":
+    spmd.set_cpu_device_count(2)
+    # Importing takes a while on a busy machine, which must not count as being late.
+    say(ready=True)
+    input()
+    globals()[sys.argv[1]](*sys.argv[2:])
