@@ -25,8 +25,8 @@ Facts = Mapping[str, Any]
 
 ENDING, FAILING = "has ended", "has ended with an error"
 _ADVICE = (
-    "Every process has to run the same computations on the mesh, in the same order. For one alone to use a tensor, "
-    "call lazy.spmd.gather on it in all of them first."
+    "Every process has to run the same computations on the mesh, in the same order, and reading a value that is still "
+    "pending runs one. For one alone to use a tensor, call lazy.spmd.gather on it in all of them first."
 )
 _client: Any = None
 _timeout = 0.0
