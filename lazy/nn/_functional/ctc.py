@@ -27,14 +27,15 @@ def _lengths(name: str, given: Tensor | Sequence[int], log_probs: Tensor, most: 
     if lengths.dtype.kind is not Kind.INTEGER or lengths.numel() != count:
         raise RuntimeError(f"ctc_loss: expected {count} integers as {name}, got {lengths._meta.type}")
     lengths = lengths.long().reshape(count)
-    return require(lengths, (lengths >= 0) & (lengths <= most), f"ctc_loss: expected {name} between 0 and {most}")
+    valid = (lengths >= 0) & (lengths <= most)
+    return require(lengths, valid, f"ctc_loss: expected {name} between 0 and the length of what they measure")
 
 
 def _padded(targets: Tensor, lengths: Tensor, given: Tensor | Sequence[int]) -> Tensor:
     """Targets that lie end to end, as a row for each sequence."""
     known = peek(as_tensor(given, device="cpu") if isinstance(given, Sequence) else given)
     longest = min(max(int((lengths if known is None else known).max()), 0), len(targets))
-    lengths = require(lengths, lengths.sum() == len(targets), f"ctc_loss: target_lengths must sum to {len(targets)}")
+    lengths = require(lengths, lengths.sum() == len(targets), "ctc_loss: target_lengths must sum to len(targets)")
     return selected(targets, 0, (lengths.cumsum(0) - lengths)[:, None] + arange(longest, device=targets.device))
 
 

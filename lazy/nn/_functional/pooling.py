@@ -12,6 +12,7 @@ from lazy._core.record import apply, apply_many, require
 from lazy._ops.arithmetic import where
 from lazy.nn._functional._spatial import of_rank, per_axis, raised_on_cpu, spatial_size
 from lowering import dtypes
+from lowering.dims import surely_at_least
 from lowering.dtypes import Kind
 from lowering.primitives import pooling as primitives
 from lowering.primitives.convolution import spans
@@ -51,6 +52,12 @@ def _pooled_size(name: str, input: Tensor, window: Window, ceil_mode: bool) -> S
     return tuple(size)
 
 
+def _is_global(input: Tensor, window: Window) -> bool:
+    """Whether one window covers the input. Its size is then left out of the op, which is the same for any input."""
+    source = input._meta.shape[-len(window.kernel) :]
+    return all(map(surely_at_least, window.kernel, source)) and set(window.dilation) == {1} and not any(window.padding)
+
+
 def max_pool(
     rank: int,
     input: Tensor,
@@ -67,10 +74,12 @@ def max_pool(
     size = _pooled_size(name, input, window, ceil_mode)
     if input.dtype.kind not in (Kind.INTEGER, Kind.FLOATING):
         raise NotImplementedError(f"{name}: not defined for {input.dtype}")
-    if not return_indices:
-        return laid_out_like(apply(primitives.max_pool, input, window=window, size=size), input)
-    results = apply_many(primitives.max_pool_with_indices, input, window=window, size=size)
-    return tuple(laid_out_like(result, input) for result in results)
+    if _is_global(input, window):
+        results = apply_many(primitives.adaptive_max_pool, input, size=size)
+    else:
+        primitive = primitives.max_pool_with_indices if return_indices else primitives.max_pool
+        results = apply_many(primitive, input, window=window, size=size)
+    return tuple(laid_out_like(x, input) for x in results) if return_indices else laid_out_like(results[0], input)
 
 
 def avg_pool(
@@ -93,6 +102,8 @@ def avg_pool(
         raise RuntimeError(f"{name}: divisor_override must not be zero")
     if not input.dtype.is_floating_point and input.dtype is not dtypes.int64:
         raise NotImplementedError(f"{name}: not defined for {input.dtype}")
+    if _is_global(input, window) and divisor_override is None and input.dtype.is_floating_point:
+        return laid_out_like(apply(primitives.adaptive_avg_pool, input, size=size), input)
     result = apply(
         primitives.avg_pool, input, window=window, size=size, counts_padding=count_include_pad, divisor=divisor_override
     )
