@@ -76,6 +76,14 @@ def flat_index(shape: Shape, dtype: Any) -> Array:
     return index
 
 
+def true_places(places: Array, capacities: Shape, shape: Shape) -> Array:
+    """Row-major places in an array of `capacities`, as places in the true `shape`."""
+    result, stride = jnp.zeros_like(places), jnp.ones((), places.dtype)
+    for capacity, size in zip(capacities[::-1], shape[::-1]):
+        result, places, stride = result + places % int(capacity) * stride, places // int(capacity), stride * true(size)
+    return result
+
+
 def fitted(x: Array, shape: Shape) -> Array:
     """`x`, cut or padded at the end of each axis."""
     if x.shape == shape:
@@ -112,6 +120,11 @@ class Operand:
         mask = valid(self.shape, axes)
         array: Array = self.array
         return array if mask is None else jnp.where(mask, array, jnp.asarray(value, array.dtype))
+
+    def mean(self, axes: Sequence[int]) -> Array:
+        """The mean of the true elements along `axes`, which are kept."""
+        total = jnp.sum(self.filled(0, axes), axes, keepdims=True)
+        return total / jnp.asarray(count(self.shape[axis] for axis in axes), total.dtype)
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,5 +200,19 @@ def filling(value: Any) -> Callable[..., Any]:
 
     def rule(call: Call, x: Operand, *others: Operand, **params: Any) -> Any:
         return call.lower(x.filled(value, params["axes"] if "axes" in params else (params["axis"],)), *others)
+
+    return rule
+
+
+def batched(axes: Callable[..., Iterable[int]]) -> Callable[..., Any]:
+    """The rule of a primitive that works along `axes(**params)` of its first operand, and is alike along the others.
+
+    Only those others may vary.
+    """
+
+    def rule(call: Call, x: Operand, *others: Operand, **params: Any) -> Any:
+        sizes = (size for value in params.values() if type(value) is tuple for size in value)
+        call.refuse_if(x.varies(*axes(**params)) or varies(*sizes))
+        return call.lower(x, *others)
 
     return rule

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lowering import dtypes, target
+from lowering.padding.rule import Call, Operand, pads, varies
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives import grouped
 from lowering.primitives.elementwise import cast
@@ -121,3 +122,10 @@ def convolution(
 
     result = (_as_transpose(spread, convolve) if transposed else convolve)(factor(x, dtype), factor(weight, dtype))
     return cast(result if bias is None else result + factor(bias, dtype).reshape(-1, *ones), dtype)
+
+
+@pads(convolution)
+def _convolution_padded(call: Call, x: Operand, weight: Operand, *bias: Operand, **params: Any) -> Any:
+    """Zeros after the true end are what the convolution's own padding would put there."""
+    call.refuse_if(varies(*weight.shape))
+    return call.lower(x.filled(0, range(2, len(x.shape))), weight, *bias)

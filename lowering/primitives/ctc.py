@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lowering.padding.rule import ignores_padding
 from lowering.primitive import Saves, primitive
 
 
@@ -60,3 +61,7 @@ def ctc_loss(
     impossible = loss == jnp.inf
     slope = jnp.where(running, jnp.where(impossible[:, None], 0 if zero_infinity else jnp.nan, jnp.exp(log_probs)), 0)
     return _with_slope(jnp.where(impossible, 0, loss) if zero_infinity else loss, log_probs, slope)
+
+
+# The lengths keep the padding of time and of the targets out of each loss.
+ignores_padding(ctc_loss, is_local=False)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from lowering.dims import maximum
 from lowering.dtypes import DType
+from lowering.padding.moves import taken
+from lowering.padding.rule import Call, Operand, ignores_padding, pads, true
 from lowering.primitive import Primitive, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.extremes import positions, selected
@@ -38,3 +41,17 @@ def running_extreme(x: Array, *, axis: int, largest: bool) -> tuple[Array, Array
     leads = keys == (lax.cummax if largest else lax.cummin)(keys, axis)
     claims = jnp.where(keys != keys, index + size, jnp.where(leads, index, 0))
     return selected(x, lax.cummax(claims, axis) % maximum(size, 1), axis)
+
+
+@pads(cumprod)
+def _cumprod_padded(call: Call, x: Operand, *, axes: Axes, dtype: DType) -> Any:
+    """For a gradient the padding goes first. Behind an infinite element, its cotangents of zero would make NaN."""
+    if not (call.is_differentiated and x.varies(*axes)):
+        return call.lower(x)
+    (axis,), size = axes, x.shape[axes[0]]
+    places = lax.iota(jnp.int64, int(size))
+    products = call.lower(taken(x.filled(1, axes), (places + true(size)) % int(size), axis))
+    return taken(products, places + (int(size) - true(size)), axis)
+
+
+ignores_padding(cumsum, logcumsumexp, running_extreme, is_local=False)

@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lowering.padding.rule import pads
 from lowering.primitive import Saves, like_first, primitive
 from lowering.primitives.elementwise import widen
 from lowering.primitives.matrices import (
@@ -15,6 +16,7 @@ from lowering.primitives.matrices import (
     diagonal_of,
     hermitian,
     identity_like,
+    in_batches,
     product,
     with_pullback,
 )
@@ -193,3 +195,7 @@ def _exponential_pullback(result: Array, cotangent: Array, a: Array) -> list[Arr
 def matrix_exp(a: Array) -> Any:
     exponential = jnp.exp if a.shape[-1] == 1 else with_pullback(_exponential, _exponential_pullback)
     return exponential(widen(a)).astype(a.dtype)
+
+
+pads(qr, geqrf, eigh, eig, svd, svdvals, pinv, matrix_exp)(in_batches(2, 0, 0))
+pads(reflect)(in_batches(2, 1, 2))

@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from lowering.padding.rule import Call, Operand, pads
 from lowering.primitive import Saves, primitive
 from lowering.primitives.elementwise import widen
 from lowering.primitives.matrices import broadcast_batches, product, with_pullback
@@ -53,3 +54,8 @@ def cdist(a: Array, b: Array, *, p: float, by_product: bool) -> Any:
     """`by_product` finds Euclidean distances with one matrix product, which is faster and less exact."""
     measure = _by_product if by_product else with_pullback(partial(_distances, p=p), partial(_pullback, p=p))
     return measure(*broadcast_batches(widen(a), widen(b))).astype(a.dtype)
+
+
+@pads(cdist)
+def _cdist_padded(call: Call, a: Operand, b: Operand, **params: Any) -> Any:
+    return call.lower(a.filled(0, [-1]), b.filled(0, [-1]))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from lowering.dtypes import DType
+from lowering.padding.rule import Call, Operand, pads
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.products import factor
 from lowering.types import TensorType
@@ -30,3 +31,9 @@ def einsum(*operands: Array, inputs: tuple[Labels, ...], output: Labels, dtype: 
         arguments += factor(x, dtype).squeeze(ones), [label for label, size in zip(labels, x.shape) if size != 1]
     result = jnp.einsum(*arguments, [label for label in output if label in kept], precision=precision)
     return jnp.expand_dims(result, [i for i, label in enumerate(output) if label not in kept]).astype(dtype.numpy)
+
+
+@pads(einsum)
+def _einsum_padded(call: Call, *operands: Operand, inputs: tuple[Labels, ...], output: Labels, **params: Any) -> Any:
+    summed = ([axis for axis, label in enumerate(labels) if label not in output] for labels in inputs)
+    return call.lower(*(x.filled(0, axes) for x, axes in zip(operands, summed)))

@@ -12,7 +12,7 @@ from jax import Array, lax
 from lowering import dtypes, target
 from lowering.dims import surely_at_least
 from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, pads, true, valid
+from lowering.padding.rule import Call, Operand, pads, true_places, valid
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import widen
 from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced, reduced_shape
@@ -111,13 +111,8 @@ def _extreme_padded(
 
 @pads(arg_extreme)
 def _arg_extreme_padded(call: Call, x: Operand, *, axes: Axes, largest: bool, **params: Any) -> Any:
-    rest = call.lower(losing(x, axes, largest))
-    if len(axes) == 1:
-        return rest
-    index, stride = 0, jnp.ones((), jnp.int64)
-    for size in reversed(x.shape):
-        index, rest, stride = index + rest % int(size) * stride, rest // int(size), stride * true(size)
-    return index
+    places = call.lower(losing(x, axes, largest))
+    return places if len(axes) == 1 else true_places(places, x.shape, x.shape)
 
 
 @pads(indexed_extreme)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
+from lowering.padding.rule import Call, Operand, pads, varies
 from lowering.primitive import Saves, primitive
 from lowering.types import Shape
 
@@ -31,3 +34,9 @@ def irfft(x: Array, *, axes: Shape, sizes: Shape, norm: str) -> Array:
     """The real transform comes last and alone, which defines the result for input that is not quite Hermitian."""
     half = fft.lower(x, axes=axes[:-1], sizes=sizes[:-1], norm=norm, inverse=True)
     return jnp.fft.irfft(half, sizes[-1], axes[-1], norm)
+
+
+@pads(fft, rfft, irfft, sizes=["sizes"])
+def _transform_padded(call: Call, x: Operand, *, axes: Shape, sizes: Shape, **params: Any) -> Any:
+    call.refuse_if(varies(*sizes))
+    return call.lower(x.filled(0, axes))

@@ -132,10 +132,10 @@ def count_true(mask: Array, *, dtype: DType) -> Array:
 
 
 @pads(scatter)
-def _scatter_padded(call: Call, source: Operand, values: Operand, *indices: Operand, axis: int, **params: Any) -> Any:
+def scatter_padded(call: Call, source: Operand, values: Operand, *indices: Operand, axis: int, **params: Any) -> Any:
     """An index in the padding is sent out of range, so its write is dropped."""
-    first = Operand(indices[0].array.astype(jnp.int64), indices[0].shape)
-    return call.lower(source, values, first.filled(int(source.shape[axis])), *indices[1:])
+    wide = (Operand(index.array.astype(jnp.int64), index.shape) for index in indices)
+    return call.lower(source, values, *(index.filled(int(size)) for index, size in zip(wide, source.shape[axis:])))
 
 
 @pads(nonzero, count_true, sizes=["count"])

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from lowering import target
 from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, count, pads, valid
+from lowering.padding.rule import Call, Operand, pads, valid
 from lowering.primitive import Saves, primitive
 from lowering.primitives.elementwise import cast, stored, widen
 
@@ -83,14 +83,9 @@ def _layer_norm_padded(
         rows = jnp.where(is_row, rows, lax.broadcasted_iota(rows.dtype, rows.shape, rows.ndim - 1))
     if not x.varies(*axes):
         return call.lower(rows, *affine)
-
-    def average(terms: Array) -> Any:
-        return jnp.sum(Operand(terms, x.shape).filled(0, axes), axes, keepdims=True) / size
-
     y = widen(rows)
-    size = count(x.shape[-rank:]).astype(y.dtype)
-    y = y - average(y) if centred else y
-    y *= lax.rsqrt(average(y * y) + eps)
+    y = y - Operand(y, x.shape).mean(axes) if centred else y
+    y *= lax.rsqrt(Operand(y * y, x.shape).mean(axes) + eps)
     for place, term in enumerate(affine):
         y = y * term.array.astype(y.dtype) if scaled and place == 0 else y + term.array.astype(y.dtype)
     return cast(stored(y), dtype)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from lowering import target
+from lowering.padding.rule import Call, Operand, valid, varies
 
 # Before 0.11.2, jaxlib spreads a large batch of LAPACK calls over the pool that runs the program, and waits for it.
 # As many such calls at once as there are cores never finish. A batch with little work in it is not spread.
@@ -87,3 +88,22 @@ def hermitian(a: Array) -> Array:
 
     result: Array = with_pullback(mirrored, lambda result, cotangent, a: [(cotangent + adjoint(cotangent)) / 2])(a)
     return result
+
+
+def in_batches(*ranks: int, by_columns: bool = False) -> Callable[..., Any]:
+    """The padding rule for a batch that varies. The padding gets the identity, with which nothing is singular.
+
+    With `by_columns`, the columns of the last operand are independent and may vary too.
+    """
+
+    def rule(call: Call, *operands: Operand, **params: Any) -> Any:
+        arrays = []
+        for x, rank in zip(operands, ranks):
+            core = x.shape[len(x.shape) - rank :]
+            call.refuse_if(varies(*(core[:-1] if by_columns and x is operands[-1] else core)))
+            is_true = valid(x.shape)
+            harmless = identity_like(x.array) if rank == 2 else jnp.ones_like(x.array)
+            arrays.append(x.array if is_true is None else jnp.where(is_true, x.array, harmless))
+        return call.lower(*arrays)
+
+    return rule

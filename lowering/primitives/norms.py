@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from lowering.dtypes import DType
+from lowering.padding.rule import Call, Operand, pads
 from lowering.primitive import Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.extremes import extreme_of, shares
@@ -52,3 +54,9 @@ def norm(x: Array, *, axes: Axes, keepdim: bool, dtype: DType, order: float) -> 
         lambda x: _norm(x, axes, order), lambda x, norm: _slopes(x, norm, axes, order), x, axes, keepdim
     )
     return cast(result, dtype)
+
+
+@pads(norm)
+def _norm_padded(call: Call, x: Operand, *, axes: Axes, order: float, **params: Any) -> Any:
+    call.refuse_if(order < 0 and x.varies(*axes))
+    return call.lower(x.filled(0, axes))

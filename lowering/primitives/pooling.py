@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from lowering import dtypes
 from lowering.dims import maximum, surely_at_least
+from lowering.padding.rule import Call, Operand, along, batched, fitted, pads, true, true_places, varies
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.convolution import Padding, spans
 from lowering.primitives.elementwise import divide, widen
@@ -140,14 +141,18 @@ def max_pool_with_indices(x: Array, *, window: Window, size: Shape) -> tuple[Arr
 
 
 @primitive(shape=resized, saves=Saves.NOTHING)
-def avg_pool(x: Array, *, window: Window, size: Shape, counts_padding: bool, divisor: int | None) -> Array:
-    wide = widen(x)
+def avg_pool(
+    x: Array, *, window: Window, size: Shape, counts_padding: bool, divisor: int | None, source: Shape = ()
+) -> Array:
+    """`source` has the true sizes of a padded operand's last axes."""
+    wide, source = widen(x), source or x.shape[-len(size) :]
     total = window.reduce(wide, np.zeros((), wide.dtype), lax.add, size)
     lengths = []
-    xp: Any = np if all(isinstance(n, int) for n in x.shape[-len(size) :]) else jnp
-    for n, count, taps, step, pad in zip(x.shape[-len(size) :], size, window.kernel, window.stride, window.padding):
+    xp: Any = np if all(isinstance(n, int) for n in source) else jnp
+    for n, count, taps, step, pad in zip(source, size, window.kernel, window.stride, window.padding):
         starts, margin = xp.arange(count) * step - pad, pad if counts_padding else 0
-        lengths.append(xp.minimum(starts + taps, n + margin) - xp.maximum(starts, -margin))
+        length = xp.minimum(starts + taps, n + margin) - xp.maximum(starts, -margin)
+        lengths.append(length if isinstance(n, int) else xp.maximum(length, 1))
     counts = reduce(xp.multiply, xp.ix_(*lengths)) if divisor is None else np.array(divisor)
     divisors = jnp.broadcast_to(counts.astype(total.dtype), total.shape)
     is_integer = jnp.issubdtype(x.dtype, jnp.integer)
@@ -191,6 +196,11 @@ def _max_of_windows(x: Array, axes: Sequence[Array]) -> tuple[Array, Array]:
 
 @primitive(shape=_with_indices, saves=Saves.INPUTS)
 def adaptive_max_pool(x: Array, *, size: Shape) -> tuple[Array, Array]:
+    if set(size) == {1}:
+        axes = range(x.ndim - len(size), x.ndim)
+        winners = lax.reduce(*_contest(x, _positions(x.shape[-len(size) :])), _better, axes)[1]
+        winners = jnp.expand_dims(winners, tuple(axes)).astype(jnp.int64)
+        return _taken(x, len(size), winners), winners
     windows = map(_adaptive_windows, x.shape[-len(size) :], size)
     return _max_of_windows(x, [jnp.asarray(np.minimum(rows, ends - 1)) for rows, ends in windows])
 
@@ -205,3 +215,51 @@ def fractional_max_pool(x: Array, samples: Array, *, kernel: Shape, size: Shape)
         starts = jnp.floor((jnp.arange(count, dtype=shift.dtype) + shift) * step) - jnp.floor(shift * step)
         axes.append(starts.astype(jnp.int64).at[..., -1].set(length - taps)[..., None] + jnp.arange(taps))
     return _max_of_windows(x, axes)
+
+
+def last_axes(*, size: Shape, **params: Any) -> range:
+    return range(-len(size), 0)
+
+
+def _under_windows(x: Operand, value: Any, window: Window, size: Shape) -> Array:
+    """`x` with `value` in its padding, and without the end that none of `size` windows reaches."""
+    axes = zip(x.shape[-len(size) :], size, window.stride, window.padding, spans(window.kernel, window.dilation))
+    reached = (min(n, max((count - 1) * step + span - pad, 1)) for n, count, step, pad, span in axes)
+    return fitted(x.filled(value, last_axes(size=size)), (*x.shape[: -len(size)], *reached))
+
+
+@pads(max_pool, max_pool_with_indices, sizes=["size"])
+def _max_pool_padded(call: Call, x: Operand, *, window: Window, size: Shape) -> Any:
+    source = _under_windows(x, _lowest(x.array), window, size)
+    results = call.lower(source)
+    if call.primitive is max_pool:
+        return results
+    return results[0], true_places(results[1], source.shape[-len(size) :], x.shape[-len(size) :])
+
+
+@pads(avg_pool, sizes=["size"])
+def _avg_pool_padded(call: Call, x: Operand, *, window: Window, size: Shape, **params: Any) -> Any:
+    return call.lower(_under_windows(x, 0, window, size), source=tuple(map(true, x.shape[-len(size) :])))
+
+
+@pads(adaptive_avg_pool)
+def _adaptive_avg_pool_padded(call: Call, x: Operand, *, size: Shape) -> Any:
+    result = widen(x.array)
+    for axis, count in enumerate(size, result.ndim - len(size)):
+        if varies(length := x.shape[axis]):
+            order, places = along(count, axis, result.ndim + 1, jnp.int64), along(length, axis + 1, result.ndim + 1)
+            starts, ends = order * true(length) // max(count, 1), -((order + 1) * true(length) // -max(count, 1))
+            windows = jnp.where((starts <= places) & (places < ends), jnp.expand_dims(result, axis), 0)
+            result = windows.sum(axis + 1) / (ends - starts).squeeze(axis + 1).astype(result.dtype)
+    return call.lower(result).astype(x.array.dtype)
+
+
+@pads(adaptive_max_pool)
+def _adaptive_max_pool_padded(call: Call, x: Operand, *, size: Shape) -> Any:
+    source = x.shape[-len(size) :]
+    call.refuse_if(any(varies(length) and count > 1 for length, count in zip(source, size)))
+    values, places = call.lower(x.filled(_lowest(x.array), last_axes(size=size)))
+    return values, true_places(places, source, source)
+
+
+pads(fractional_max_pool, sizes=["size"], is_local=True)(batched(last_axes))

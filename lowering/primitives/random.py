@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -141,12 +142,14 @@ def geometric(key: Array, probability: Array, *, shape: Shape, dtype: DType) -> 
 
 
 @primitive(shape=lambda key, rate: (rate.shape, rate.dtype), saves=Saves.NOTHING)
-def poisson(key: Array, rate: Array) -> Array:
+def poisson(key: Array, rate: Array, *, shape: Shape = ()) -> Array:
     """Its gradient is zero. JAX's sampler tests in float32, so a large rate takes the Cornish-Fisher expansion."""
-    mean = lax.stop_gradient(widen(rate))
-    seed = jax.random.wrap_key_data(bits(~key, (2,)).astype(jnp.uint32), impl="threefry2x32")
-    exact = jax.random.poisson(seed, jnp.minimum(mean, _LARGE_RATE), dtype=jnp.int32).astype(mean.dtype)
-    noise = normal.lower(key, shape=mean.shape, dtype=dtypes.from_numpy(mean.dtype))
+    mean, shape = lax.stop_gradient(widen(rate)), shape or rate.shape
+    # With one key for all, an element's draw would depend on how many turns the others take.
+    words = bits(~key, (*shape, 2)).astype(jnp.uint32).reshape(mean.size, 2)
+    seeds, sample = jax.random.wrap_key_data(words, impl="threefry2x32"), partial(jax.random.poisson, dtype=jnp.int32)
+    exact = jax.vmap(sample)(seeds, jnp.minimum(mean, _LARGE_RATE).ravel()).reshape(mean.shape).astype(mean.dtype)
+    noise = normal.lower(key, shape=shape, dtype=dtypes.from_numpy(mean.dtype))
     approximate = jnp.round(mean + jnp.sqrt(mean) * noise + (noise * noise - 1) / 6)
     return jnp.where(mean < _LARGE_RATE, exact, approximate).astype(rate.dtype)
 
@@ -194,3 +197,8 @@ def _permutation_padded(call: Call, key: Operand, *, shape: Shape, dtype: DType)
 def _multinomial_padded(call: Call, key: Operand, weights: Operand, *, count: int, replacement: bool) -> Any:
     call.refuse_if(not replacement and count > weights.shape[-1])
     return call.lower(key, weights.filled(0, [-1]), count=count, shape=weights.shape)
+
+
+@pads(poisson, is_local=True)
+def _poisson_padded(call: Call, key: Operand, rate: Operand) -> Any:
+    return call.lower(key, rate.filled(0), shape=rate.shape)

@@ -8,7 +8,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lowering import dtypes
-from lowering.padding.rule import ignores_padding
+from lowering.padding.moves import taken
+from lowering.padding.regrouping import reshaped
+from lowering.padding.rule import (
+    Call,
+    Operand,
+    along,
+    ignores_padding,
+    pads,
+    plain,
+    true,
+    varies,
+    without_gradient_in_padding,
+)
 from lowering.primitive import Result, Saves, like_first, primitive
 from lowering.primitives.elementwise import widen
 from lowering.types import Shape, TensorType
@@ -73,6 +85,73 @@ def extend(x: Array, *, widths: Widths, mode: Literal["reflect", "edge", "wrap"]
     if mode == "wrap":
         return jnp.pad(_cropped(x, widths), added, mode)
     return _cropped(jnp.pad(widen(x), added, mode), widths).astype(x.dtype)
+
+
+@pads(flip)
+def _flip_padded(call: Call, x: Operand, *, axes: tuple[int, ...]) -> Array:
+    result: Array = call.lower(x, axes=tuple(axis for axis in axes if not x.varies(axis)))
+    for axis in filter(x.varies, axes):
+        result = taken(result, true(x.shape[axis]) - 1 - _places(x.shape[axis]), axis)
+    return result
+
+
+def _places(size: int) -> Array:
+    return lax.iota(jnp.int32 if size < 2**30 else jnp.int64, int(size))
+
+
+@pads(roll)
+def _roll_padded(call: Call, x: Operand, *shifts: Operand, axes: tuple[int, ...]) -> Array:
+    result: Array = x.array
+    for shift, axis in zip(shifts, axes):
+        if varies(size := x.shape[axis]):
+            result = taken(result, (_places(size) - shift.array) % true(size), axis)
+        else:
+            result = call.lower(result, shift, axes=(axis,))
+    return result
+
+
+@pads(repeat, sizes=["padded", "spread", "shape"])
+def _repeat_padded(call: Call, x: Operand, *, padded: Shape, spread: Shape, shape: Shape) -> Array:
+    copies = jnp.broadcast_to(widen(x.array).reshape(plain(padded)), plain(spread))
+    return reshaped(without_gradient_in_padding(copies, spread), spread, shape).astype(x.array.dtype)
+
+
+@pads(repeated_positions, sizes=["total"])
+def _repeated_positions_padded(call: Call, counts: Operand, *, total: int) -> Any:
+    return call.lower(Operand(counts.array.astype(jnp.int64), counts.shape).filled(int(total)))
+
+
+@pads(pad, sizes=["widths"])
+def _pad_padded(call: Call, x: Operand, value: Operand, *, widths: Widths) -> Array:
+    result: Array = x.array
+    fill = value.array.astype(result.dtype)
+    for axis, (size, wanted, (before, after)) in enumerate(zip(x.shape, call.results[0], widths)):
+        if not before and not after:
+            continue
+        if varies(before):
+            result = taken(result, _places(wanted) - true(before), axis)
+        else:
+            edges = [(before, wanted - before - size, 0) if dim == axis else (0, 0, 0) for dim in range(result.ndim)]
+            result = lax.pad(result, fill, edges)
+        if varies(size, before):
+            sources = along(wanted, axis, result.ndim, jnp.int64) - true(before)
+            result = jnp.where((sources >= 0) & (sources < true(size)), result, fill)
+    return result
+
+
+@pads(extend)
+def _extend_padded(call: Call, x: Operand, *, widths: Widths, mode: str) -> Any:
+    result = widen(call.lower(x, widths=tuple((0, 0) if varies(size) else own for size, own in zip(x.shape, widths))))
+    for axis, (size, wanted, (before, after)) in enumerate(zip(x.shape, call.results[0], widths)):
+        if varies(size) and (before or after):
+            sources, last = _places(wanted) - before, true(size) - 1
+            if mode == "wrap":
+                cut = -min(before, 0)
+                sources = (sources - cut) % (true(size) - cut + min(after, 0)) + cut
+            else:
+                sources = last - abs(last - abs(sources)) if mode == "reflect" else jnp.clip(sources, 0, last)
+            result = taken(result, sources, axis)
+    return result.astype(x.array.dtype)
 
 
 ignores_padding(triangle)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lowering.dtypes import DType
+from lowering.padding.rule import Call, Operand, pads, valid, varies
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.products import factor
@@ -76,3 +77,15 @@ def recurrence(
 
     last, outputs = lax.scan(step, tuple(wide[:states]), (gates, active), reverse=reverse)
     return outputs, *(cast(state, dtype) for state in last)
+
+
+@pads(recurrence)
+def _recurrence_padded(call: Call, gates: Operand, *operands: Operand, states: int, masked: bool, **params: Any) -> Any:
+    """No step is taken in the padding, so the last states are those at the true length."""
+    call.refuse_if(any(varies(*x.shape) for x in operands[states : -1 if masked else None]))
+    is_true = valid(gates.shape[:2])
+    assert is_true is not None
+    active = jnp.broadcast_to(is_true, gates.array.shape[:2])
+    if masked:
+        operands, active = operands[:-1], active & operands[-1].array
+    return call.lower(gates, *operands, active, masked=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -44,13 +43,13 @@ def reduce_with_slopes(
     return result if keepdim else jnp.squeeze(result, axes)
 
 
-def _average(x: Array, axes: Axes, keepdim: bool, correction: float = 0) -> Array:
-    total = jnp.sum(x, axes, keepdims=keepdim)
+def _average(x: Operand, axes: Axes, keepdim: bool, correction: float = 0) -> Array:
+    total = jnp.sum(x.filled(0, axes), axes, keepdims=keepdim)
     return divide(total, jnp.full_like(total, _freedom(x, axes, correction)))
 
 
-def _freedom(x: Array, axes: Axes, correction: float) -> Array:
-    return jnp.maximum(math.prod(x.shape[axis] for axis in axes) - correction, 0).astype(x.real.dtype)
+def _freedom(x: Operand, axes: Axes, correction: float) -> Any:
+    return jnp.maximum(count(x.shape[axis] for axis in axes) - correction, 0).astype(x.array.real.dtype)
 
 
 def squared_magnitude(x: Array) -> Array:
@@ -65,8 +64,9 @@ def sum(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
 
 
 @primitive(shape=reduced, saves=Saves.NOTHING)
-def mean(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
-    return cast(_average(widen(cast(x, dtype)), axes, keepdim), dtype)
+def mean(x: Array, *, axes: Axes, keepdim: bool, dtype: DType, shape: Shape = ()) -> Array:
+    """`shape` is that of a padded operand, here and in `variance`."""
+    return cast(_average(Operand(widen(cast(x, dtype)), shape or x.shape), axes, keepdim), dtype)
 
 
 @primitive(shape=reduced, saves=Saves.INPUTS)
@@ -77,19 +77,23 @@ def prod(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
 
 
 @primitive(shape=reduced, saves=Saves.INPUTS)
-def variance(x: Array, *, axes: Axes, keepdim: bool, dtype: DType, correction: float, root: bool) -> Array:
+def variance(
+    x: Array, *, axes: Axes, keepdim: bool, dtype: DType, correction: float, root: bool, shape: Shape = ()
+) -> Array:
+    shape = shape or x.shape
+
     def deviations(x: Array) -> Array:
         # Measured from the first element, equal values deviate by exactly 0 however their mean would round.
         first = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
         shifted = x - jax.lax.stop_gradient(first)
-        return shifted - _average(shifted, axes, True)
+        return Operand(shifted - _average(Operand(shifted, shape), axes, True), shape).filled(0, axes)
 
     def reduce(x: Array) -> Array:
-        result = _average(squared_magnitude(deviations(x)), axes, True, correction)
+        result = _average(Operand(squared_magnitude(deviations(x)), shape), axes, True, correction)
         return jnp.sqrt(result) if root else result
 
     def slopes(x: Array, result: Array) -> Array:
-        halves = jnp.conj(deviations(x)) / _freedom(x, axes, correction)
+        halves = jnp.conj(deviations(x)) / _freedom(Operand(x, shape), axes, correction)
         return halves / jnp.where(result == 0, 1, result) if root else 2 * halves
 
     return cast(reduce_with_slopes(reduce, slopes, widen(x), axes, keepdim), dtype)
@@ -105,10 +109,9 @@ def all(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
     return cast(jnp.all(cast(x, dtypes.bool_), axes, keepdims=keepdim), dtype)
 
 
-@pads(mean)
-def _mean_padded(call: Call, x: Operand, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
-    total = jnp.sum(widen(cast(x.filled(0, axes), dtype)), axes, keepdims=keepdim)
-    return cast(divide(total, jnp.full_like(total, count(x.shape[axis] for axis in axes))), dtype)
+@pads(mean, variance)
+def _over_true_elements(call: Call, x: Operand, **params: Any) -> Any:
+    return call.lower(x, shape=x.shape)
 
 
 pads(sum, any)(filling(0))

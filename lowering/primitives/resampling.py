@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from lowering import target
 from lowering.dims import surely_at_least
+from lowering.padding.rule import Call, Operand, batched, pads
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import widen
-from lowering.primitives.pooling import Window, resized
+from lowering.primitives.pooling import Window, last_axes, resized
 from lowering.types import Shape, TensorType
 
 #: A row for each output: the inputs that it blends, and their weights. An input out of range counts as zero.
@@ -222,3 +223,14 @@ def fold(x: Array, *, window: Window, size: Shape) -> Array:
     rows, columns = _block_coordinates(window, size, x.shape[-2:])
     wide = x.astype(jnp.int32) if x.dtype == jnp.bool_ else widen(x)
     return jnp.zeros((*x.shape[:-4], *size), wide.dtype).at[..., rows, columns].add(wide, mode="drop").astype(x.dtype)
+
+
+@pads(grid_sample)
+def _grid_sample_padded(call: Call, x: Operand, grid: Operand, **params: Any) -> Any:
+    call.refuse_if(x.varies(*range(2, len(x.shape))))
+    return call.lower(x, grid)
+
+
+pads(interpolate, sizes=["size"], is_local=True)(batched(last_axes))
+pads(unfold, sizes=["blocks"], is_local=True)(batched(lambda **params: (-2, -1)))
+pads(fold, sizes=["size"], is_local=True)(batched(lambda **params: (-2, -1)))

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from lowering.dims import surely_at_least
+from lowering.padding.rule import ignores_padding, pads
 from lowering.primitive import Saves, like_first, primitive
 from lowering.primitives.elementwise import divide, widen
+from lowering.primitives.indexing import scatter_padded
 
 
 @primitive(shape=lambda source, index, axis: (index.shape, source.dtype), saves=Saves.NOTHING)
@@ -106,3 +108,7 @@ def scatter_reduce(source: Array, values: Array, *indices: Array, axis: int, red
         return source
     wide = [x.astype(jnp.int32) if x.dtype == jnp.bool_ else widen(x) for x in (source, values)]
     return _COMBINERS[reduce](*wide, (*[slice(None)] * axis, *indices), include_self).astype(source.dtype)
+
+
+ignores_padding(take_along, is_local=False)
+pads(scatter_reduce)(scatter_padded)

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from lowering import dtypes
 from lowering.dtypes import DType
+from lowering.padding.rule import Call, Operand, pads, true
 from lowering.primitive import Result, Saves, as_given, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.sorting import sorting_order
@@ -18,7 +19,7 @@ from lowering.types import Shape, TensorType
 _FEW_CANDIDATES = 64
 
 
-def _insertion_points(edges: Array, values: Array, right: bool) -> Array:
+def _insertion_points(edges: Array, values: Array, right: bool, end: Any = None) -> Array:
     """`jnp.searchsorted` has no batches, and places NaN and searches unsorted edges otherwise than PyTorch."""
     size = edges.shape[-1]
     low = jnp.zeros(values.shape, jnp.int64)
@@ -36,7 +37,8 @@ def _insertion_points(edges: Array, values: Array, right: bool) -> Array:
         is_left = (edge > values if right else edge >= values) | (low == high)
         return jnp.where(is_left, low, middle + 1), jnp.where(is_left, middle, high)
 
-    found: Array = lax.fori_loop(0, size.bit_length() if isinstance(size, int) else 40, halve, (low, low + size))[0]
+    high = low + (size if end is None else end)
+    found: Array = lax.fori_loop(0, size.bit_length() if isinstance(size, int) else 40, halve, (low, high))[0]
     return found
 
 
@@ -70,15 +72,23 @@ def _group_types(rows: TensorType, **params: Any) -> list[Result]:
 
 
 @primitive(shape=_group_types, saves=Saves.NO_GRADIENT)
-def groups(rows: Array, *, sort: bool) -> tuple[Array, ...]:
-    """Each run of equal rows once, each row's run, each run's length, and how many there are. The rest is padding."""
+def groups(rows: Array, *, sort: bool, end: Array | None = None) -> tuple[Array, ...]:
+    """Each run of equal rows once, each row's run, each run's length, and how many there are. The rest is unused.
+
+    The rows from `end` on are left out.
+    """
     index = lax.iota(jnp.int64, rows.shape[0])
     order = _row_order(rows) if sort else index
+    if sort and end is not None:
+        order = order[sorting_order(order >= end, 0)]
     ordered = rows[order] if sort else rows
     starts = (index == 0) | jnp.any(ordered != jnp.roll(ordered, 1, 0), 1)
+    is_counted = jnp.ones((), bool) if end is None else index < end
+    starts &= is_counted
     run = jnp.cumsum(starts, dtype=jnp.int64) - 1
     distinct = jnp.zeros_like(rows).at[jnp.where(starts, run, rows.shape[0])].set(ordered, mode="drop")
-    return distinct, jnp.zeros_like(run).at[order].set(run), jnp.zeros_like(run).at[run].add(1), run[-1] + 1
+    lengths = jnp.zeros_like(run).at[run].add(is_counted.astype(run.dtype))
+    return distinct, jnp.zeros_like(run).at[order].set(run), lengths, run[-1] + 1
 
 
 @primitive(shape=as_given, saves=Saves.NO_GRADIENT)
@@ -86,3 +96,23 @@ def tally(bins: Array, weights: Array | None = None, *, shape: Shape, dtype: DTy
     """The total weight in each bin. Bins past the end are left out."""
     amounts = jnp.ones((), jnp.int64) if weights is None else widen(cast(weights, dtype))
     return cast(jnp.zeros(shape, amounts.dtype).at[bins].add(amounts, mode="drop"), dtype)
+
+
+@pads(searchsorted)
+def _searchsorted_padded(call: Call, edges: Operand, values: Operand, *, dtype: DType, right: bool) -> Array:
+    return cast(_insertion_points(edges.array, values.array, right, true(edges.shape[-1])), dtype)
+
+
+@pads(isin)
+def _isin_padded(call: Call, values: Operand, candidates: Operand) -> Any:
+    return call.lower(values, candidates.filled(candidates.array.ravel()[0]) if candidates.array.size else candidates)
+
+
+@pads(groups)
+def _groups_padded(call: Call, rows: Operand, *, sort: bool) -> Any:
+    return call.lower(rows.filled(0, [1]), end=true(rows.shape[0]))
+
+
+@pads(tally, sizes=["shape"])
+def _tally_padded(call: Call, bins: Operand, *weights: Operand, shape: Shape, dtype: DType) -> Any:
+    return call.lower(Operand(bins.array.astype(jnp.int64), bins.shape).filled(int(shape[0])), *weights)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from lowering.dtypes import DType
-from lowering.padding.rule import filling, pads
+from lowering.padding.rule import Call, Operand, pads
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced
@@ -67,4 +67,6 @@ def logsumexp(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
     return cast(reduce_with_slopes(reduce, lambda x, result: jnp.exp(x - result), x, axes, keepdim), dtype)
 
 
-pads(softmax, log_softmax, logsumexp)(filling(-jnp.inf))
+@pads(softmax, log_softmax, logsumexp)
+def _exponentials_padded(call: Call, x: Operand, *, axes: Axes, dtype: DType, **params: Any) -> Any:
+    return call.lower(Operand(cast(x.array, dtype), x.shape).filled(-jnp.inf, axes))

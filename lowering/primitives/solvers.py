@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from lowering.padding.rule import pads
 from lowering.primitive import Saves, primitive
 from lowering.primitives.matrices import (
     adjoint,
@@ -16,6 +17,7 @@ from lowering.primitives.matrices import (
     diagonal_of,
     hermitian,
     identity_like,
+    in_batches,
     product,
     with_pullback,
 )
@@ -170,3 +172,9 @@ def _cholesky_solve_pullback(x: Array, cotangent: Array, factor: Array, b: Array
 def cholesky_solve(factor: Array, b: Array) -> Array:
     result: Array = with_pullback(_cholesky_solve, _cholesky_solve_pullback)(*broadcast_batches(factor, b))
     return result
+
+
+pads(lu_factor, det, slogdet, cholesky)(in_batches(2))
+pads(solve_triangular, solve, cholesky_solve)(in_batches(2, 2, by_columns=True))
+pads(lu_solve)(in_batches(2, 1, 2, by_columns=True))
+pads(row_order)(in_batches(1))

@@ -12,12 +12,12 @@ from jax import Array, lax
 from lowering import dtypes, target
 from lowering.dims import surely_at_least
 from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, pads
+from lowering.padding.rule import Call, Operand, batched, pads, true, valid
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import widen
 from lowering.primitives.extremes import index_of_extreme, losing, one_selected, positions, selected, shares
 from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced
-from lowering.types import TensorType
+from lowering.types import Shape, TensorType
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {"lower": jnp.floor, "higher": jnp.ceil, "nearest": jnp.rint}
 INTERPOLATIONS = ("linear", "midpoint", *_ROUNDINGS)
@@ -76,9 +76,10 @@ def kthvalue(x: Array, *, axis: int, keepdim: bool, rank: int) -> tuple[Array, A
     return selected(x, lax.index_in_dim(sorting_order(x, axis), rank, axis), axis, keepdim)
 
 
-def _middle_index(x: Array, axis: int, skip_nan: bool) -> Array:
+def _middle_index(x: Array, axis: int, skip_nan: bool, shape: Shape) -> Array:
     """The index of the lower middle element. Unless NaN is skipped, that of the first NaN if there is one."""
-    size, numbers = x.shape[axis], jnp.sum(x == x, axis, keepdims=True)
+    size = true(shape[axis])
+    numbers = jnp.sum(Operand(x == x, shape).filled(False, [axis]), axis, keepdims=True)
     if skip_nan:
         rank = (jnp.where(numbers == 0, size, numbers) - 1) // 2
     else:
@@ -87,20 +88,21 @@ def _middle_index(x: Array, axis: int, skip_nan: bool) -> Array:
 
 
 @primitive(shape=one_selected)
-def indexed_median(x: Array, *, axis: int, keepdim: bool, skip_nan: bool) -> tuple[Array, Array]:
-    return selected(x, _middle_index(x, axis, skip_nan), axis, keepdim)
+def indexed_median(x: Array, *, axis: int, keepdim: bool, skip_nan: bool, shape: Shape = ()) -> tuple[Array, Array]:
+    """`shape` is that of a padded operand, here and in `median` and `quantile`."""
+    return selected(x, _middle_index(x, axis, skip_nan, shape or x.shape), axis, keepdim)
 
 
 @primitive(shape=reduced, saves=Saves.INPUTS)
-def median(x: Array, *, axes: Axes, keepdim: bool, dtype: DType, skip_nan: bool) -> Array:
+def median(x: Array, *, axes: Axes, keepdim: bool, dtype: DType, skip_nan: bool, shape: Shape = ()) -> Array:
     """Of a vector. Ties share the gradient."""
 
     def reduce(x: Array) -> Array:
         if not x.size:
             return jnp.full(1, jnp.nan if dtype.is_floating_point else dtypes.limits(dtype).min, x.dtype)
-        return selected(x, _middle_index(x, 0, skip_nan), 0)[0]
+        return selected(x, _middle_index(x, 0, skip_nan, shape or x.shape), 0)[0]
 
-    return reduce_with_slopes(reduce, partial(shares, axes=axes), x, axes, keepdim)
+    return reduce_with_slopes(reduce, partial(shares, axes=axes, among=valid(shape)), x, axes, keepdim)
 
 
 @primitive(shape=one_selected)
@@ -117,11 +119,11 @@ def _quantile_type(x: TensorType, q: TensorType, **params: Any) -> Result:
 
 
 @primitive(shape=_quantile_type)
-def quantile(x: Array, q: Array, *, interpolation: str, skip_nan: bool) -> Array:
+def quantile(x: Array, q: Array, *, interpolation: str, skip_nan: bool, shape: Shape = ()) -> Array:
     """Along the last axis, which the quantiles replace."""
-    size, q = x.shape[-1], q.ravel()
+    size, q = true((shape or x.shape)[-1]), q.ravel()
     ordered, numbers = selected(x, sorting_order(x, -1), -1)[0], jnp.sum(x == x, -1, keepdims=True)
-    if not surely_at_least(2**24, size):
+    if not surely_at_least(2**24, x.shape[-1]):
         # A rank would be rounded in float32.
         q = q.astype(jnp.float64)
     if skip_nan:
@@ -144,11 +146,20 @@ def _ranked_last(x: Operand, axis: int, descending: bool) -> Array:
     return x.filled(jnp.nan, [axis]) if is_nan_last else losing(x, (axis,), descending)
 
 
-@pads(sort)
-def _sort_padded(call: Call, x: Operand, *, axis: int, descending: bool) -> Any:
+@pads(sort, kthvalue)
+def _sort_padded(call: Call, x: Operand, *, axis: int, descending: bool = False, **params: Any) -> Any:
     return call.lower(_ranked_last(x, axis, descending))
 
 
 @pads(topk, sizes=["count"])
 def _topk_padded(call: Call, x: Operand, *, axis: int, count: int, largest: bool) -> Any:
     return call.lower(_ranked_last(x, axis, largest), count=min(int(count), int(x.shape[axis])))
+
+
+@pads(indexed_median, median, quantile)
+def _by_true_rank(call: Call, x: Operand, *others: Operand, axis: int = -1, **params: Any) -> Any:
+    call.refuse_if(call.primitive is quantile and x.varies(axis) and x.shape[axis] > 2**24)
+    return call.lower(_ranked_last(x, axis, False), *others, shape=x.shape)
+
+
+pads(mode, is_local=True)(batched(lambda axis, **params: (axis,)))

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from lowering import target
-from lowering.padding.rule import ignores_padding
+from lowering.padding.rule import Call, Operand, ignores_padding, pads
 from lowering.primitive import Primitive, Result, Saves, primitive
 from lowering.primitives.elementwise import stored, widen
 from lowering.primitives.stacking import FEWEST_HIDDEN, Position, positions, row
@@ -287,3 +287,9 @@ def total_norm(*tensors: Array, order: float, dtype: Any) -> Array:
         return jnp.sum(jnp.stack([jnp.any(x != 0) for x in sizes])).astype(dtype.numpy)
     total = jnp.sum(jnp.stack([jnp.sum(x * x if order == 2 else x**order) for x in sizes]))
     return (jnp.sqrt(total) if order == 2 else total ** (1 / order)).astype(dtype.numpy)
+
+
+@pads(unscale, total_norm)
+def _of_all_elements(call: Call, *operands: Operand, order: float = 2, **params: Any) -> Any:
+    call.refuse_if(order < 0)
+    return call.lower(*(x.filled(0) for x in operands))

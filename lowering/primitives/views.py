@@ -17,7 +17,7 @@ from lowering import dims
 from lowering.dtypes import DType
 from lowering.padding import moves
 from lowering.padding.regrouping import reshaped
-from lowering.padding.rule import Call, Operand, Rule, ignores_padding, pads, varies
+from lowering.padding.rule import Call, Operand, Rule, fitted, ignores_padding, pads, varies
 from lowering.primitive import Op, Primitive, Result, Saves, ShapeRule, like_first, primitive
 from lowering.types import Shape, TensorType
 
@@ -251,17 +251,30 @@ def _write_as_usual(call: Call, source: Array, value: Array, *positions: Any, **
 @pads(write_view)
 def _write_view_padded(call: Call, value: Operand, *rest: Operand, chain: tuple[Call, ...]) -> Array:
     source, *positions = [x.array for x in rest] or [None]
-    supply, steps = iter(positions), []
-    for step in chain:
-        rule, own = step.primitive.padding, [next(supply) for _ in step.operands[1:]]
-        step.refuse_if(rule is None or rule.write is None)
-        steps.append((rule, step, source, own))
-        source = None if source is None or step is chain[-1] else step.run(source, *own)[0]
-    result: Array = value.array
-    for rule, step, source, own in reversed(steps):
-        assert rule and rule.write
-        result = rule.write(step, source, result, *own, **step.params)
-    return result
+    supply = iter(positions)
+    return _written(source, value, [(step, [next(supply) for _ in step.operands[1:]]) for step in chain])
+
+
+def _written(source: Any, value: Operand, steps: list[tuple[Call, list[Any]]]) -> Any:
+    if not steps:
+        return value.array
+    (step, positions), rule = steps[0], steps[0][0].primitive.padding
+    if rule and rule.write:
+        part = step.run(source, *positions)[0] if source is not None and len(steps) > 1 else None
+        return rule.write(step, source, _written(part, value, steps[1:]), *positions, **step.params)
+    step.refuse_if(any(later.primitive in (as_real, as_complex, conjugate, bitcast) for later, _ in steps))
+    addresses = jnp.arange(source.size).reshape(source.shape)
+    for step, positions in steps:
+        (addresses,) = step.run(addresses, *positions)
+    addresses = Operand(addresses, value.shape).filled(source.size)
+    return source.ravel().at[addresses.ravel()].set(value.array.ravel(), mode="drop").reshape(source.shape)
+
+
+@pads(bitcast)
+def _bitcast_padded(call: Call, x: Operand, *, dtype: DType) -> Any:
+    if not x.shape or not x.varies(-1):
+        return call.lower(x)
+    return call.lower(fitted(x.array, (*x.shape[:-1], x.shape[-1] + -x.shape[-1] % dtype.itemsize)))
 
 
 reshape.padding = Rule(
@@ -271,5 +284,6 @@ reshape.padding = Rule(
     write=lambda call, source, value, shape: reshaped(value, shape, call.operands[0]),
 )
 slice_.padding = Rule(_slice_padded, sizes=["length"], write=_update_slice_padded)
+pads(diagonal, unfold)(lambda call, x, **params: call.lower(x))
 ignores_padding(permute, select, as_real, as_complex, conjugate, write=_write_as_usual)
 ignores_padding(expand, sizes=["shape"], is_local=False)
