@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -15,6 +17,8 @@ from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.views import stretch
 from lowering.types import TensorType, broadcast_shapes
+
+_BY_ROWS = ((1,), (1,)), ((), ())
 
 
 def factor(x: Array, dtype: DType) -> Array:
@@ -42,6 +46,32 @@ def matmul_add(a: Array, b: Array, c: Array, alpha: Array, beta: Array, *, dtype
     return cast(cast(alpha, working) * product + cast(beta, working) * addend, dtype)
 
 
+def _is_narrow(rows: Array, weight: Array) -> bool:
+    """Before JAX 0.12, XLA's fast CPU product needs the summed axis last, and in a weight's gradient it is first.
+
+    Transposing pays if the input is narrow beside the batch and the output.
+    """
+    if target.platform() != "cpu" or target.is_partitioned() or jax.__version_info__ >= (0, 12):
+        return False
+    width = rows.shape[1]
+    return rows.dtype == jnp.float32 and width <= 384 and min(len(rows), len(weight)) >= max(512, 2 * width)
+
+
+@jax.custom_vjp
+def _narrow_product(rows: Array, weight: Array) -> Array:
+    return lax.dot_general(rows, weight, _BY_ROWS)
+
+
+def _narrow_gradients(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    """The barriers keep XLA from folding the transposes back into the product."""
+    rows, weight = saved
+    apart: Callable[[Array], Array] = lax.optimization_barrier
+    return cotangent @ weight, apart(apart(apart(rows.T) @ cotangent).T)
+
+
+_narrow_product.defvjp(lambda *operands: (_narrow_product(*operands), operands), _narrow_gradients)
+
+
 def _linear_type(x: TensorType, weight: TensorType, *bias: TensorType, dtype: DType, **params: Any) -> Result:
     return (*x.shape[:-1], weight.shape[0]), dtype
 
@@ -53,8 +83,10 @@ def linear(x: Array, weight: Array, bias: Array | None = None, *, dtype: DType, 
     # On the CPU, a transpose of the weight costs 5 times the product of one row, and a flat row saves another third.
     if rows.shape[0] == 1 and target.platform() == "cpu":
         y = lax.dot(weight, rows[0], precision=precision)[None]
+    elif _is_narrow(rows, weight):
+        y = _narrow_product(rows, weight)
     else:
-        y = lax.dot_general(rows, weight, (((1,), (1,)), ((), ())), precision)
+        y = lax.dot_general(rows, weight, _BY_ROWS, precision)
     if bias is not None:
         y += stretch(factor(bias, dtype), y.shape)
     return cast(y, dtype).reshape(*x.shape[:-1], weight.shape[0])

@@ -115,3 +115,10 @@ def test_one_query_attends_to_the_part_of_a_long_cache_that_its_mask_shows(lengt
     arrays = [*operands, mask]
     compare(attend, *arrays)
     compare(attend, *arrays, grad=True)
+
+
+def test_a_narrow_linear_layer_on_many_rows_has_pytorchs_derivatives():
+    def linear(T, x, weight):
+        return twice(T, T.nn.functional.linear(x, weight) / 16, x, weight)
+
+    compare(linear, normal(2, 260, 3), normal(512, 3), grad=True, tolerance=1e-3)
