@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -16,13 +16,14 @@ from lazy._core.meta import (
     channels_last_3d,
     formatted,
     layout,
-    lies_in_order,
     memory_format,
     meta_like,
+    meta_of,
 )
 from lazy._core.promotion import Number, as_dtype, as_number, get_default_dtype
 from lazy._core.sharding import follow
 from lazy._core.tensor import is_tensor
+from lowering.dims import typical
 from lowering.dtypes import DType
 
 if TYPE_CHECKING:
@@ -80,10 +81,30 @@ def laid_out_like(result: Tensor, *sources: Tensor) -> Tensor:
     return result
 
 
+def have_channels_last(tensors: Iterable[Tensor]) -> bool:
+    return all(not tensor._meta.contiguous and _channels_last_of(tensor._meta) for tensor in tensors)
+
+
+def in_plain_order(result: Tensor) -> Tensor:
+    """Makes a new tensor contiguous, for the few elementwise ops that do not follow their operands."""
+    if not result._meta.contiguous:
+        result._meta = meta_of(result._meta.type)
+    return result
+
+
 @lru_cache(MEMO_SIZE)
 def _channels_last_of(meta: Meta) -> memory_format | None:
     format = _CHANNELS_LAST.get(len(meta.shape))
-    return format if format and lies_in_order(meta.shape, meta.strides, format._order_for(len(meta.shape))) else None
+    if format is None or 0 in meta.shape or meta.strides[1] == 0:
+        return None
+    # Gaps are allowed, as a slice leaves them.
+    reach = 0
+    for axis in reversed(format._order_for(len(meta.shape))):
+        if meta.shape[axis] != 1:
+            if typical(meta.strides[axis]) < reach:
+                return None
+            reach = typical(meta.strides[axis] * meta.shape[axis])
+    return format
 
 
 def number_of(name: str, value: Any) -> Number:

@@ -12,9 +12,10 @@ from lazy._core.meta import MEMO_SIZE, Meta, meta_of
 from lazy._core.recorder import local
 from lazy._core.sites import user_line
 from lazy._core.tensor import TensorState, node_of, pending
-from lowering.dtypes import is_inexact
+from lowering.dtypes import int64, is_inexact
 from lowering.graph import POSITION, Node
 from lowering.primitive import Op, Saves
+from lowering.primitives.elementwise import Elementwise
 from lowering.primitives.gradient import Mask, vjp
 from lowering.primitives.structure import getters
 from lowering.primitives.views import View
@@ -126,6 +127,8 @@ def modified_in_place(name: str, node: Node) -> RuntimeError:
 def _kept(op: Op, needs: Mask) -> Mask:
     """The operands that the gradient reads."""
     saves = op.primitive.saves
+    if saves is Saves.NOTHING and isinstance(op.primitive, Elementwise):
+        return tuple(place < op.primitive.conditions for place in range(len(needs)))
     if saves is Saves.NOTHING:
         return tuple(not is_inexact(operand.dtype) for operand in op.operands)
     if (saves is Saves.OTHERS and sum(needs) == 1) or (saves is Saves.DIVISOR and not any(needs[1:])):
@@ -146,6 +149,11 @@ def _shown(node: Node) -> Node:
     while type(node.op.primitive) is View and not hasattr(node, "owner"):
         node = node.inputs[0]
     return node
+
+
+def _is_more_than_an_integer(node: Node) -> bool:
+    type = node.op.types[0]
+    return type.rank > 0 or type.dtype is not int64
 
 
 class Pullback(GradFn):
@@ -185,7 +193,9 @@ class Pullback(GradFn):
         return [next(gradients) if need else None for need in self.needs]
 
     def release(self) -> None:
-        super().release()
+        # A shift or a position is a plain number to PyTorch, which has nothing to free.
+        if self.op.primitive.saves is not Saves.NOTHING or any(map(_is_more_than_an_integer, self.saved or ())):
+            super().release()
         self.result = None
         if self.viewed:
             self.viewed = ()

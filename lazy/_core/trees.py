@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 #: None for a tensor; `(type, keys, children)` for a container; `(type, value)` for anything else.
+#: A `defaultdict` has its type and its factory in the place of the type.
 Skeleton = tuple[Any, ...] | None
 
 
@@ -27,7 +29,8 @@ def flatten(tree: Any, tensors: list[Tensor]) -> Skeleton:
     if isinstance(tree, tuple | list):
         return kind, None, tuple([flatten(item, tensors) for item in tree])
     if isinstance(tree, dict):
-        return kind, tuple(tree), tuple([flatten(item, tensors) for item in tree.values()])
+        children = [flatten(item, tensors) for item in tree.values()]
+        return (kind, tree.default_factory) if isinstance(tree, defaultdict) else kind, tuple(tree), tuple(children)
     if kind is float:
         # 0.0 equals -0.0, and a NaN does not equal itself.
         return tree.hex(), tree if tree == tree else math.nan
@@ -47,7 +50,11 @@ def unflatten(skeleton: Skeleton, tensors: Iterator[Any]) -> Any:
     items = [unflatten(child, tensors) for child in children]
     if keys is None:
         return kind(*items) if hasattr(kind, "_fields") else kind(items)
-    tree = kind.__new__(kind)
+    if type(kind) is tuple:
+        tree = kind[0].__new__(kind[0])
+        tree.default_factory = kind[1]
+    else:
+        tree = kind.__new__(kind)
     for key, item in zip(keys, items):
         tree.__setitem__(key, item) if isinstance(tree, dict) else object.__setattr__(tree, key, item)
     return tree

@@ -17,6 +17,7 @@ from lazy._core.elementwise import (
     unary,
     with_a_tensor,
 )
+from lazy._core.factory import in_plain_order
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number
 from lazy._core.record import require
@@ -222,7 +223,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
         raise RuntimeError(f"masked_fill: expected a 0-dim value tensor, got shape {tuple(value.shape)}")
     elif value.dtype.is_complex and not input.dtype.is_complex:
         value = require(value, value.imag == 0, f"masked_fill: a complex value cannot be converted to {input.dtype}")
-    return elementwise(primitives.where, mask, value, input, dtype=input.dtype)
+    return in_plain_order(elementwise(primitives.where, mask, value, input, dtype=input.dtype))
 
 
 subtract, negative, multiply = sub, neg, mul

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Unpack
 
 from lazy._core.arguments import axis_of, new_shape
 from lazy._core.factory import Options, finished, resolved
+from lazy._core.meta import contiguous_format
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number, promote_types
-from lazy._core.record import apply, scalar, source
+from lazy._core.record import apply, scalar, source, with_gradient
 from lazy._ops.creation import ones, zeros
 from lazy._ops.joining import cat
 from lazy._ops.padding import constant_pad_nd
@@ -77,9 +78,11 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     axes = tuple(axis_of("diag_embed", dim, input.ndim + 1) for dim in (dim1, dim2))
     if axes[0] == axes[1]:
         raise RuntimeError(f"diag_embed: the dimensions cannot be identical, got {dim1} and {dim2}")
-    square = input.unsqueeze(-1).where(eye(input.shape[-1], dtype=dtypes.bool_, device=input.device), False)
+    square = input.detach().unsqueeze(-1).where(eye(input.shape[-1], dtype=dtypes.bool_, device=input.device), False)
     above, below = max(offset, 0), max(-offset, 0)
-    return constant_pad_nd(square, (above, below, below, above)).movedim((-2, -1), axes).contiguous()
+    result = constant_pad_nd(square, (above, below, below, above)).movedim((-2, -1), axes)
+    result = result.clone(memory_format=contiguous_format)
+    return with_gradient(result, "DiagEmbed", [input], [], lambda cotangent: [cotangent.diagonal(offset, *axes)])
 
 
 @operator

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from lazy._core.arguments import check_fits
 from lazy._core.elementwise import elementwise, not_an_operand
 from lazy._core.indexing import MASK_TYPES, Entry, check_mask, checked, parse
-from lazy._core.meta import MEMO_SIZE
+from lazy._core.meta import MEMO_SIZE, Meta, elementwise_strides, meta_like, meta_of
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import as_number
 from lazy._core.record import apply, different_devices, with_gradient
@@ -24,7 +25,7 @@ from lazy._core.writes import assign, check_no_overlap
 from lowering import dtypes
 from lowering.primitives import arithmetic
 from lowering.primitives import indexing as primitives
-from lowering.types import Shape, broadcast_shapes
+from lowering.types import Shape, broadcast_shapes, tensor_type
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -40,7 +41,10 @@ def argwhere(input: Tensor) -> Tensor:
     """The coordinates of each element that is not zero, one in each row. Reads their number from the device."""
     known, mask = peek(input), input.bool()
     count = int(apply(primitives.count_true, mask, dtype=dtypes.int64) if known is None else np.count_nonzero(known))
-    return apply(primitives.nonzero, mask, count=count)
+    result = apply(primitives.nonzero, mask, count=count)
+    # As in PyTorch, it is the columns that are contiguous.
+    result._meta = meta_of(result._meta.type, (1, count or 1))
+    return result
 
 
 @overload
@@ -117,11 +121,31 @@ def scattered(source: Tensor, indexed: Indexed, indices: Sequence[Tensor], value
             to_source = scattered(cotangent, indexed, saved, cotangent.new_zeros(()), accumulate=False)
         return [to_source, gathered(cotangent, indexed, saved).sum_to_size(shape) if needs_values else None]
 
-    return with_gradient(result, "IndexPut", [source, values], indices, gradient)
+    kept = indices if needs_values or not accumulate else ()
+    return with_gradient(result, "IndexPut", [source, values], kept, gradient)
 
 
 def _read(view: Tensor, entries: list[Entry]) -> Tensor:
-    return gathered(view, *_resolved(view, entries)[:2])
+    indexed, indices, _ = _resolved(view, entries)
+    result = gathered(view, indexed, indices)
+    metas = [entry.tensor._meta for entry in entries if entry.tensor.dtype not in MASK_TYPES]
+    if not (view._meta.contiguous and all(meta.contiguous for meta in metas)):
+        result._meta = _in_operands_order(result._meta, view._meta, indexed, *metas)
+    return result
+
+
+@lru_cache(MEMO_SIZE)
+def _in_operands_order(result: Meta, source: Meta, indexed: Indexed, *indices: Meta) -> Meta:
+    """The axes of what is read lie in memory as if the source and the indices were an elementwise op's operands."""
+    others = [stride for stride, here in zip_longest(source.strides, indexed) if not here]
+    rank = len(result.shape) - len(others)
+    axis = primitives.place(source.shape, indexed, [()]).axis
+    operands = [meta_of(result.type, (*others[:axis], *[0] * rank, *others[axis:]))]
+    after = len(others) - axis
+    for index in indices:
+        type = tensor_type(index.shape + (1,) * after, index.dtype, index.place)
+        operands.append(meta_of(type, index.strides + (0,) * after))
+    return meta_of(result.type, elementwise_strides(result.shape, operands))
 
 
 def _lone_mask(entries: list[Entry]) -> bool:
@@ -219,7 +243,9 @@ def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, a
         raise IndexError(f"too many indices for tensor of dimension {input.ndim}: got {axis}")
     if not entries:
         raise RuntimeError("index_put: at least one index must be provided")
-    return _written(input, entries, values, accumulate)
+    result = _written(input, entries, values, accumulate)
+    result._meta = meta_like(input._meta)
+    return result
 
 
 index_put_ = in_place(index_put)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from lazy._core.arguments import Dims, axis_of, broadcast, new_shape
 from lazy._core.elementwise import not_an_operand
-from lazy._core.factory import laid_out_like
-from lazy._core.meta import Size
+from lazy._core.factory import have_channels_last, laid_out_like
+from lazy._core.meta import Size, meta_of, strides_in_order
 from lazy._core.operator import joining_operator, operator
 from lazy._core.promotion import promote_types
 from lazy._core.record import apply
@@ -49,7 +49,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         if len(shape) != len(first) or shape[:axis] != first[:axis] or shape[axis + 1 :] != first[axis + 1 :]:
             raise RuntimeError(f"cat: sizes must match except in dimension {axis}, got {first} and {shape}")
     result = apply(primitives.cat, *shaped, axis=axis)
-    return result if any(part._meta.contiguous for part in shaped) else laid_out_like(result, *shaped)
+    return laid_out_like(result, shaped[0]) if have_channels_last(shaped) else result
 
 
 @operator
@@ -60,7 +60,14 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     for part in parts:
         if part._meta.shape != first:
             raise RuntimeError(f"stack: expected tensors of equal size, got {first} and {part._meta.shape}")
-    return apply(primitives.stack, *parts, axis=axis_of("stack", dim, len(first) + 1))
+    axis = axis_of("stack", dim, len(first) + 1)
+    result = apply(primitives.stack, *parts, axis=axis)
+    if axis < len(first) and have_channels_last(parts):
+        # It lies in memory as the parts do when they are joined along the next dimension.
+        order = [old + (old >= axis) for old in (0, *range(2, len(first)), 1)]
+        order.insert(order.index(axis + 1), axis)
+        result._meta = meta_of(result._meta.type, strides_in_order(result._meta.shape, order))
+    return result
 
 
 def listed(arguments: Sequence[Any]) -> list[Tensor]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lazy._core.arguments import check_fits
 from lazy._core.autocast import raised
 from lazy._core.elementwise import elementwise, of_tensors, result_type, unary, with_a_tensor
+from lazy._core.factory import in_plain_order
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number, as_number, floating
 from lazy._core.tensor import is_tensor
@@ -31,7 +32,8 @@ def pow(input: Tensor | Number, exponent: Tensor | Number) -> Tensor:
     base = raised(input) if is_tensor(input) else input
     number = exponent if type(exponent) is int or type(exponent) is float else as_number(exponent)
     if number is None or not is_tensor(base) or isinstance(number, Symbolic):
-        return with_a_tensor(primitives.pow, base, raised(exponent) if is_tensor(exponent) else exponent)
+        result = with_a_tensor(primitives.pow, base, raised(exponent) if is_tensor(exponent) else exponent)
+        return result if is_tensor(base) else in_plain_order(result)
     dtype = base._meta.dtype
     if not dtype.is_floating_point or isinstance(number, complex):
         dtype = result_type(base, number)

@@ -98,7 +98,10 @@ def randint(
 ) -> Tensor:
     """`randint(low=0, high, size)`: integers from `low` up to but not including `high`."""
     given = list(args)
-    shape = new_shape("randint", (given.pop() if size is None and given else size,))
+    size = given.pop() if size is None and given else size
+    if not isinstance(size, tuple | list):
+        raise TypeError(f"randint: expected a tuple of integers as the size, got {size!r}")
+    shape = new_shape("randint", (size,))
     draw = _integer_draw(shape, *resolved(options, dtypes.int64), *_bounds("randint", given, low, high), generator)
     return finished("randint", draw, options)
 

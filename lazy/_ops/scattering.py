@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from lazy._core import autocast
 from lazy._core.arguments import axis_of, broadcast, check_same_dtype
 from lazy._core.indexing import checked
+from lazy._core.meta import meta_like
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number
 from lazy._core.record import apply, require, source
@@ -166,7 +167,9 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -
     # A mask, so that a position that is listed twice counts once in the gradient of `value`.
     blank = input.new_zeros(size, dtype=dtypes.bool_)
     mask = scattered(blank, (True,), [checked(index, size, axis)], blank.new_ones(()), accumulate=False)
-    return input.masked_fill(mask.view((size,) + (1,) * (input.ndim - axis - 1) if input.ndim else ()), value)
+    result = input.masked_fill(mask.view((size,) + (1,) * (input.ndim - axis - 1) if input.ndim else ()), value)
+    result._meta = meta_like(input._meta)
+    return result
 
 
 @operator

@@ -6,6 +6,7 @@ from operator import index
 from typing import TYPE_CHECKING
 
 from lazy import return_types
+from lazy._core.meta import meta_like
 from lazy._core.operator import exact_operator, operator
 from lazy._ops.extremes import check_not_empty, check_ordered, chosen, selection
 from lazy._ops.reductions import one_axis
@@ -23,7 +24,10 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
     check_ordered("sort", input)
     if isinstance(dim, bool):
         raise TypeError(f"sort: dim must be an integer, got {dim}. Did you mean descending={dim}?")
-    return return_types.sort(*selection("sort", primitives.sort, input, dim, descending=descending))
+    results = selection("sort", primitives.sort, input, dim, descending=descending)
+    for result in results:
+        result._meta = meta_like(input._meta, result.dtype)
+    return return_types.sort(*results)
 
 
 @operator

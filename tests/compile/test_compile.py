@@ -489,3 +489,10 @@ def test_an_argument_is_moved_on_each_call(recordings):
     double = lazy.compile(lambda x: x.to(DEVICE) * 2)
     assert [double(lazy.tensor([i], device="cpu")).item() for i in range(3)] == [0, 2, 4]
     assert len(recordings) == 1
+
+
+def test_a_returned_defaultdict_keeps_its_factory():
+    function = lazy.compile(lambda x: collections.defaultdict(list, doubled=x * 2))
+    for _ in range(3):
+        result = function(lazy.ones(2))
+        assert (result["doubled"].tolist(), result["absent"]) == ([2, 2], [])

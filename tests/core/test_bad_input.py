@@ -37,6 +37,8 @@ from tests.compare import DEVICE, compare_errors, counting, normal
         ("a.item()", ["6"]),
         ("bool(a)", ["ambiguous"]),
         ("T.zeros(-1)", ["-1"]),
+        ("T.randint(0, 5, 2)", ["size", "2"]),
+        ("T.nn.functional.mse_loss(a, np.ones((2, 3)))", ["ndarray"]),
         ("a.to('gpu')", ["gpu"]),
     ],
 )
@@ -45,7 +47,7 @@ def test_the_call_raises_as_in_pytorch_and_changes_nothing(statement, named):
 
     def run(T, a, b):
         tensors.update(a=a, b=b)
-        exec(statement, {"T": T, **tensors})
+        exec(statement, {"T": T, "np": np, **tensors})
 
     with counting() as work:
         message = compare_errors(run, normal(2, 3), normal(4, 5))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from lazy._core.arguments import axis_of, check_fits, check_floating
 from lazy._core.autocast import raised
 from lazy._core.elementwise import binary, elementwise, unary
+from lazy._core.factory import in_plain_order
 from lazy._core.operator import in_place, operator
 from lazy._ops import activations
 from lazy._ops.activations import celu_, hardshrink, prelu, relu_, rrelu_, selu_, threshold_
@@ -106,7 +107,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 @operator
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(input))`, finite at any finite input."""
-    return unary(primitives.log_sigmoid, input)
+    return in_plain_order(unary(primitives.log_sigmoid, input))
 
 
 def sigmoid(input: Tensor) -> Tensor:

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 from lazy._core import autocast
 from lazy._core.arguments import check_floating
+from lazy._core.elementwise import not_an_operand
 from lazy._core.indexing import checked
 from lazy._core.operator import operator
 from lazy._core.promotion import promote_types
 from lazy._core.record import apply
+from lazy._core.tensor import is_tensor
 from lazy._ops.indexing import gathered
 from lowering import dtypes
 from lowering.dtypes import DType
@@ -40,6 +42,9 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
 
 def in_float32(*operands: Tensor) -> list[Tensor]:
     """The operands of a loss, which autocast runs in float32 on every device."""
+    for operand in operands:
+        if not is_tensor(operand):
+            raise not_an_operand("loss", operand, "a Tensor")
     return [autocast.raised(operand, on_cpu=True) for operand in operands]
 
 
