@@ -82,6 +82,11 @@ class Recording(Capture):
             super().note_write(storage)
             self._previous.setdefault(storage, storage.previous)
 
+    def note_history(self, tensor: Tensor) -> None:
+        storage = tensor._storage
+        if storage in self.before or self.is_from_outside(storage.node):
+            self.obstruct(f"{user_line()} changes the history of a tensor from before the call")
+
     def note_step_end(self) -> None:
         self.ends_step = True
 

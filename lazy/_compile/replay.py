@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 import lazy
-from lazy._compile.trace import Backward, Holder, Part, Trace
+from lazy._compile.trace import Backward, Holder, Output, Part, Trace, ViewOutput
 from lazy._core import schedule, trees
 from lazy._core.meta import meta_of
 from lazy._core.recorder import Storage, local
 from lazy._core.tape import GradFn, Gradients, clock, edge_of
 from lazy._core.tensor import node_of, on_storage, pending
 from lazy._core.transfers import move
+from lazy._core.views import Step, View
 from lazy._core.writes import store
 from lowering.graph import Node
 from lowering.launch import Launch
@@ -37,6 +38,23 @@ def _called(parts: list[Part], values: Sequence[Any]) -> list[Node]:
         packed = (Node(part.op, tuple([values[place] for place in part.operands])),)
         results.update(zip(part.results, [Node(getter, packed) for getter in part.getters]))
     return [results[place] for place in range(len(results))]
+
+
+def _viewed(recipe: ViewOutput, outputs: list[Tensor]) -> Tensor:
+    """The view has no history yet: `edge_of` derives that from its base."""
+    source = outputs[recipe.source]
+    view = source._view
+    for old in recipe.steps:
+        index = outputs[recipe.indices[old]] if old in recipe.indices else None
+        shift = old.offset - (0 if old.parent is None else old.parent.offset)
+        positions = old.positions if index is None else (index._storage.node,)
+        view = View(view, source._meta, Step(old.op, recipe.meta, old.plain), positions, shift)
+        view.index = index
+    result = on_storage(source._storage, recipe.meta, view)
+    result._base, result._base_view = (
+        (source, source._view) if source._base is None else (source._base, source._base_view)
+    )
+    return result
 
 
 class CompiledBackward(GradFn):
@@ -122,12 +140,14 @@ class Replay:
             del values
             if trace.ends_step:
                 schedule.end_step()
-        outputs = [
-            arguments[x]
-            if isinstance(x, int)
-            else on_storage((results if x.is_result else storages)[x.place], x.meta, x.view)
-            for x in trace.outputs
-        ]
+        outputs: list[Tensor] = []
+        for x in trace.outputs:
+            if isinstance(x, Output):
+                outputs.append(on_storage((results if x.is_result else storages)[x.place], x.meta, x.view))
+            elif isinstance(x, ViewOutput):
+                outputs.append(_viewed(x, outputs))
+            else:
+                outputs.append(arguments[x] if isinstance(x, int) else x.tensor)
         for index, place in enumerate(trace.backward.outputs if trace.backward else ()):
             outputs[place]._edge = entry, index  # type: ignore[assignment]
         for holder, output in trace.new_gradients:

@@ -13,7 +13,7 @@ from lazy._core import trees
 from lazy._core.generator import Generator
 from lazy._core.meta import Meta, meta_like, meta_of
 from lazy._core.recorder import Storage
-from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
+from lazy._core.tape import AccumulateGrad, Edge, GradFn, Pullback, edge_of, shares_history
 from lazy._core.tensor import node_of, wrap
 from lazy._core.views import View
 from lazy.autograd._engine import propagate_to_horizon
@@ -60,6 +60,21 @@ class Output(NamedTuple):
     view: View | None
 
 
+class ViewOutput(NamedTuple):
+    """A view that shares an earlier output's storage and history. `indices` are the outputs at which it selects."""
+
+    source: int
+    meta: Meta
+    steps: list[View]
+    indices: dict[View, int]
+
+
+class Kept(NamedTuple):
+    """A tensor from outside the function, which is handed out itself."""
+
+    tensor: Tensor
+
+
 @dataclass
 class Backward:
     """The gradients of `outputs`, for `edges`. Each edge has the outputs that lead to it."""
@@ -78,7 +93,7 @@ class Trace:
     parts: list[Part] = field(default_factory=list)
     #: For each result, the source that it overwrites, or None.
     overwrites: list[int | None] = field(default_factory=list)
-    outputs: list[Output | int] = field(default_factory=list)
+    outputs: list[Output | ViewOutput | Kept | int] = field(default_factory=list)
     skeleton: trees.Skeleton = None
     returned: list[int] = field(default_factory=list)
     #: Whether each `.grad` has to be None, or of what `Meta` and view; and the output that each becomes.
@@ -120,7 +135,8 @@ class _Tracer:
         self._outputs: dict[Tensor, int] = {}
         self._known: dict[Any, Source] = {}
         self._edges = {edge: place for place, edge in reversed(list(enumerate(edges))) if edge is not None}
-        watched = {tensor._storage for tensor in recording.guards.tensors}
+        self._watched = set(recording.guards.tensors)
+        watched = {tensor._storage for tensor in self._watched}
         for place, argument in enumerate(recording.arguments):
             if argument._storage in watched or argument._storage.persistent:
                 self.trace.pinned[place] = argument._storage
@@ -186,17 +202,24 @@ class _Tracer:
 
     def output(self, tensor: Tensor, among: list[Tensor]) -> int:
         if tensor not in self._outputs:
-            self._outputs[tensor] = len(self.trace.outputs)
             holder = self._holder(tensor)
-            self.trace.outputs.append(holder if isinstance(holder, int) else self._recipe(tensor, among))
+            recipe = holder if isinstance(holder, int) else self._recipe(tensor, among)
+            self._outputs[tensor] = len(self.trace.outputs)
+            self.trace.outputs.append(recipe)
         return self._outputs[tensor]
 
-    def _recipe(self, tensor: Tensor, among: list[Tensor]) -> Output:
+    def _recipe(self, tensor: Tensor, among: list[Tensor]) -> Output | ViewOutput | Kept:
         """A view stays one if its storage is state or another output's. Otherwise it is computed as it shows."""
         storage, view = tensor._storage, tensor._view
         is_old = self.recording.is_from_outside(self._first_value(storage)) and storage.node not in self.recording.moves
         is_fixed = all(step.index is None and not self._known.keys() & set(step.positions) for step in _chain(tensor))
         is_shared = view is None or is_old or sum(other._storage is storage for other in among) > 1
+        if tensor in self._watched and is_old:
+            return Kept(tensor)
+        if is_shared and (source := self._source_of(tensor)) is not None and view is not None:
+            steps = view.chain(source._view)
+            indices = {step: self.output(step.index, among) for step in steps if step.index is not None}
+            return ViewOutput(self.output(source, among), tensor._meta, steps, indices)
         if not (is_fixed and is_shared) or (view is not None and _has_history(tensor)):
             return Output(True, self.result(node_of(tensor)), meta_like(tensor._meta), None)
         if is_old:
@@ -204,6 +227,23 @@ class _Tracer:
         if storage not in self._results:
             self._results[storage] = self.result(storage.node)
         return Output(True, self._results[storage], tensor._meta, view)
+
+    def _source_of(self, tensor: Tensor) -> Tensor | None:
+        """The argument or the base from which a view's steps, and nothing else, lead to it."""
+        base, edge = tensor._base, edge_of(tensor)
+        if base is None or tensor._view is None or not shares_history(tensor, base):
+            return None
+        arguments = {x._view: x for x in self.recording.arguments if x._base is base}
+        for step in reversed(tensor._view.chain(tensor._base_view)):
+            if step in arguments:
+                base = arguments[step]
+                break
+            if edge is not None:
+                entry = edge[0]
+                if type(entry) is not Pullback or entry.op is not step.op or entry.is_observed():
+                    return None
+                edge = entry.edges[0]
+        return base if edge == edge_of(base) else None
 
     def gradients(self, returned: list[Tensor]) -> None:
         for tensor, (old, is_read) in self.recording.gradients.items():
@@ -227,7 +267,9 @@ class _Tracer:
         reached: dict[Edge, set[int]] = {}
         for tensor, place in self._outputs.items():
             edge = edge_of(tensor)
-            ends = None if edge is None or isinstance(self.trace.outputs[place], int) else _ends(edge, self.recording)
+            ends = (
+                None if edge is None or type(self.trace.outputs[place]) is not Output else _ends(edge, self.recording)
+            )
             if edge is not None and ends is not None:
                 cotangent = Node(INPUT.of(tensor._meta.type))
                 self._known[cotangent] = Source("cotangent", len(roots))
