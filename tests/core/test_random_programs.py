@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import lazy
+from benchmarks.fuzz.generator import shows_an_element_twice
 from lazy._core.recorder import Recorder, local
 from tests.compare import DEVICE, assert_same, normal
 
@@ -49,11 +50,6 @@ def _writes(rng, x, source):
     return writes
 
 
-def _shows_an_element_twice(x):
-    places = torch.arange(x.untyped_storage().nbytes()).as_strided(x.shape, x.stride())
-    return len(places.unique()) < x.numel()
-
-
 def _statement(rng, pool, grad):
     """A line that may name `T` and the tensors of `pool`. One that makes a tensor appends it."""
     place = rng.choice([rng.randrange(len(pool)), len(pool) - 1])
@@ -75,7 +71,7 @@ def _statement(rng, pool, grad):
             f"x + {source}",
         ]
         line = f"pool.append({rng.choice(made)})"
-    elif choice < 0.92 and not _shows_an_element_twice(x):
+    elif choice < 0.92 and not shows_an_element_twice(x):
         line = rng.choice(_writes(rng, x, source))
     else:
         line = rng.choice(["seen.append(x.tolist())", "seen.append(x.sum().item())", "sync()", "pool.pop(0)"])

@@ -1,0 +1,1 @@
+"""Differential fuzzing: random programs that run under PyTorch and under lazy."""

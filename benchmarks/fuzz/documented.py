@@ -1,0 +1,35 @@
+"""The differences that docs/differences.md lists, as a program can meet them."""
+
+from __future__ import annotations
+
+import re
+
+from benchmarks.fuzz.machine import TRIVIAL, Seen
+
+#: PyTorch's errors that lazy does not raise, or raises only at the next read.
+_ALLOWED_HERE = re.compile(
+    "not implemented for|Unsupported input type|does not support (complex|automatic differentiation for outputs)"
+    "|ZeroDivisionError|index out of range in self|function that returns multiple views"
+    "|modified by an inplace operation|backward through the graph a second time"
+)
+_REFUSED_HERE = re.compile(
+    f"{re.escape(TRIVIAL)}|only the batch may be empty|rms_norm: expected a floating-point tensor, got torch.complex"
+    "|(Matmul|Einsum|Attention|GroupNorm|AddScaled|Lerp|Remainder|Fmod)Backward0"
+)
+#: An input that lacks a dimension, or has no element, trips over one of these besides the check that is meant for it.
+_NO_SUCH_PLACE = re.compile("(Dimension|tuple index) out of range|has no dimensions|size 0|more than 1 value")
+
+
+def is_allowed_here(message: str) -> bool:
+    return _ALLOWED_HERE.search(message) is not None
+
+
+def is_documented(ours: Seen, theirs: Seen) -> bool:
+    """Whether the manual explains why two observations differ."""
+    if ours.aspect == "layout":
+        return "create_graph" in ours.subject and ours.value == theirs.value.replace("grad False", "grad True")
+    if ours.aspect != "error":
+        return False
+    if theirs.value is None:
+        return _REFUSED_HERE.search(ours.remark) is not None
+    return is_allowed_here(theirs.remark) or bool(ours.value and _NO_SUCH_PLACE.search(ours.remark + theirs.remark))

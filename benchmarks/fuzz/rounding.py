@@ -1,0 +1,52 @@
+"""Runs PyTorch with its rounding disturbed, which shows how far each result of a program depends on rounding."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+#: Operators that round nothing when their result is a short binary fraction.
+_EXACT = re.compile(
+    r"(add|sub|rsub|mul|neg|abs|sum|cumsum|mm|bmm|mv|dot|addmm|addcmul|max|min|amax|amin|maximum|minimum|relu|sign|sgn"
+    r"|clamp\w*|floor|ceil|round|trunc|where|masked\w*|index\w*|gather|scatter(_add)?|cat|stack|flip|roll|repeat|sort"
+    r"|tri[lu]|clone|copy|_to_copy|fill|zero|(new_)?(zeros|ones|full)(_like)?|arange|eye|scalar_tensor|nan_to_num"
+    r"|constant_pad_nd|(select|slice|diagonal|threshold|unfold)_(backward|scatter)|_index_put_impl)_?"
+)
+
+
+class Disturbed(TorchDispatchMode):
+    """Moves each inexact element of each operator's result by a few units of rounding, and gives zeros either sign."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = func.overloadpacket.__name__
+        if not (func.is_view or torch.Tag.inplace_view in func.tags or "empty" in name or name == "_unsafe_view"):
+            for x in tree_leaves(result):
+                if (
+                    isinstance(x, torch.Tensor)
+                    and x.numel()
+                    and not (x.is_conj() or x._is_zerotensor() or 0 in x.stride())
+                ):
+                    self._disturb(torch.view_as_real(x.data) if x.is_complex() else x.data, name)
+        return result
+
+    def _disturb(self, x: torch.Tensor, name: str) -> None:
+        if not x.is_floating_point():
+            return
+        unit, wide = torch.finfo(x.dtype).eps, x.double()
+        noise = torch.rand(x.shape, generator=self.generator, dtype=torch.float64) * 4 - 2
+        if _EXACT.fullmatch(name):
+            scale = wide.abs() * ((wide * 16 % 1 != 0) | (wide.abs() > 0.25 / unit))
+        else:
+            # Inside such an operator, terms of the order of 1 may have cancelled.
+            scale = wide.abs() + 0.25
+        moved = torch.where(wide.isfinite(), wide + noise * unit * scale, wide)
+        x.copy_(torch.where(moved == 0, noise * 0, moved))

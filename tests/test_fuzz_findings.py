@@ -1,0 +1,64 @@
+"""Programs in which the fuzzer found a difference from PyTorch. Statements are separated by semicolons."""
+
+import pytest
+
+from benchmarks.fuzz.verdict import check
+from tests.compare import DEVICE, compare
+
+PERMUTED = "a0 = data([2, 3, 4, 5], T.float32, 1).permute(0, 3, 1, 2); a1 = places((3, 2), 2, 1).t()"
+
+
+def run(program, mode):
+    check(program.replace("; ", "\n"), mode, DEVICE)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "a0[a1]", "a0[:, :, a1]", "a0[a1, :, a1]", "a0[:, [0, 1]]", "a0.contiguous()[:, a1]", "a1.nonzero()",
+        "a0.index_put((a1[0],), a0[0], accumulate=True)", "a0.index_fill(0, a1[0], 1)", "a0.masked_fill(a0 > 0, 1)",
+        "a0.sort(2)[0]", "a0.argsort(0)", "2 ** a0", "F.logsigmoid(a0)", "T.stack([a0, a0])", "T.stack([a0, a0], 1)",
+        "T.stack([a0, a0], 3)", "T.stack([a0, a0], 4)", "T.cat([a0[..., 1:], a0], 3)",
+        "T.cat([a0, a0.mT.contiguous().mT])", "F.interpolate(a0[..., 1:], scale_factor=2)",
+    ],
+)  # fmt: skip
+def test_a_result_lies_in_memory_as_in_pytorch(result):
+    run(f"{PERMUTED}; v0 = {result}", "recorded")
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "x - T.arange(3)", "x.tril(1)", "x.roll(1, 0)", "x[T.tensor(0) + 1]", "x.diag_embed(1)",
+        "x.index_add(0, T.tensor([0, 0]), T.ones(2, 3))",
+    ],
+)  # fmt: skip
+def test_an_operator_that_keeps_no_tensor_allows_a_second_backward_pass(result):
+    def twice(T):
+        x = T.ones(2, 3, requires_grad=True)
+        loss = eval(result, {"T": T, "x": x}).sum()
+        loss.backward()
+        loss.backward()
+        return x.grad
+
+    compare(twice)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "v0 = a0 * 2; v1 = v0[1:, ::2]; return; v1.mul_(a0[0, 0]); v0.sum().backward()",
+        "v0 = a0 * 2; v1 = v0.t(); v2 = v0[0]; del v0; return; v2.mul_(s0[0]); v1.sum().backward()",
+        "v0 = a1[1]; return; v0.add_(1)",
+        "v0 = a0 + 1; v1 = v0[a0[:, 0].argmax()]; return; v1.zero_(); v0.sum().backward()",
+        "v0 = s0.contiguous(); v1 = s0[1]; return; v1.sum().backward()",
+    ],
+)
+def test_a_view_that_a_compiled_function_returns_shares_storage_and_history(body):
+    leaves = (f"{name} = data([n, 3], T.float32, 1).requires_grad_(); " for name in ("s0", "a0"))
+    run("".join(leaves) + "a1 = data([n, 3], T.float32, 2)[2:]; " + body, "compiled")
+
+
+def test_a_compiled_function_can_give_its_state_a_history():
+    state = "s0 = data([3], T.float32, 1); a0 = data([3], T.float32, 2).requires_grad_()"
+    run(f"{state}; s0.add_(a0); return; s0.sum().backward()", "compiled")
