@@ -131,8 +131,11 @@ class Editor:
     def text(self) -> str:
         return str(self.module.operation.get_asm(enable_debug_info=True))
 
-    def bytecode(self, version: str | None = None) -> bytes:
-        """Portable bytecode, which a consumer of that StableHLO version or a later one can read."""
+    def bytecode(self, version: str | None = None, *, mixed: bool = False) -> bytes:
+        """Portable bytecode, which a consumer of that StableHLO version or a later one can read.
+
+        Sharding annotations become custom calls, whose shapes cannot be fixed. With `mixed` they stay in their dialect.
+        """
         version, known = VERSION if version is None else version, _known_versions()
         if not isinstance(version, str) or not re.fullmatch(r"\d+\.\d+\.\d+", version):
             raise ValueError(f"bytecode: expected a StableHLO version such as {VERSION!r}, got {version!r}")
@@ -140,7 +143,7 @@ class Editor:
             raise ValueError(f"bytecode: expected a StableHLO version from {known[0]} to {known[1]}, got {version}")
         try:
             # Serializing rewrites the module in place, so it gets a copy.
-            return bytes(artifacts.serialize_portable_artifact(mlir.module_to_bytecode(self.module), version))
+            return bytes(artifacts.serialize_portable_artifact(mlir.module_to_bytecode(self.module), version, mixed))
         except RuntimeError as error:
             raise ValueError(f"bytecode: the program has ops that StableHLO {version} lacks") from error
 

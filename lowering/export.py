@@ -56,7 +56,7 @@ def lower(
             exported = jax.export.export(jitted, platforms=platforms)(*types)
         editor = Editor(bytes(exported.mlir_module_serialized))
         editor.relocate(locate, [*["platform"] * (len(platforms) > 1), *arguments])
-        return editor.bytecode()
+        return editor.bytecode(mixed=partitioned)
 
     checks = [program.instructions[place] for place in taints.checks]
     sites = [(check.site or nodes[check.origin].value).rpartition(":") for check in checks]

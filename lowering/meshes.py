@@ -84,6 +84,13 @@ def sharding(mesh: Mesh, spec: Spec = ()) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*(names or None for names in axes)))
 
 
+def along(mesh: Mesh, axes: tuple[str, ...], dim: int, rank: int) -> NamedSharding:
+    """A layout that says only how one dimension is split."""
+    return NamedSharding(
+        mesh, PartitionSpec(*(axes if at == dim else PartitionSpec.UNCONSTRAINED for at in range(rank)))
+    )
+
+
 def spec_of(layout: NamedSharding, rank: int) -> Spec:
     given = [*layout.spec, *[None] * (rank - len(layout.spec))]
     return tuple((names,) if isinstance(names, str) else tuple(names or ()) for names in given)

@@ -15,6 +15,10 @@ torch.set_num_threads(1)
 # Tests count compilations, here and in the processes that they start.
 lazy.set_cache_dir(None)
 os.environ["LAZY_CACHE_DIR"] = ""
+if "LAZY_TEST_CPU_DEVICES" in os.environ:
+    lazy.spmd.set_cpu_device_count(int(os.environ["LAZY_TEST_CPU_DEVICES"]))
+else:
+    collect_ignore = ["spmd/virtual"]
 
 
 @pytest.fixture(autouse=True)

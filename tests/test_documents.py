@@ -3,6 +3,7 @@
 A page's `python` blocks run in order, in one namespace. A `text` block that directly follows one is its output.
 """
 
+import os
 import re
 from pathlib import Path
 
@@ -19,6 +20,8 @@ PAGES = [
 def test_the_samples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     if page.stem == "onnx":
         pytest.importorskip("onnx")
+    if page.stem == "sharding" and "LAZY_TEST_CPU_DEVICES" not in os.environ:
+        pytest.skip("tests/spmd runs it, on virtual devices")
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text("utf-8"), {"__name__": "sample"}
     for sample in SAMPLE.finditer(text):

@@ -87,6 +87,8 @@ class ExportedProgram:
                 raise ValueError(f"expected a value for each dynamic size ({wanted}), got {dict(sizes)}")
             if sizes:
                 editor.fix_shapes([value.result(sizes)[0] for value in signature.operands()])
+        if self._sharded:
+            editor = Editor(editor.bytecode())
         editor.drop_last_result()
         if inline_weights:
             editor.inline(dict(enumerate(map(read, self._weights), len(self.platforms) > 1)))

@@ -4,38 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lazy._compile.function import OptimizedModule
-from lazy._core import schedule, sharding, trees
+from lazy._core import schedule, sharding
 from lazy._tensor import Tensor
 from lazy.nn.modules.module import Module
-from lazy.spmd._mesh import Axes, Mesh, Spec, axes_of, check_mesh, checked, parts_along
+from lazy.spmd._batches import Batch, keep_split, leave_other_meshes, split_inputs
+from lazy.spmd._mesh import Axes, Mesh, Spec, check_mesh, checked, parts_along
 from lowering import meshes
 
 M = TypeVar("M", bound=Module)
-
-
-@dataclass(frozen=True)
-class _SplitBatch:
-    """A hook that marks a model's arguments. It is a value, so that it can be copied, pickled and compared."""
-
-    mesh: Mesh
-    axes: tuple[str, ...]
-    dim: int
-
-    def __call__(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        tensors: list[Tensor] = []
-        trees.flatten((args, kwargs), tensors)
-        layout = meshes.sharding(self.mesh._mesh, ((),) * self.dim + (self.axes,))
-        for tensor in tensors:
-            if tensor.ndim > self.dim and tensor.device.type == self.mesh.device_type:
-                size = tensor.shape[self.dim]
-                if type(size) is not int or size % parts_along(self.axes, self.mesh) == 0:
-                    sharding.suggest(tensor, layout)
 
 
 def _unwrapped(name: str, model: Module, mesh: Mesh) -> Module:
@@ -70,41 +51,25 @@ def _lay_out(module: Module, mesh: Mesh, specs: Mapping[Tensor, meshes.Spec]) ->
             # Marking a view would leave its storage whole.
             tensor.data = tensor.detach().clone()
         sharding.mark(tensor, layout)
+    leave_other_meshes(module, mesh)
     schedule.set_aside()
-
-
-def _batch_hook(name: str, mesh: Mesh, axis: Axes, batch_dim: int) -> _SplitBatch:
-    if type(batch_dim) is not int or batch_dim < 0:
-        raise ValueError(f"{name}: expected a batch_dim of 0 or more, got {batch_dim!r}")
-    return _SplitBatch(mesh, axes_of(name, mesh.axis_names[0] if axis is None else axis, mesh), batch_dim)
-
-
-def _split_batches(module: Module, hook: _SplitBatch) -> None:
-    """A module has one such hook, with the axes of all the recipes that were applied on its mesh."""
-    for key, (old, _) in list(module._forward_pre_hooks.items()):
-        if isinstance(old, _SplitBatch):
-            del module._forward_pre_hooks[key]
-            if old.mesh == hook.mesh:
-                axes = tuple(axis for axis in hook.mesh.axis_names if axis in old.axes + hook.axes)
-                hook = _SplitBatch(hook.mesh, axes, hook.dim)
-    module.register_forward_pre_hook(hook, prepend=True, with_kwargs=True)
 
 
 def data_parallel(model: M, mesh: Mesh, axis: Axes = None, *, batch_dim: int = 0) -> M:
     """Splits the model's inputs along `axis`, by default the mesh's first, and gives each device all the weights."""
     module = _unwrapped("data_parallel", model, mesh)
-    hook = _batch_hook("data_parallel", mesh, axis, batch_dim)
+    batch = Batch.of("data_parallel", mesh, axis, batch_dim)
     _lay_out(module, mesh, {})
-    _split_batches(module, hook)
+    split_inputs(module, batch)
     return model
 
 
 def fully_shard(model: M, mesh: Mesh, axis: Axes = None, *, batch_dim: int = 0) -> M:
     """`data_parallel`, with each parameter split along `axis` too, and so its gradient and its optimizer state."""
     module = _unwrapped("fully_shard", model, mesh)
-    hook = _batch_hook("fully_shard", mesh, axis, batch_dim)
-    _lay_out(module, mesh, {x: _spread(_present_spec(x, mesh), hook.axes, x, mesh) for x in module.parameters()})
-    _split_batches(module, hook)
+    batch = Batch.of("fully_shard", mesh, axis, batch_dim)
+    _lay_out(module, mesh, {x: _spread(_present_spec(x, mesh), batch.axes, x, mesh) for x in module.parameters()})
+    keep_split(module, split_inputs(module, batch))
     return model
 
 

@@ -18,3 +18,5 @@ def _constrained(x: Array, source: Any = None, *, sharding: Any) -> Array:
 
 #: The same value, laid out on a mesh. So is its gradient. Code that is traced for one device leaves it out.
 constrain = View("constrain", _constrained, like_first, restore=_constrained)
+#: Like `constrain`, for a layout that leaves some dimensions to XLA.
+steer = View("steer", _constrained, like_first, restore=_constrained)

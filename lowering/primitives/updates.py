@@ -101,7 +101,7 @@ def _worth_joining(columns: list[list[Array]]) -> list[int]:
         for place, column in enumerate(columns)
         if target.platform() == "cpu" and all(x.dtype == jnp.float32 and x.size <= _LARGEST_JOINED for x in column)
     ]
-    return small if len(small) >= FEWEST_HIDDEN else []
+    return small if len(small) >= FEWEST_HIDDEN and not target.is_partitioned() else []
 
 
 def _own(vector: Array, position: Position) -> Array:
