@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from jax.sharding import NamedSharding
 
-from lowering import meshes
+from lowering import devices, meshes
 from lowering.executable import Executable
 from lowering.graph import INPUT, Node
 from lowering.primitives.sharding import constrain
 from lowering.program import Program
+
+_sent_before: WeakSet[Node] = WeakSet()
 
 
 def _is_named(layout: Any) -> bool:
@@ -66,6 +69,11 @@ class Partitioned(Executable):
             self.result_ops[place] = meshes.leaf(op, spelled)
 
     def argument(self, place: int, node: Node) -> Any:
-        if node.op is not self._input_ops[self.inputs[place]] or type(node.value) is np.ndarray:
+        is_on_host = type(node.value) is np.ndarray
+        if is_on_host and place >= self.donated and meshes.of_leaf(node.op) is None and node not in _sent_before:
+            # Kept at once, each tensor of a checkpoint that is being converted would stay on every device.
+            _sent_before.add(node)
+            return devices.put(node.value, self._layouts[place])
+        if is_on_host or node.op is not self._input_ops[self.inputs[place]]:
             meshes.place(node, self._layouts[place])
         return node.value

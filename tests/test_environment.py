@@ -131,5 +131,5 @@ def test_numpy_exchanges_views_by_dlpack():
     ],
 )
 def test_using_torch_distributed_points_to_spmd(use):
-    with pytest.raises(RuntimeError, match="lazy.spmd"):
+    with pytest.raises(RuntimeError, match=r"lazy\.spmd"):
         use()

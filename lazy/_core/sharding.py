@@ -16,6 +16,8 @@ from lazy._core.views import View, step
 from lazy._core.writes import constrained, store
 from lowering import devices, meshes, runtime
 from lowering.graph import INPUT, Node
+from lowering.padding.buffers import unpadded
+from lowering.primitives import creation, structure
 from lowering.primitives.sharding import constrain
 
 if TYPE_CHECKING:
@@ -40,10 +42,20 @@ def unmarked_node(tensor: Tensor) -> Node:
     return tensor._storage.node if is_bare else node_of(tensor)
 
 
+def _feed_in_parts(node: Node, layout: meshes.Sharding) -> None:
+    """If a pending value is a copy of a host array, as loaded weights are, each device is sent only its part."""
+    while node.op.primitive in (structure.copy, creation.convert, constrain):
+        (source,) = node.inputs
+        if type(source.value) is np.ndarray:
+            node.inputs = (Node(meshes.leaf(source.op, layout), (), source.value),)
+        node = source
+
+
 def _lay_out(storage: Storage, layout: meshes.Sharding) -> None:
     """Changes the node in place, so that whatever already holds it, such as a model's set-up, gets the marked value."""
     node, storage.sharding = storage.node, layout
     with runtime.lock:
+        _feed_in_parts(node, layout)
         if type(node.value) is np.ndarray:
             # Nothing is sent until a program needs it, since another recipe may split it further.
             node.op = meshes.leaf(node.op, layout)
@@ -116,6 +128,6 @@ def brought_to(target: Tensor, source: Tensor) -> Tensor:
         return copy
     if source._view is not None or node.op.primitive is not INPUT or meshes.of_leaf(node.op) == layout:
         return source
-    sent = Node(meshes.leaf(node.op.on(target._meta.place), layout), (), devices.put(node.value, layout))
+    sent = Node(meshes.leaf(node.op.on(target._meta.place), layout), (), devices.put(unpadded(node), layout))
     sent.fault = node.fault
     return operand(sent)

@@ -10,6 +10,7 @@ import lazy
 from lazy import nn
 from lazy.spmd import fully_shard, mark_sharding, sharding_of
 from lazy.utils.checkpoint import checkpoint
+from lowering import devices
 from tests.spmd.virtual.meshes import GRID, LINE, PAIR, part
 
 BATCHES = np.random.default_rng(0).normal(size=(4, 8, 8)).astype(np.float32)
@@ -105,6 +106,16 @@ def test_loading_sends_each_device_its_part_and_leaves_the_source(source, assign
         assert part(loaded) == (1, 8)
         np.testing.assert_array_equal(loaded.numpy(), BATCHES[0])
     assert sharding_of(value) is None
+
+
+@pytest.mark.parametrize("is_sharded_first", [False, True])
+def test_no_device_is_sent_the_whole_of_loaded_weights(is_sharded_first, monkeypatch):
+    sent, put = [], devices.put
+    monkeypatch.setattr(devices, "put", lambda *arguments: sent.append(put(*arguments)) or sent[-1])
+    model = fully_shard(linear(), LINE) if is_sharded_first else linear()
+    model.load_state_dict({"weight": lazy.tensor(BATCHES[0], dtype=lazy.float64)})
+    np.testing.assert_array_equal(fully_shard(model, LINE).weight.detach().numpy(), BATCHES[0])
+    assert [array.addressable_shards[0].data.shape for array in sent if array.ndim == 2] == [(1, 8)]
 
 
 def test_copies_casts_and_new_data_keep_the_layout():
