@@ -86,7 +86,7 @@ def ragged(options):
         start = time.perf_counter()
         for batch in batches:
             with lazy.autocast(options.device, lazy.bfloat16, enabled=on_gpu):
-                loss = model(batch[:, :-1].to(options.device), batch[:, 1:].to(options.device))
+                loss = model(batch[:, :-1].to(options.device), batch[:, 1:].contiguous().to(options.device))
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
