@@ -129,6 +129,7 @@ from lazy.utils import checkpoint as _recomputation  # noqa: F401
 from lazy.utils import data as _data  # noqa: F401
 from lazy.utils.dlpack import from_dlpack as from_dlpack
 from lazy.utils.dlpack import to_dlpack as to_dlpack
+from lowering.failures import OutOfMemoryError as OutOfMemoryError
 
 __version__ = version.__version__
 newaxis = None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from lazy._core import schedule
 from lazy._core.elementwise import not_an_operand
 from lazy._core.tensor import is_tensor, node_of
-from lowering import export, faults, passes, runtime
+from lowering import export, faults, passes, progress
 from lowering.devices import platform_of
 from lowering.graph import INPUT, Node, walk
 from lowering.metrics import Metrics, counters
@@ -96,5 +96,5 @@ def sync(wait: bool = False) -> None:
     """Starts all of this thread's pending work. With `wait`, blocks until it is done. No right answer depends on it."""
     schedule.end_step()
     if wait:
-        runtime.wait()
+        progress.wait()
         faults.raise_failures()

@@ -10,14 +10,14 @@ from typing import Any
 
 from lazy._core import origins, schedule
 from lazy._core.recorder import local
-from lowering import profiling, runtime
+from lowering import profiling, progress
 
 __all__ = ["profile", "record_function"]
 
 
 def _finish_work() -> None:
     schedule.end_step()
-    runtime.wait()
+    progress.wait()
 
 
 class profile:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lowering import dtypes
+from lowering import devices, dtypes
 from lowering.types import TensorType, tensor_type
 
 ROWS = 64
@@ -42,7 +42,12 @@ class Log:
     def codes(self, row: int) -> list[int] | None:
         """Waits for every run that has been started. None if a failed run has taken the buffer with it."""
         if row >= len(self._fetched):
+            devices.refuse_if_forked()
             if self.buffer.is_deleted():
                 return None
-            self._fetched = np.asarray(self.buffer)[: self.used * self._checks].reshape(self.used, -1).tolist()
+            try:
+                self._fetched = np.asarray(self.buffer)[: self.used * self._checks].reshape(self.used, -1).tolist()
+            except jax.errors.JaxRuntimeError:
+                self.buffer.delete()
+                return None
         return self._fetched[row]

@@ -20,6 +20,27 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 _ASYNC_DISPATCH = "PJRT_GPU_ENABLE_ASYNC_DISPATCH"
 
 
+_is_forked = False
+
+
+def _note_fork() -> None:
+    global _is_forked
+    _is_forked = bool(_find.cache_info().currsize)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def refuse_if_forked() -> None:
+    """XLA's threads do not survive a fork, so anything that waits for one would hang."""
+    if _is_forked:
+        raise RuntimeError(
+            "lazy cannot compute in a process that was forked after its first computation. Use the 'spawn' start "
+            "method: multiprocessing.get_context('spawn')."
+        )
+
+
 @cache
 def _find(platform: str) -> tuple[tuple[Any, ...], str]:
     is_ours = _ASYNC_DISPATCH not in os.environ
@@ -64,6 +85,7 @@ def resolve(name: str) -> Any:
 
 def put(array: Any, where: Any) -> jax.Array:
     """A buffer on the named device, or with a sharding. It may share a NumPy array's memory, which must not change."""
+    refuse_if_forked()
     start = time.perf_counter()
     target = resolve(where) if type(where) is str else where
     send = spanning.put if spanning.spans(array) or spanning.spans(target) else jax.device_put
@@ -76,6 +98,8 @@ def put(array: Any, where: Any) -> jax.Array:
 
 def fetch(value: Any) -> NDArray[Any]:
     """A read-only array of a leaf's value. Waits for the device."""
+    if type(value) is not np.ndarray:
+        refuse_if_forked()
     array = (spanning.whole(value) if spanning.spans(value) else np.asarray(value)).view()
     array.flags.writeable = False
     return array

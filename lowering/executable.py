@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from lowering import check_log, compiler, devices, dtypes, passes, profiling, taint, target
+from lowering import check_log, compiler, devices, dtypes, failures, passes, profiling, progress, taint, target
 from lowering.emit import emit
 from lowering.graph import INPUT, POSITION, SCALAR, Node
 from lowering.metrics import counters
@@ -46,6 +46,7 @@ class Executable:
     takes_any_buffer = True
     #: Whether the cache has to be asked for another.
     is_stale = False
+    has_run = False
 
     def __init__(self, program: Program, donors: Sequence[int], constants: Mapping[int, int]) -> None:
         self.program = program = passes.run(program)
@@ -58,6 +59,7 @@ class Executable:
         self.checked_outputs = [at for at, bits in enumerate(self.taints.outputs) if bits % (1 << len(self.checks))]
         #: What each output becomes once it is evaluated.
         self.result_ops = [INPUT.of(program.instructions[place].op.types[0]) for place in program.outputs]
+        self._smallest = min((op.types[0].size, place) for place, op in enumerate(self.result_ops))
 
         types = {leaf.origin: leaf.op.types[0] for leaf in program.leaves(INPUT)}
         bits = {origin: 1 << bit for bit, origin in enumerate(types, len(self.checks))}
@@ -121,7 +123,19 @@ class Executable:
 
     def compile(self) -> None:
         options = _COMPILER_OPTIONS | _PLATFORM_OPTIONS.get(devices.platform_of(self.device), {})
-        self._compiled = compiler.compiled(self.lower, self.device, options, self._description(), self.home)
+        if self.device.startswith("cuda"):
+            # A compilation and the thread that launches kernels would share cuDNN's handle, which crashes.
+            progress.wait(quietly=True)
+        try:
+            self._compiled = compiler.compiled(self.lower, self.device, options, self._description(), self.home)
+        except jax.errors.JaxRuntimeError as error:
+            raise failures.explained(error, self.device, self, "was compiled") from error
+
+    def check_room(self) -> None:
+        """To be called before the first run."""
+        sizes = self._compiled.memory_analysis() if self.device != "cpu" else None
+        if sizes is not None:
+            failures.check_room(self, sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes)
 
     def optimized_text(self) -> str:
         """The program as XLA runs it."""
@@ -162,8 +176,16 @@ class Executable:
         log = self.log
         if self.checks and (log is None or log.used == check_log.ROWS or log.buffer.is_deleted()):
             log = self.log = check_log.Log(len(self.checks), self.home)
-        with jax.enable_x64(True):
-            results: list[jax.Array] = self._compiled(*arguments, log.buffer) if log else self._compiled(*arguments)
+        try:
+            with jax.enable_x64(True):
+                results: list[jax.Array] = self._compiled(*arguments, log.buffer) if log else self._compiled(*arguments)
+            if not self.has_run and self.device.startswith("cuda"):
+                # The first run sets up cuDNN's graphs, beside which JAX must not compile either.
+                results[0].block_until_ready()
+        except jax.errors.JaxRuntimeError as error:
+            raise failures.explained(error, self.device, self) from error
+        self.has_run = True
+        progress.note(self, results[self._smallest[1]], self._smallest[0])
         if log:
             log.buffer = results.pop()
             log.used += 1

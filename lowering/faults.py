@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -89,6 +90,8 @@ class _Queue(threading.local):
 _queue = _Queue()
 #: Threads may share pending nodes and logs, and evaluating changes both in place.
 lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _queue.runs.clear())
 
 
 def failure_of(fault: tuple[Run, int]) -> Failure | None:

@@ -6,8 +6,9 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lowering import cache, meshes, runtime
+from lowering import cache, devices, meshes, runtime
 from lowering.graph import INPUT, POSITION, SCALAR, Node, walk
+from lowering.interrupts import Deferred
 from lowering.metrics import counters
 from lowering.primitive import Op
 from lowering.primitives.structure import getters
@@ -56,6 +57,7 @@ class Launch:
 
     def __call__(self, inputs: Callable[[], list[Node]], replace: Callable[[list[Node]], Any]) -> None:
         """Runs on the evaluated nodes `inputs()`. `replace(results)` has to drop the ones that are overwritten."""
+        devices.refuse_if_forked()
         with runtime.lock:
             nodes = inputs()
             if meshes.is_used:
@@ -71,5 +73,8 @@ class Launch:
             donors = list(map(weakref.ref, nodes[: executable.donated]))
             del nodes
             results = list(map(Node, executable.result_ops))
-            replace(results)
-            runtime.execute(executable, results, donors, arguments, executable.sites(self._nodes), suspects)
+            if not executable.has_run:
+                executable.check_room()
+            with Deferred():
+                replace(results)
+                runtime.execute(executable, results, donors, arguments, executable.sites(self._nodes), suspects)

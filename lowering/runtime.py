@@ -12,9 +12,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from lowering import cache, devices, faults, lockstep, shared_work, spanning
+from lowering import cache, devices, failures, faults, lockstep, progress, shared_work, spanning
 from lowering.executable import Executable
 from lowering.graph import INPUT, Node, walk
+from lowering.interrupts import Deferred
 from lowering.metrics import counters
 from lowering.padding.buffers import PaddedBuffer
 from lowering.types import tensor_type
@@ -25,14 +26,15 @@ Held = Mapping[Node, "weakref.ref[Node] | None"]
 lock = faults.lock
 _NOT_BUFFERS = frozenset({np.ndarray, PaddedBuffer, str, type(None)})
 _LARGEST_MOVED_GRAPH = 64
-#: For each device, a result of its last program.
-_latest: dict[str, weakref.ref[jax.Array]] = {}
 #: The nodes whose buffer shows the memory of a user's array, each with that array. Only a copy may be donated.
 shared: weakref.WeakKeyDictionary[Node, jax.Array] = weakref.WeakKeyDictionary()
 
 
 def evaluate(targets: Sequence[Node], held: Held) -> None:
     """Starts one program for each device, which computes `targets` and those of their ancestors that are `held`."""
+    if not targets:
+        return
+    devices.refuse_if_forked()
     with lock:
         by_device: dict[str, list[Node]] = {}
         for node in targets:
@@ -40,7 +42,10 @@ def evaluate(targets: Sequence[Node], held: Held) -> None:
                 by_device.setdefault(node.op.device, []).append(node)
         for roots in by_device.values():
             for part in shared_work.apart(roots) if lockstep.count > 1 else (roots,):
-                execute(*_prepare(part, held))
+                call = _prepare(part, held)
+                with Deferred():
+                    execute(*call)
+                del call
 
 
 def _prepare(
@@ -68,6 +73,8 @@ def _prepare(
     inputs = [nodes[number] for number in executable.inputs]
     suspects = suspects_among(executable, inputs)
     arguments = [*buffers_of(executable, inputs), *executable.vectors(nodes, vetoes(executable, suspects))]
+    if not executable.has_run:
+        executable.check_room()
     sites = executable.sites(nodes)
     watched = list(map(weakref.ref, inputs[: len(donors)]))
     return executable, [nodes[number] for number in outputs], watched, arguments, sites, suspects
@@ -106,7 +113,6 @@ def deliver(
         faults.watch(run)
     for node, op, result in zip(outputs, executable.result_ops, results):
         node.value, node.op, node.inputs = result, op, ()
-    _latest[executable.device] = weakref.ref(first.buffer if type(first := results[0]) is PaddedBuffer else first)
 
 
 def duplicate(buffer: jax.Array) -> jax.Array:
@@ -169,18 +175,18 @@ def read(node: Node) -> NDArray[Any]:
     faults.raise_failures(node)
     if node.value is None:
         raise _lost()
-    array = devices.fetch(node.value)
+    array = fetched(node)
     counters.reads += 1
     counters.read_seconds += time.perf_counter() - start
     return array
 
 
-def wait() -> None:
-    """Blocks until the programs that have been started are done. A device runs them in order."""
-    for reference in list(_latest.values()):
-        buffer = reference()
-        if buffer is not None and not buffer.is_deleted():
-            buffer.block_until_ready()
+def fetched(node: Node) -> NDArray[Any]:
+    """The value of an evaluated node, whatever the checks say."""
+    try:
+        return devices.fetch(node.value)
+    except jax.errors.JaxRuntimeError as error:
+        raise failures.explained(error, node.op.device, progress.last_on(node.op.device)) from error
 
 
 def transfer(node: Node, device: str) -> Node:

@@ -169,7 +169,7 @@ def decoding(work, device):
             return jnp.einsum("bhts,bhsd->bthd", weights.astype(dtype), values)
 
         logits = _gpt(w, token, position, attend, sizes, dtype)
-        return caches, logits.argmax(-1), (position + 1) % sizes["context"], logits.max().astype(jnp.float32)
+        return caches, logits.argmax(-1), (position + data.STRIDE) % sizes["context"], logits.max().astype(jnp.float32)
 
     def step():
         nonlocal state

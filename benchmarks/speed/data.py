@@ -8,6 +8,8 @@ import numpy as np
 GPT2 = {"layers": 12, "width": 768, "heads": 12, "vocab": 50304, "context": 1024}
 SMALL_GPT = {"layers": 4, "width": 256, "heads": 4, "vocab": 8192, "context": 128}
 RESNET_STAGES = ((64, 3), (128, 4), (256, 6), (512, 3))
+#: How far decoding moves in the cache at each step, so that a short run meets early and late positions alike.
+STRIDE = 389
 LEARNING_RATE = 3e-4
 SGD = {"lr": 0.01, "momentum": 0.9}
 

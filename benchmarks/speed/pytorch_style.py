@@ -75,7 +75,7 @@ def decoding(T, work, device, compiled):
         logits = model(token, None, caches, position)
         token.copy_(logits.argmax(-1))
         score.copy_(logits.amax())
-        position.add_(1).remainder_(sizes["context"])
+        position.add_(data.STRIDE).remainder_(sizes["context"])
 
     if compiled:
         if T.__name__ == "torch":

@@ -130,6 +130,8 @@ class Compiled:
             with recording:
                 result = self.__wrapped__(*args, **kwargs)
         except BaseException:
+            # Ctrl-C can land in the exit of the `with`.
+            recorder.capture = None
             recording.run_effects()
             raise
         finally:

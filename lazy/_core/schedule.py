@@ -104,7 +104,31 @@ def _evaluate_setup(recorder: Recorder) -> None:
         runtime.evaluate(group, held)
 
 
-def _evaluate(recorder: Recorder, target: Node | None) -> None:
+def _abandon(recorder: Recorder, skips_updates: bool) -> None:
+    """After a program could not be started. Its values stay pending, but only a read of one tries again.
+
+    An optimizer's step that raises has not happened, so that a loop can go on with a smaller batch.
+    """
+    for storage in _pending_storages(recorder) if skips_updates else ():
+        old = storage.previous() if storage.previous else None
+        is_state = storage.persistent or storage.is_weight or storage.node.op.primitive.guarded
+        if is_state and old is not None and old.op.is_leaf:
+            storage.node, storage.previous, old.overwritten = old, None, 0
+    recorder.pending, recorder.tape, recorder.limit = [], [], PLAIN_BUDGET
+    if not recorder.depth:
+        recorder.entered.clear()
+        recorder.taped = False
+
+
+def _evaluate(recorder: Recorder, target: Node | None, is_optimizer_step: bool = False) -> None:
+    try:
+        _start(recorder, target)
+    except Exception:
+        _abandon(recorder, is_optimizer_step)
+        raise
+
+
+def _start(recorder: Recorder, target: Node | None) -> None:
     if recorder.setup:
         _evaluate_setup(recorder)
     if target is None and recorder.has_spared:
@@ -128,12 +152,12 @@ def _evaluate(recorder: Recorder, target: Node | None) -> None:
         recorder.taped = False
 
 
-def end_step() -> None:
+def end_step(is_optimizer_step: bool = False) -> None:
     """Starts computing every live pending storage of this thread."""
     recorder = local.recorder
     if recorder.capture is None:
         recorder.step, recorder.passes = object(), 0
-        _evaluate(recorder, None)
+        _evaluate(recorder, None, is_optimizer_step)
     else:
         recorder.capture.note_step_end()
 

@@ -12,7 +12,7 @@ from lazy._core.meta import meta_like
 from lazy._core.record import from_host, with_gradient
 from lazy._core.recorder import local
 from lazy._core.tensor import TensorState, node_of, pending
-from lowering import devices, runtime
+from lowering import runtime
 from lowering.graph import Node
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def fetch(tensor: TensorState) -> NDArray[Any]:
     node = tensor._storage.node
     schedule.evaluate_alone(node)
     is_doubtful = node.fault is not None or node.value is None
-    return _as_viewed(runtime.read(node) if is_doubtful else devices.fetch(node.value), tensor)
+    return _as_viewed(runtime.read(node) if is_doubtful else runtime.fetched(node), tensor)
 
 
 def _read_node(node: Node) -> NDArray[Any]:

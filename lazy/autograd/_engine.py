@@ -187,8 +187,8 @@ def _backward_modes(create_graph: bool) -> Iterator[None]:
     """A backward pass is taped only with `create_graph`, and autocast has done its part in the forward one."""
     recorder = local.recorder
     outer = recorder.grad, recorder.autocast
-    recorder.grad, recorder.autocast = create_graph, {}
     has_paused = collector.pause(recorder)
+    recorder.grad, recorder.autocast = create_graph, {}
     try:
         yield
     finally:

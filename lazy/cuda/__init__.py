@@ -26,6 +26,7 @@ from lazy.cuda.streams import current_stream as current_stream
 from lazy.cuda.streams import stream as stream
 from lowering import devices as _platforms
 from lowering import dtypes as _dtypes
+from lowering.failures import OutOfMemoryError as OutOfMemoryError
 
 if TYPE_CHECKING:
     from lazy import Tensor

@@ -107,19 +107,20 @@ def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
         if recorder.capture is not None:
             self._watch(recorder.capture, is_before=True)
         _lay_out_state(self)
-        recorder.guarding, recorder.witnesses = True, _witnesses(self)
-        has_paused = collector.pause(recorder)
+        has_paused, grad_mode = collector.pause(recorder), recorder.grad
         try:
             try:
+                recorder.guarding, recorder.witnesses = True, _witnesses(self)
                 result = step(self, *(_unguarded(self, first) for first in args[:1]), *args[1:], **given)
             finally:
-                recorder.guarding, recorder.witnesses = False, None
+                # Ctrl-C can land in the exit of a `with no_grad()`.
+                recorder.guarding, recorder.witnesses, recorder.grad = False, None, grad_mode
             _lay_out_state(self)
             if recorder.capture is not None:
                 self._watch(recorder.capture, is_before=False)
             for hook in list(self._step_post_hooks.values()):
                 hook(self, (self, *args), kwargs)
-            schedule.end_step()
+            schedule.end_step(is_optimizer_step=True)
         finally:
             if has_paused:
                 collector.resume(recorder)

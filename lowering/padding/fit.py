@@ -48,11 +48,16 @@ class Fit(Executable):
             return super().argument(place, node)
         return buffers.padded(node, wanted.shape, place < self.donated)
 
+    def check_room(self) -> None:
+        if not self.shared.has_run:
+            self.shared.check_room()
+
     def vectors(self, nodes: Sequence[Node], vetoes: list[bool]) -> list[Any]:
         return self.shared.vectors([*nodes, *self._extents], vetoes)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         results: list[Any] = self.shared(arguments)
+        self.has_run = True
         self.log = self.shared.log
         for place, shape in self._trimmed:
             results[place] = PaddedBuffer(results[place], shape)
