@@ -283,8 +283,13 @@ class _Tracer:
         ):
             self.recording.obstruct("it makes a leaf that requires grad and keeps it")
         if roots and not self.recording.obstacle:
-            with self.recording:
-                arrived = propagate_to_horizon(roots, horizon)
+            try:
+                with self.recording:
+                    arrived = propagate_to_horizon(roots, horizon)
+            except RuntimeError as error:
+                # The caller may never ask for this gradient.
+                self.recording.obstruct(f"a backward pass from what it returns would fail: {error}")
+                return
             edges = [self._edges.get(edge, edge) for edge, _ in arrived]
             parts = self.parts([node_of(gradient) for _, gradient in arrived])
             self.trace.backward = Backward(outputs, edges, [reached[edge] for edge, _ in arrived], parts)
