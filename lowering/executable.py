@@ -29,8 +29,6 @@ _PLATFORM_OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {
         # Without it, XLA copies each donated buffer that two kernels read, which is all of an optimizer's state.
         "xla_cpu_copy_insertion_use_region_analysis": True,
-        # XLA otherwise fills only half of each AVX-512 register.
-        "xla_cpu_prefer_vector_width": 512,
     },
 }
 

@@ -62,3 +62,8 @@ def test_a_view_that_a_compiled_function_returns_shares_storage_and_history(body
 def test_a_compiled_function_can_give_its_state_a_history():
     state = "s0 = data([3], T.float32, 1); a0 = data([3], T.float32, 2).requires_grad_()"
     run(f"{state}; s0.add_(a0); return; s0.sum().backward()", "compiled")
+
+
+def test_arctangents_of_whole_vector_registers_are_right():
+    """Asked for 512-bit vectors, the XLA of JAX 0.10 gives zeros."""
+    run("a0 = data([64], T.float32, 1); v0 = a0.atan()", "plain")

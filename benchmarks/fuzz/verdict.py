@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import warnings
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from benchmarks.fuzz.documented import is_documented
 from benchmarks.fuzz.machine import READ, Seen, observe
 from benchmarks.fuzz.rounding import Disturbed
 from lazy._core.recorder import Recorder, local
+from lowering import cache
 
 _DISTURBED_RUNS = 12
 #: How many times the spread of the disturbed runs is allowed.
@@ -56,7 +57,7 @@ def _describe(ours: Seen, theirs: Seen, distance: Any) -> str:
 def _compare(program: Sequence[str], mode: str) -> Difference | None:
     expected = list(observe(torch, program, mode))
 
-    @cache
+    @functools.cache
     def disturbed(seed: int) -> list[Seen]:
         with Disturbed(seed):
             return list(observe(torch, program, mode))
@@ -93,6 +94,8 @@ def _compare(program: Sequence[str], mode: str) -> Difference | None:
 def first_difference(program: Sequence[str], mode: str, device: str = "cpu") -> Difference | None:
     """Comparing ends without a verdict where the two libraries may rightly part."""
     local.recorder = Recorder()
+    # What earlier programs have left would decide when padding starts.
+    cache.clear()
     before = lazy.get_default_device()
     lazy.set_default_device(device)
     try:
