@@ -10,7 +10,7 @@ import numpy as np
 from lazy._core.record import from_host, operand
 from lazy._core.recorder import Storage, local
 from lazy._core.tape import edge_of
-from lazy._core.tensor import node_of
+from lazy._core.tensor import TensorState, node_of
 from lazy._core.transfers import peek
 from lazy._core.views import View, step
 from lazy._core.writes import constrained, store
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 generation = 0
 
 
-def marked_layout(tensor: Tensor) -> Any:
+def marked_layout(tensor: TensorState) -> Any:
     """The sharding with which a tensor has been marked, or None."""
     view = tensor._view
     if view is None:
@@ -108,7 +108,7 @@ def suggest(tensor: Tensor, layout: meshes.NamedSharding) -> None:
         _mark(tensor, layout, follows=True)
 
 
-def follow(tensor: Tensor, source: Tensor) -> Tensor:
+def follow(tensor: Tensor, source: TensorState) -> Tensor:
     """Suggests for a tensor, such as an optimizer's state, the layout of a marked one of its shape."""
     layout, ours, theirs = marked_layout(source), tensor._meta, source._meta
     if layout is not None and ours.shape == theirs.shape and ours.place == theirs.place:

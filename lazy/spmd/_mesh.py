@@ -59,7 +59,7 @@ class Mesh:
         self._mesh = meshes.make([rest if size == -1 else size for size in shape], axis_names, platform)
 
     @classmethod
-    def _of(cls, grid: meshes.Mesh) -> Mesh:
+    def _of(cls, grid: Any) -> Mesh:
         mesh = object.__new__(cls)
         mesh._mesh = grid
         return mesh

@@ -14,6 +14,7 @@ def example(monkeypatch):
 
 
 def test_it_learns_on_a_grid_and_resumes_from_its_checkpoint(example, tmp_path, capsys):
+    pytest.importorskip("orbax.checkpoint")
     (tmp_path / "text").write_text("abcdefg\n" * 40)
     tiny = [str(tmp_path / "text"), "--layers=1", "--heads=1", "--context=8", "--batch=4", "--learning-rate=0.02"]
     losses = []
