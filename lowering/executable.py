@@ -29,6 +29,8 @@ _PLATFORM_OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {
         # Without it, XLA copies each donated buffer that two kernels read, which is all of an optimizer's state.
         "xla_cpu_copy_insertion_use_region_analysis": True,
+        # That analysis misses what a loop reads once this pass has made it a call, and lets a write come first.
+        "xla_disable_hlo_passes": "small-while-loop-hoisting",
     },
 }
 

@@ -67,3 +67,9 @@ def test_a_compiled_function_can_give_its_state_a_history():
 def test_arctangents_of_whole_vector_registers_are_right():
     """Asked for 512-bit vectors, the XLA of JAX 0.10 gives zeros."""
     run("a0 = data([64], T.float32, 1); v0 = a0.atan()", "plain")
+
+
+@pytest.mark.parametrize("write", ["v0.add_(5)", "v0[1:] = 3"])
+def test_a_small_loop_reads_a_tensor_before_it_is_overwritten(write):
+    search = "v1 = T.searchsorted(T.tensor([-1.0, 0, 1]), v0)"
+    run(f"a0 = data([3], T.float32, 1); v0 = a0 * 1; sync()  # reads; {search}; {write}", "plain")
