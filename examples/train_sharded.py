@@ -104,7 +104,9 @@ def main(arguments=None):
     windows = ids[: count * length].reshape(count, length)
 
     torch.manual_seed(options.seed)
-    model = GPT(len(alphabet), options.context, options.heads * HEAD_WIDTH, options.layers)
+    # Spare rows let the embedding be split by rows, which takes less communication than by columns.
+    vocabulary = len(alphabet) + -len(alphabet) % 64
+    model = GPT(vocabulary, options.context, options.heads * HEAD_WIDTH, options.layers)
     spmd.tensor_parallel(model, mesh, RULES)
     (spmd.data_parallel if options.replicate else spmd.fully_shard)(model, mesh)
 

@@ -32,10 +32,10 @@ def _present_spec(tensor: Tensor, mesh: Mesh) -> meshes.Spec:
 
 
 def _spread(spec: meshes.Spec, axes: tuple[str, ...], tensor: Tensor, mesh: Mesh) -> meshes.Spec:
-    """`spec` with those of `axes` that it lacks on the longest dimension that they divide, a whole one if possible."""
+    """`spec` with those of `axes` that it lacks on the first dimension that they divide, a whole one if possible."""
     new = tuple(axis for axis in axes if axis not in sum(spec, ()))
     fitting = [dim for dim, size in enumerate(tensor.shape) if size % parts_along(spec[dim] + new, mesh) == 0]
-    best = max(fitting, key=lambda dim: (not spec[dim], tensor.shape[dim]), default=None)
+    best = min(fitting, key=lambda dim: bool(spec[dim]), default=None)
     return tuple(names + new if dim == best else names for dim, names in enumerate(spec))
 
 
