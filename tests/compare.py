@@ -4,14 +4,19 @@ import os
 
 import numpy as np
 import pytest
-import torch
 
 import lazy
+
+try:
+    import torch
+except ModuleNotFoundError:
+    # The tests that compare nothing with PyTorch also run on a Python that has no build of it.
+    torch = None
 
 #: The device of lazy's side. PyTorch's stays on the CPU.
 DEVICE = os.environ.get("LAZY_TEST_DEVICE", "cpu")
 on_the_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="about what PyTorch does on the CPU alone")
-since_2_13 = pytest.mark.skipif(torch.__version__ < "2.13", reason="an older PyTorch behaves otherwise")
+since_2_13 = pytest.mark.skipif(not torch or torch.__version__ < "2.13", reason="an older PyTorch behaves otherwise")
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-4, "complex64": 1e-4}
 
 

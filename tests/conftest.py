@@ -5,13 +5,13 @@ import os
 
 import jax
 import pytest
-import torch
 
 import lazy
 from lazy._core.recorder import Recorder, local
-from tests.compare import DEVICE
+from tests.compare import DEVICE, torch
 
-torch.set_num_threads(1)
+if torch:
+    torch.set_num_threads(1)
 # Tests count compilations, here and in the processes that they start.
 lazy.set_cache_dir(None)
 os.environ["LAZY_CACHE_DIR"] = ""
@@ -24,9 +24,10 @@ else:
 @pytest.fixture(autouse=True)
 def _fresh_state():
     lazy.manual_seed(0)
-    torch.manual_seed(0)
-    # PyTorch's compiler turns this off for the whole process.
-    torch.distributions.Distribution.set_default_validate_args(True)
+    if torch:
+        torch.manual_seed(0)
+        # PyTorch's compiler turns this off for the whole process.
+        torch.distributions.Distribution.set_default_validate_args(True)
     local.recorder = Recorder()
     yield
     local.recorder = Recorder()

@@ -38,3 +38,9 @@ def test_a_program_runs_without_loading_pytorch():
     script = "import sys, lazy; print(lazy.ones(2).sum().item(), {'torch', 'onnx'} & set(sys.modules))"
     result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True)
     assert result.stdout == "2.0 set()\n"
+
+
+def test_importing_starts_no_back_end():
+    # JAX refuses this setting once a back end has started.
+    script = "import jax, lazy; jax.config.update('jax_num_cpu_devices', 3); print(jax.device_count('cpu'))"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "3\n"
