@@ -49,7 +49,7 @@ def lower(
         return f"{path}/{name}".removeprefix("/"), shorten(file), int(line)
 
     def bytecode(partitioned: bool) -> bytes:
-        with target.tracing(partitioned=partitioned):
+        with target.tracing(partitioned=partitioned, exported_for=platforms):
             types = specs(tuple(node.op.types[0] for node in arguments.values()))
             # A function of its own, or JAX would reuse the other trace.
             jitted = jax.jit(wraps(main)(partial(main)), keep_unused=True)
@@ -72,7 +72,7 @@ def stablehlo(outputs: Sequence[Node], arguments: Sequence[Node], platforms: Seq
     def main(*values: jax.Array) -> list[jax.Array]:
         return emit(program, _leaves(nodes, dict(zip(arguments, values))))[0]
 
-    with target.tracing(partitioned=meshes.mesh_of(structure) is not None):
+    with target.tracing(partitioned=meshes.mesh_of(structure) is not None, exported_for=platforms):
         traced = jax.jit(main, keep_unused=True).trace(*specs(tuple(node.op.types[0] for node in arguments)))
         return str(traced.lower(lowering_platforms=tuple(platforms)).as_text())
 

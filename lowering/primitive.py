@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from lowering import dims, dtypes, target
+from lowering import dims, dtypes, target, tpu_limits
 from lowering.dtypes import DType
 from lowering.types import Interner, Shape, TensorType, tensor_type
 
@@ -122,6 +122,8 @@ class Op:
         self.multiple = isinstance(results, list)
         listed = results if isinstance(results, list) else [results]
         self.types = tuple(tensor_type(shape, dtype, device) for shape, dtype in listed)
+        if device.startswith("tpu"):
+            tpu_limits.require_supported(self)
 
     def _traced_results(self) -> Result | list[Result]:
         params = {name: dims.to_jax(value) for name, value in self.params.items()}
@@ -139,6 +141,8 @@ class Op:
 
     def lower(self, *operands: Any) -> tuple[jax.Array, ...]:
         """The results, computed with JAX."""
+        if target.may_be_tpu():
+            tpu_limits.require_supported(self)
         results = self.primitive.lower(*operands, **self.params)
         return tuple(results) if self.multiple else (results,)
 

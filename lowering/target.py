@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -11,6 +11,7 @@ import jax
 PORTABLE = "portable"
 _platform: ContextVar[str] = ContextVar("platform", default=PORTABLE)
 _is_partitioned: ContextVar[bool] = ContextVar("is_partitioned", default=False)
+_exported_for: ContextVar[Sequence[str]] = ContextVar("exported_for", default=())
 
 
 def is_partitioned() -> bool:
@@ -23,13 +24,19 @@ def platform() -> str:
     return _platform.get()
 
 
+def may_be_tpu() -> bool:
+    """Whether the TPU compiler has to take the program, which a portable one may also be exported for."""
+    return platform() == "tpu" or "tpu" in _exported_for.get()
+
+
 @contextmanager
-def tracing(name: str = PORTABLE, partitioned: bool = False) -> Iterator[None]:
+def tracing(name: str = PORTABLE, partitioned: bool = False, exported_for: Sequence[str] = ()) -> Iterator[None]:
     """Traces for a platform. JAX's settings are overridden for this thread alone, and put back afterwards."""
-    token, other = _platform.set(name), _is_partitioned.set(partitioned)
+    token, other, third = _platform.set(name), _is_partitioned.set(partitioned), _exported_for.set(exported_for)
     try:
         with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
             yield
     finally:
         _platform.reset(token)
         _is_partitioned.reset(other)
+        _exported_for.reset(third)

@@ -14,6 +14,7 @@ from lazy._core.tape import clock, edge_of
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import assign, check_no_overlap
 from lowering.primitives import creation, structure
+from lowering.tpu_limits import BeyondTpu
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -61,6 +62,9 @@ def operator(function: Callable[P, R]) -> Operator[P, R]:
         except AttributeError as error:
             if not is_tensor(error.obj) and error.name in ("_meta", "ndim", "shape", "dtype", "device"):
                 raise not_an_operand(name, error.obj, "a Tensor") from None
+            raise
+        except BeyondTpu as error:
+            error.name = name
             raise
         return result if out is None else _deliver(name, result, out)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from lazy._core.recorder import local
 from lazy._core.tensor import TensorState, node_of, pending
 from lowering import runtime
 from lowering.graph import Node
+from lowering.tpu_limits import BeyondTpu
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -82,9 +84,10 @@ def _node_on(tensor: Tensor, place: str) -> Node:
         return node_of(from_host(np.array(array, order="C", copy=None), place))
     node = node_of(tensor)
     capture = local.recorder.capture
-    relocated = runtime.relocate(node, place, capture.providers if capture else {}, capture.boundary if capture else ())
-    if relocated is not None:
-        return relocated
+    notes, fixed = (capture.providers, capture.boundary) if capture else ({}, ())
+    with suppress(BeyondTpu):
+        if (relocated := runtime.relocate(node, place, notes, fixed)) is not None:
+            return relocated
     if capture is not None:
         return capture.moved(tensor, node, place)
     if tensor._storage.persistent and tensor._meta.place == "cpu" and tensor._view is None and node.fault is None:

@@ -41,7 +41,8 @@ def _spaced(
     shape = new_shape(name, (steps,))
     if dtype is dtypes.bool_ and steps > 1:
         raise NotImplementedError(f"{name}: not defined for {dtype}")
-    exact = dtypes.complex128 if dtype.is_complex else dtypes.float64
+    # A TPU has no complex128.
+    exact = (dtype if place.startswith("tpu") else dtypes.complex128) if dtype.is_complex else dtypes.float64
     working = dtypes.working(dtype) if base is None and dtypes.is_inexact(dtype) else exact
     # PyTorch converts the ends before it steps, so that those of an integer range are truncated.
     rounded = exact if base is not None and steps == 1 else dtype

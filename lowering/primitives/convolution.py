@@ -13,7 +13,7 @@ from jax import Array, lax
 from lowering import dtypes, target
 from lowering.padding.rule import Call, Operand, pads, varies
 from lowering.primitive import Result, Saves, primitive
-from lowering.primitives import grouped
+from lowering.primitives import grouped, wide_products
 from lowering.primitives.elementwise import cast
 from lowering.primitives.products import factor
 from lowering.types import Shape, TensorType
@@ -100,8 +100,9 @@ def convolution(
     """Channels come first. If `transposed`, `stride` spreads the input out and `padding` is cut off the result."""
     by_taps = groups > 1 and target.platform() == "cpu"
     general: Any = grouped.correlate if by_taps else partial(lax.conv_general_dilated, precision=precision)
-    correlate: Callable[..., Array] = partial(general, rhs_dilation=dilation, feature_group_count=groups)
     dtype, ones = dtypes.from_numpy(x.dtype), (1,) * len(stride)
+    general = wide_products.correlate if wide_products.are_needed(dtype) else general
+    correlate: Callable[..., Array] = partial(general, rhs_dilation=dilation, feature_group_count=groups)
 
     def convolve(x: Array, weight: Array) -> Array:
         is_stem = x.shape[1] <= 4 and stride == (2, 2) and dilation == ones and groups == 1 and not transposed

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from lowering.dtypes import DType
 from lowering.padding.rule import Call, Operand, pads
 from lowering.primitive import Result, Saves, primitive
+from lowering.primitives import wide_products
 from lowering.primitives.products import factor
 from lowering.types import TensorType
 
@@ -29,7 +30,8 @@ def einsum(*operands: Array, inputs: tuple[Labels, ...], output: Labels, dtype: 
     for x, labels in zip(operands, inputs):
         ones = [axis for axis, size in enumerate(x.shape) if size == 1]
         arguments += factor(x, dtype).squeeze(ones), [label for label, size in zip(labels, x.shape) if size != 1]
-    result = jnp.einsum(*arguments, [label for label in output if label in kept], precision=precision)
+    dot = wide_products.dot_general if wide_products.are_needed(dtype) else lax.dot_general
+    result = jnp.einsum(*arguments, [label for label in output if label in kept], precision=precision, _dot_general=dot)
     return jnp.expand_dims(result, [i for i, label in enumerate(output) if label not in kept]).astype(dtype.numpy)
 
 

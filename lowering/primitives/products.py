@@ -14,6 +14,7 @@ from lowering import dtypes, target
 from lowering.dtypes import DType
 from lowering.padding.rule import Call, Operand, pads
 from lowering.primitive import Result, Saves, primitive
+from lowering.primitives import wide_products
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.views import stretch
 from lowering.types import TensorType, broadcast_shapes
@@ -26,6 +27,11 @@ def factor(x: Array, dtype: DType) -> Array:
     return widen(cast(x, dtype)) if target.platform() == "cpu" else cast(x, dtype)
 
 
+def _multiplied(a: Array, b: Array, dtype: DType, **options: Any) -> Array:
+    multiply = wide_products.matmul if wide_products.are_needed(dtype) else jnp.matmul
+    return multiply(factor(a, dtype), factor(b, dtype), **options)
+
+
 def _product_type(a: TensorType, b: TensorType, *rest: TensorType, dtype: DType, **params: Any) -> Result:
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     assert batch is not None
@@ -34,14 +40,14 @@ def _product_type(a: TensorType, b: TensorType, *rest: TensorType, dtype: DType,
 
 @primitive(shape=_product_type, saves=Saves.OTHERS)
 def matmul(a: Array, b: Array, *, dtype: DType, precision: str) -> Array:
-    return cast(jnp.matmul(factor(a, dtype), factor(b, dtype), precision=precision), dtype)
+    return cast(_multiplied(a, b, dtype, precision=precision), dtype)
 
 
 @primitive(shape=_product_type, saves=Saves.UNCHECKED)
 def matmul_add(a: Array, b: Array, c: Array, alpha: Array, beta: Array, *, dtype: DType, precision: str) -> Array:
     """`alpha * a @ b + beta * c`, rounded once. If `beta` is 0, a NaN in `c` does not show."""
     working = dtypes.working(dtype)
-    product = jnp.matmul(factor(a, dtype), factor(b, dtype), precision=precision, preferred_element_type=working.numpy)
+    product = _multiplied(a, b, dtype, precision=precision, preferred_element_type=working.numpy)
     addend = jnp.where(beta == 0, 0, widen(cast(c, dtype)))
     return cast(cast(alpha, working) * product + cast(beta, working) * addend, dtype)
 
@@ -85,6 +91,8 @@ def linear(x: Array, weight: Array, bias: Array | None = None, *, dtype: DType, 
         y = lax.dot(weight, rows[0], precision=precision)[None]
     elif _is_narrow(rows, weight):
         y = _narrow_product(rows, weight)
+    elif wide_products.are_needed(dtype):
+        y = wide_products.dot_general(rows, weight, _BY_ROWS)
     else:
         y = lax.dot_general(rows, weight, _BY_ROWS, precision)
     if bias is not None:

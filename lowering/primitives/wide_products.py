@@ -1,0 +1,62 @@
+"""Products of int64 for a TPU, whose compiler can multiply and add them but has no dot or convolution."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from lowering import dtypes, target
+from lowering.dtypes import DType
+from lowering.types import Shape
+
+
+def are_needed(dtype: DType) -> bool:
+    return dtype is dtypes.int64 and target.may_be_tpu()
+
+
+def dot_general(a: Array, b: Array, dimension_numbers: Any, *precision: Any, **options: Any) -> Array:
+    """Stands in for `lax.dot_general`. XLA fuses the products into their sum, so they take no memory."""
+    summed, batch = dimension_numbers
+    a, b = (
+        jnp.moveaxis(x, (*first, *last), (*range(len(first)), *range(-len(last), 0)))
+        for x, first, last in zip((a, b), batch, summed)
+    )
+    start, count = len(batch[0]), len(summed[0])
+    middle = a.ndim - count
+    end = middle + b.ndim - count - start
+    terms = lax.expand_dims(a, range(middle, end)) * lax.expand_dims(b, range(start, middle))
+    return terms.sum(range(end, end + count))
+
+
+def matmul(a: Array, b: Array, **options: Any) -> Array:
+    """Stands in for `jnp.matmul`."""
+    rows, columns = "i" * (a.ndim > 1), "j" * (b.ndim > 1)
+    return jnp.einsum(f"...{rows}k,...k{columns}->...{rows}{columns}", a, b, _dot_general=dot_general)
+
+
+def correlate(
+    x: Array,
+    weight: Array,
+    stride: Shape,
+    padding: Any,
+    lhs_dilation: Shape | None = None,
+    *,
+    rhs_dilation: Shape,
+    feature_group_count: int,
+) -> Array:
+    """Stands in for `lax.conv_general_dilated`, a tap at a time."""
+    gaps, kernel = lhs_dilation or (1,) * len(stride), weight.shape[2:]
+    x = lax.pad(x, np.int64(0), [(0, 0, 0)] * 2 + [(low, high, gap - 1) for (low, high), gap in zip(padding, gaps)])
+    x = x.reshape(x.shape[0], feature_group_count, weight.shape[1], *x.shape[2:])
+    weight = weight.reshape(feature_group_count, -1, *weight.shape[1:])
+
+    def term(tap: Shape) -> Array:
+        sides = zip(tap, kernel, rhs_dilation, x.shape[3:], stride)
+        window = [slice(at * gap, size - (taps - 1 - at) * gap, step) for at, taps, gap, size, step in sides]
+        return jnp.einsum("ngi...,goi->ngo...", x[..., *window], weight[..., *tap], _dot_general=dot_general)
+
+    first, *others = map(term, np.ndindex(kernel))
+    return lax.collapse(sum(others, first), 1, 3)
