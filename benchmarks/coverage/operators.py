@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 from benchmarks.coverage.agreement import Results, without_tie_order
 from benchmarks.coverage.judge import Case
-from benchmarks.coverage.library import Library
+from benchmarks.coverage.library import Library, leaves
 from benchmarks.coverage.sampling import describe, seed_generators, subset
 
 #: Takes a library, then a sample's arguments.
@@ -38,6 +39,7 @@ _REARRANGED: dict[str, Form] = {
 TIES = {"sort": 0, "argsort": 0, "topk": 1, "kthvalue": 1, "median": 0, "nanmedian": 0, "mode": 0}
 #: Over one dimension PyTorch leaves `out` untouched, so ours is compared with its plain result.
 _OUT_UNWRITTEN = "fft.ihfft2", "fft.ihfftn"
+_MOST_CONSIDERED = 100
 _DROPOUT_PLACE = {"nn.functional.multi_head_attention_forward": 9}
 
 
@@ -52,6 +54,25 @@ def cases(name: str, column: str, limit: int | None, seed: int) -> Iterator[Case
         elif (dtype := _dtype(info, column)) is not None:
             samples = info.sample_inputs_func(info, "cpu", dtype, column == "gradients")
             yield from _sample_cases(info, column, subset(list(samples), limit, seed), seed)
+
+
+def typical_cases(name: str, dtype: torch.dtype, gradients: bool, limit: int, seed: int) -> Iterator[Case]:
+    """A few cases of each variant. They avoid empty and tiny tensors, which a compiler would fold away."""
+    for info in op_db:
+        if info.name != name or dtype not in info.supported_dtypes("cpu"):
+            continue
+        if gradients and not (info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")):
+            continue
+        seed_generators(seed)
+        samples = list(islice(info.sample_inputs_func(info, "cpu", dtype, gradients), _MOST_CONSIDERED))
+        for sample in subset(list(filter(_is_typical, samples)) or samples, limit, seed):
+            run = partial(_gradients if gradients else _values, _function(info, name), sample)
+            yield Case(_label(info, name, sample), run)
+
+
+def _is_typical(sample: Any) -> bool:
+    sizes = [x.numel() for _, x in leaves([sample.input, sample.args]) if isinstance(x, torch.Tensor)]
+    return bool(sizes) and sizes[0] > 2 and min(sizes) > 0
 
 
 def _dtype(info: Any, column: str) -> torch.dtype | None:
