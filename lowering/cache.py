@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 
-from lowering import labels, lockstep, meshes, passes
+from lowering import labels, lockstep, meshes, passes, pieces
 from lowering.executable import Executable
 from lowering.graph import POSITION, Node, Structure
 from lowering.metrics import counters
@@ -60,7 +60,10 @@ def _keep(key: Hashable, executable: Executable) -> None:
 def executable_for(
     structure: Structure, outputs: tuple[int, ...], donors: tuple[int, ...], nodes: Sequence[Node]
 ) -> Executable:
-    """The executable of a walked graph. A position that differs from the compiled one becomes an input for good."""
+    """The executable of a walked graph. A position that differs from the compiled one becomes an input for good.
+
+    Raises `pieces.Loop` for a graph that must not be compiled whole.
+    """
     key = structure, outputs, donors
     found = _executables.get(key) or (_fits.get(key) if _fits else None)
     constants = None
@@ -72,6 +75,7 @@ def executable_for(
             counters.cache_hits += 1
             return found
         constants = _without_peers(constants, found.constants.keys() - constants.keys(), nodes)
+    pieces.refuse_loop(nodes, outputs)
     mesh = meshes.mesh_of(structure)
     if mesh is not None and (settled := meshes.with_all_on(mesh, structure)) != structure:
         executable = executable_for(settled, outputs, donors, nodes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ POSITION = Leaf("position")
 
 Structure = tuple[Op | int, ...]
 
+_clock = itertools.count()
+
 
 class Node:
     """A value: an op applied to other nodes. Evaluating a node turns it into an `INPUT` leaf, in place.
@@ -26,7 +29,7 @@ class Node:
     `value` is a leaf's data, or the source line of a check.
     """
 
-    __slots__ = ("op", "inputs", "value", "owner", "fault", "overwritten", "__dict__", "__weakref__")
+    __slots__ = ("op", "inputs", "value", "owner", "fault", "overwritten", "time", "__dict__", "__weakref__")
 
     #: A weak reference to a storage, or unset.
     owner: Any
@@ -34,6 +37,8 @@ class Node:
     fault: tuple[Run, int] | None
     #: The tape's clock when an in-place op replaced this value, or 0.
     overwritten: int
+    #: Orders nodes as they were recorded.
+    time: int
     #: Whether a host array has been passed to a program before.
     reused = False
     #: Where it came from, if it was recorded under `labels.labelling`.
@@ -45,6 +50,7 @@ class Node:
         self.value = value
         self.fault = None
         self.overwritten = 0
+        self.time = next(_clock)
 
     def storage(self) -> Any:
         """The storage that was last given this value, if it is alive."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 import weakref
+from collections import deque
 from collections.abc import Container, Mapping, Sequence
 from itertools import compress
 from typing import Any
@@ -12,7 +13,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from lowering import cache, devices, failures, faults, lockstep, progress, shared_work, spanning
+from lowering import cache, devices, failures, faults, lockstep, meshes, pieces, progress, shared_work, spanning
 from lowering.executable import Executable
 from lowering.graph import INPUT, Node, walk
 from lowering.interrupts import Deferred
@@ -42,10 +43,26 @@ def evaluate(targets: Sequence[Node], held: Held) -> None:
                 by_device.setdefault(node.op.device, []).append(node)
         for roots in by_device.values():
             for part in shared_work.apart(roots) if lockstep.count > 1 else (roots,):
-                call = _prepare(part, held)
-                with Deferred():
-                    execute(*call)
-                del call
+                evaluate_in_turn(_started(part, held))
+
+
+def evaluate_in_turn(remaining: deque[pieces.Piece]) -> None:
+    """Lets go of each piece before the next starts, or its results could not be donated."""
+    while remaining:
+        piece = remaining.popleft()
+        for group in meshes.apart(list(piece)):
+            evaluate(group, piece)
+
+
+def _started(roots: list[Node], held: Held) -> deque[pieces.Piece]:
+    """Starts one program, or else returns the pieces that have to run in its place."""
+    try:
+        call = _prepare(roots, held)
+    except pieces.Loop as loop:
+        return loop.pieces
+    with Deferred():
+        execute(*call)
+    return deque()
 
 
 def _prepare(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from lazy._core.tape import GradFn
     from lazy._tensor import Tensor
 
-#: How many pending ops end a step when no module or gradient is involved, and when one is.
+#: How many ops may be pending when no module or gradient is involved, and when one is.
 PLAIN_BUDGET = 4096
 MODEL_BUDGET = 65536
 
@@ -35,6 +35,8 @@ class Storage:
     persistent = False
     #: Whether this is a parameter or optimizer state, whose shape tells one model's graphs from another's.
     is_weight = False
+    #: Whether this has been a leaf that requires a gradient.
+    is_trained = False
     #: The layout on a mesh that each of its values is given, or None.
     sharding: Any = None
     #: Whether that layout was taken from another tensor or from a recipe, and not given by the user.
@@ -54,7 +56,7 @@ class Recorder:
     __slots__ = (
         *("grad", "inference", "autocast", "autocast_dtypes", "devices", "guarding", "capture", "generator"),
         *("region", "draw", "anomalies", "witnesses", "passes", "has_paused", "has_spared"),
-        *("pending", "tape", "setup", "limit", "step", "cut_site", "taped", "entered", "depth", "origins"),
+        *("pending", "tape", "setup", "limit", "step", "taped", "entered", "depth", "origins"),
         "input_shapes",
     )
 
@@ -89,7 +91,6 @@ class Recorder:
         self.step = object()
         #: How many backward passes have freed their graph in this step.
         self.passes = 0
-        self.cut_site: Any = None
         #: Whether the step would have passed its budget if a new model's initial values had counted.
         self.has_spared = False
         #: Whether this thread is holding Python's collector off.

@@ -10,8 +10,7 @@ import numpy as np
 
 from lazy._core import collector
 from lazy._core.recorder import MODEL_BUDGET, PLAIN_BUDGET, Recorder, Storage, local
-from lazy._core.sites import user_line
-from lowering import meshes, runtime
+from lowering import meshes, pieces, runtime
 from lowering.graph import INPUT, Node, walk
 
 _LARGEST_INITIALIZER = 64
@@ -251,21 +250,28 @@ def _size(storages: Iterable[Storage]) -> int:
     return sum(not node.op.is_leaf for node in walk(storage.node for storage in storages)[0])
 
 
-def check_budget(recorder: Recorder) -> None:
-    """Ends the step if the pending graph has grown too large, at the line of the last such cut if that comes up soon.
+def _evaluate_whole_turns(recorder: Recorder, storages: list[Storage]) -> bool:
+    """Evaluates a loop but for its last piece, so that later cuts fall where these did. False if nothing repeats."""
+    if recorder.setup:
+        _evaluate_setup(recorder)
+    with runtime.lock:
+        turns = pieces.cut(walk(storage.node for storage in storages)[0], _held(recorder, storages))
+        if len(turns) < 2:
+            return False
+        turns.pop()
+        try:
+            runtime.evaluate_in_turn(turns)
+        except Exception:
+            _abandon(recorder, skips_updates=False)
+            raise
+    collector.resume(recorder)
+    return True
 
-    Cutting a loop at the same line each time gives the same program each time.
-    """
+
+def check_budget(recorder: Recorder) -> None:
+    """Evaluates most or all of the pending graph if it has grown too large."""
     if recorder.capture is not None:
         recorder.limit += MODEL_BUDGET
-        return
-    site, patience = recorder.cut_site or (None, 0)
-    if patience:
-        if patience > 1 and user_line() != site:
-            recorder.cut_site = site, patience - 1
-            return
-        recorder.cut_site = user_line(), 0
-        end_step()
         return
     budget = MODEL_BUDGET if recorder.taped or recorder.entered or recorder.guarding else PLAIN_BUDGET
     storages = _pending_storages(recorder)
@@ -273,10 +279,12 @@ def check_budget(recorder: Recorder) -> None:
     size = _size(storages)
     if size >= budget * 3 // 4 and budget == PLAIN_BUDGET:
         # A model that is being built may be about to be sharded, and too large for one device.
-        size = _size(storage for storage in storages if not _is_initial(storage))
-        recorder.has_spared |= size < budget * 3 // 4
-    if size >= budget * 3 // 4:
-        recorder.cut_site = site, PLAIN_BUDGET // 4 if site else 1
-        recorder.limit = 0
+        storages = [storage for storage in storages if not _is_initial(storage)]
+        size = _size(storages)
+        recorder.has_spared |= len(storages) < len(recorder.pending)
+    if size < budget * 3 // 4:
+        recorder.limit = len(recorder.pending) + budget - size
+    elif _evaluate_whole_turns(recorder, storages):
+        recorder.limit = len(_pending_storages(recorder)) + budget
     else:
-        recorder.limit = len(storages) + budget - size
+        end_step()

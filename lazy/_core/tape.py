@@ -113,6 +113,7 @@ class AccumulateGrad(GradFn):
     def __init__(self, leaf: Tensor) -> None:
         super().__init__((), ())
         self.leaf = ref(leaf)
+        leaf._storage.is_trained = True
         self.step: object = None
 
 

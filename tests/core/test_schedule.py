@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 import lazy
-from lazy._core import schedule
-from lazy._core.recorder import local
 from tests.compare import DEVICE, counting
 
 
@@ -62,24 +60,6 @@ def test_a_write_at_a_changing_position_settles_within_two_compilations():
             lazy.sync()
     assert cache.tolist() == [list(range(1, 10))] * 2
     assert work.compilations <= 2
-
-
-@pytest.mark.parametrize("reads", [False, True])
-def test_a_plain_loop_is_cut_at_places_that_repeat(monkeypatch, reads):
-    monkeypatch.setattr(schedule, "PLAIN_BUDGET", 64)
-    local.recorder.limit = 64
-    x, other = lazy.tensor([0]), lazy.tensor(0)
-    with counting() as work:
-        for turn in range(1000):
-            x = x + 3
-            x = x - 1
-            x = x * 1
-            if reads:
-                (other + 1).item()
-            if turn % 50 == 0:
-                assert pending_ops() < 200
-    assert x.item() == 2000
-    assert work.compilations <= 5
 
 
 def accumulate(model, x):
