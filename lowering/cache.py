@@ -94,14 +94,17 @@ def _made(
 ) -> Executable:
     """`found` is what the graph had before, if that no longer serves, and `constants` those of its that still hold."""
     structure, outputs, donors = key
-    program = passes.run(labels.attach(Program.of(structure, outputs), labels.of(nodes)))
     positions = {number: node.value for number, node in enumerate(nodes) if node.op.primitive is POSITION}
-    obstacle = None
-    if pads and mesh is None and not (found and found.is_stale):
+    may_pad, obstacle = pads and mesh is None and not (found and found.is_stale), None
+    walked = history.walked_of(*key, nodes) if may_pad else None
+    if walked and (fit := history.known_fit(walked, outputs, nodes, positions, _find)):
+        return fit
+    program = passes.run(labels.attach(Program.of(structure, outputs), labels.of(nodes)))
+    if may_pad:
         try:
             # A shape that has been seen before is no reason to start padding.
             keep = _keep if found is None or type(found) is Fit else None
-            if fit := history.fit_for(program, donors, nodes, positions, _find, keep):
+            if fit := history.fit_for(program, donors, nodes, positions, _find, keep, walked):
                 return fit
         except NoRule as refusal:
             obstacle = str(refusal)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -16,7 +18,8 @@ from lowering.metrics import counters
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 # Read once, as the GPU back end starts. With it a thread of XLA's launches the kernels while Python records the next
-# step. Without it a ResNet-50 step holds the calling thread for 15 ms.
+# step. Without it a ResNet-50 step holds the calling thread for 15 ms. It holds for the whole process, and is safe
+# only with the waits that we add around compilation and DLPack, so a program that uses JAX itself goes without it.
 _ASYNC_DISPATCH = "PJRT_GPU_ENABLE_ASYNC_DISPATCH"
 
 
@@ -41,10 +44,18 @@ def refuse_if_forked() -> None:
         )
 
 
+def _is_jax_used_directly() -> bool:
+    """Whether a module other than ours and JAX's has imported JAX."""
+    others = (x for name, x in list(sys.modules.items()) if not name.startswith(("lazy.", "lowering.", "jax", "_jax")))
+    values = (value for module in others if type(module) is ModuleType for value in list(vars(module).values()))
+    return any(type(value) is ModuleType and value.__name__.partition(".")[0] == "jax" for value in values)
+
+
 @cache
 def _find(platform: str) -> tuple[tuple[Any, ...], str]:
-    is_ours = _ASYNC_DISPATCH not in os.environ
-    os.environ.setdefault(_ASYNC_DISPATCH, "1")
+    is_ours = _ASYNC_DISPATCH not in os.environ and not _is_jax_used_directly()
+    if is_ours:
+        os.environ[_ASYNC_DISPATCH] = "1"
     try:
         return tuple(jax.local_devices(backend=platform)), ""
     except RuntimeError as error:

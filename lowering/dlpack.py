@@ -21,7 +21,8 @@ def export(node: Node, **options: Any) -> Any:
     """A capsule with a copy of an evaluated node's value."""
     value = unpadded(node) if meshes.of_leaf(node.op) is None else devices.fetch(node.value)
     copy = devices.put(value.copy(), node.op.device) if isinstance(value, np.ndarray) else duplicate(value)
-    return copy.__dlpack__(**options)
+    # DLPack waits only for kernels that have been launched already.
+    return copy.block_until_ready().__dlpack__(**options)
 
 
 def adopt(source: Any) -> Node:

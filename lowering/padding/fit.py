@@ -10,7 +10,8 @@ from lowering.graph import INPUT, Node
 from lowering.metrics import counters
 from lowering.padding import buffers
 from lowering.padding.buffers import PaddedBuffer
-from lowering.program import Program
+from lowering.primitive import Op
+from lowering.program import Instruction
 
 #: After this many runs in a row, a shape has stopped changing and gets an exact program.
 LONGEST_STREAK = 256
@@ -26,13 +27,21 @@ class Fit(Executable):
     takes_any_buffer = False
 
     def __init__(
-        self, shared: Executable, program: Program, extents: Sequence[int], elements: tuple[int, int], streak: list[Any]
+        self,
+        shared: Executable,
+        checks: list[Instruction],
+        results: Sequence[Op],
+        extents: Sequence[int],
+        elements: tuple[int, int],
+        streak: list[Any],
     ) -> None:
         vars(self).update(vars(shared))
         self.shared = shared
-        instructions = program.instructions
-        self.checks = [instruction for instruction in instructions if instruction.op.primitive.check]
-        self.result_ops = [INPUT.of(instructions[place].op.types[0]) for place in program.outputs]
+        self.checks = checks
+        self.result_ops = [
+            larger if larger.types == op.types else INPUT.of(op.types[0])
+            for op, larger in zip(results, shared.result_ops)
+        ]
         self._trimmed = [
             (place, op.types[0].shape)
             for place, (op, larger) in enumerate(zip(self.result_ops, shared.result_ops))

@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from lowering import labels
 from lowering.executable import Executable
-from lowering.graph import INPUT, Node
+from lowering.graph import INPUT, Node, Structure
 from lowering.padding.fit import Fit
 from lowering.padding.forms import skeleton_of
 from lowering.padding.layout import Layout, Sighting
 from lowering.padding.rule import NoRule
+from lowering.padding.shortcut import Route, Walked
 from lowering.passes.padding import pad
-from lowering.program import Program
+from lowering.primitives.call import call
+from lowering.program import Instruction, Program
 
 #: How many shapes of one graph compile exactly. Two are a full batch and an epoch's last, or training's and testing's.
 EXACT_SHAPES = 2
@@ -33,6 +36,7 @@ class _History:
 
 
 _histories: OrderedDict[Hashable, _History] = OrderedDict()
+_routes: dict[Hashable, tuple[_History, Route]] = {}
 
 
 def _weights(program: Program, nodes: Sequence[Node]) -> Iterator[Any]:
@@ -50,6 +54,7 @@ def fit_for(
     positions: Mapping[int, int],
     find: Callable[[Hashable], Executable | None],
     keep: Callable[[Hashable, Executable], None] | None,
+    walked: Walked | None,
 ) -> Fit | None:
     """A padded executable for a program that has been through the other passes, or None if it is to be exact.
 
@@ -90,8 +95,53 @@ def fit_for(
             raise NoRule(layout.obstacle) from None
         keep((layout, capacities, is_labelled), shared)
     extents = layout.extents(sighting)
-    return Fit(shared, program, extents, (layout.elements(extents), layout.elements(capacities)), history.streak)
+    instructions = program.instructions
+    checks = [instruction for instruction in instructions if instruction.op.primitive.check]
+    results = [instructions[place].op for place in program.outputs]
+    if walked is not None:
+        _routes[walked.skeleton] = history, Route.of(program, walked, nodes)
+        if len(_routes) > _MOST_GRAPHS:
+            del _routes[next(iter(_routes))]
+    return Fit(
+        shared, checks, results, extents, (layout.elements(extents), layout.elements(capacities)), history.streak
+    )
+
+
+def walked_of(
+    structure: Structure, outputs: tuple[int, ...], donors: tuple[int, ...], nodes: Sequence[Node]
+) -> Walked | None:
+    """What `known_fit` needs, or None if it cannot help: the graph has bodies or labels."""
+    if labels.active or any(node.op.primitive is call for node in nodes):
+        return None
+    skeleton, sizes = Walked.of(structure, nodes)
+    return Walked((skeleton, outputs, donors), sizes)
+
+
+def known_fit(
+    walked: Walked,
+    outputs: tuple[int, ...],
+    nodes: Sequence[Node],
+    positions: Mapping[int, int],
+    find: Callable[[Hashable], Executable | None],
+) -> Fit | None:
+    """`fit_for`, the quick way, for a graph that a compiled bucket serves."""
+    if walked.skeleton not in _routes:
+        return None
+    history, route = _routes[walked.skeleton]
+    values = route.sizes(walked)
+    for layout in history.layouts:
+        sizes = layout.completed(route.in_program, values)
+        if sizes is not None and layout.conforms(sighting := Sighting(sizes, positions)):
+            extents = layout.extents(sighting)
+            capacities = layout.capacities(extents, nodes)
+            if shared := find((layout, capacities, False)):
+                history.sightings.append(sighting)
+                checks = [Instruction(nodes[check.origin].op, (), check.origin) for check in shared.checks]
+                elements = layout.elements(extents), layout.elements(capacities)
+                return Fit(shared, checks, [nodes[number].op for number in outputs], extents, elements, history.streak)
+    return None
 
 
 def clear() -> None:
     _histories.clear()
+    _routes.clear()

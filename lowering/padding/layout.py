@@ -137,6 +137,15 @@ class Layout:
         expected[self._is_varying] = sighting.sizes[self._slots][self._numbers]
         return np.array_equal(expected, sighting.sizes) and self.constants.items() <= sighting.positions.items()
 
+    def completed(self, slots: NDArray[np.int64], values: NDArray[np.int64]) -> NDArray[np.int64] | None:
+        """All sizes of a graph that conforms, from those at `slots`. None if it does not, or if they do not say."""
+        numbers = np.full(len(self._sizes), -1)
+        numbers[self._is_varying] = self._numbers
+        extents = np.zeros(len(self._slots) + 1, np.int64)
+        extents[numbers[slots]] = values
+        sizes = np.where(self._is_varying, extents[numbers], self._sizes)
+        return sizes if extents[:-1].all() and np.array_equal(sizes[slots], values) else None
+
     def extents(self, sighting: Sighting) -> list[int]:
         """The true value of each size that varies."""
         extents: list[int] = sighting.sizes[self._slots].tolist()

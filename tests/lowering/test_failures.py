@@ -125,6 +125,7 @@ def test_a_step_that_would_not_fit_is_refused_and_training_goes_on(monkeypatch, 
     assert_same(list(ours.parameters()), [p.detach() for p in theirs.parameters()])
 
 
+@pytest.mark.skipif(DEVICE != "cpu", reason="would take the GPU's memory from the other tests")
 def test_running_out_of_memory_names_the_largest_buffers_and_spares_other_tensors():
     kept = lazy.tensor(normal(300, 300)) * 2
     lazy.sync()
