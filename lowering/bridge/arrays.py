@@ -24,7 +24,7 @@ def _platform(array: jax.Array) -> str:
 def _view(array: jax.Array) -> jax.Array:
     """An array on the same memory. While it lives, XLA neither frees nor overwrites that on behalf of `array`."""
     with jax.enable_x64(True):
-        view: jax.Array = jax.dlpack.from_dlpack(array if array.device.platform == "cpu" else array.block_until_ready())
+        view: jax.Array = jax.dlpack.from_dlpack(array if _platform(array) == "cpu" else array.block_until_ready())
     return view
 
 

@@ -24,7 +24,7 @@ class Walked(NamedTuple):
     @staticmethod
     def of(structure: Structure, nodes: Sequence[Node]) -> Walked:
         parts = {entry: split(entry) for entry in set(structure) if type(entry) is Op}
-        tokens = {op: token for op, (token, _) in parts.items()}
+        tokens: dict[object, object] = {op: token for op, (token, _) in parts.items()}
         return Walked(tuple(map(tokens.get, structure, structure)), [parts[node.op][1] for node in nodes])
 
 

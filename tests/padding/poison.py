@@ -65,10 +65,10 @@ class Seen:
 def _poisoning(seen):
     earlier, capacities, fit_for = {}, Layout.capacities, history.fit_for
 
-    def reused(layout, extents):
+    def reused(layout, extents, nodes):
         """Any capacities that are large enough must give the same answer, so this saves compilations."""
         if layout not in earlier or any(size > room for size, room in zip(extents, earlier[layout])):
-            earlier[layout] = capacities(layout, extents)
+            earlier[layout] = capacities(layout, extents, nodes)
         return earlier[layout]
 
     def poisoned(program, forms, capacities):
