@@ -12,6 +12,7 @@ from lazy._core import schedule
 from lazy._core.meta import meta_like
 from lazy._core.record import from_host, with_gradient
 from lazy._core.recorder import local
+from lazy._core.tape import edge_of
 from lazy._core.tensor import TensorState, node_of, pending
 from lowering import runtime
 from lowering.graph import Node
@@ -54,6 +55,17 @@ def read(tensor: TensorState) -> NDArray[Any]:
         if is_small or (root.place == "cpu" and root.contiguous):
             return _as_viewed(_read_node(tensor._storage.node), tensor)
     return _read_node(node_of(tensor))
+
+
+def is_plain_data(tensor: Tensor) -> bool:
+    """Whether a tensor's values can be copied with no record of where they came from."""
+    return local.recorder.capture is None and (edge_of(tensor) is None or not local.recorder.grad)
+
+
+def in_host_memory(tensor: Tensor) -> bool:
+    """Whether NumPy can address a tensor's elements in its storage's buffer."""
+    view = tensor._view
+    return tensor._meta.place == "cpu" and (view is None or (view.plain and view.root.contiguous))
 
 
 def fetch(tensor: TensorState) -> NDArray[Any]:

@@ -1,7 +1,8 @@
 import pytest
+import torch
 
 import lazy
-from tests.compare import compare, compare_errors, leaves, normal
+from tests.compare import compare, compare_errors, counting, leaves, normal
 from tests.nn.layer_pairs import compare_layer
 
 
@@ -78,3 +79,14 @@ def test_dropout_falls_between_layers_and_only_in_training():
 )
 def test_bad_shapes_and_settings_are_refused(call):
     compare_errors(lambda T, x: call(T.nn, x), normal(4, 2, 3))
+
+
+def test_padding_loaded_sequences_needs_no_program():
+    def batches(T):
+        rows = [T.tensor([1, 2, 3, 4])[1:], T.tensor([5]), T.tensor([6, 7])]
+        return [T.nn.utils.rnn.pad_sequence(rows, *options) for options in ((), (True, -1.5, "left"))]
+
+    with counting() as work:
+        ours = [batch.tolist() for batch in batches(lazy)]
+    assert ours == [batch.tolist() for batch in batches(torch)]
+    assert work.executions == 0

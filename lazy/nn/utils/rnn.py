@@ -8,11 +8,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from lazy._core.device import DeviceLike
+from lazy._core.record import from_host
 from lazy._core.tensor import is_tensor
+from lazy._core.transfers import fetch, in_host_memory, is_plain_data
 from lazy._ops.creation import tensor
 from lazy._ops.joining import cat
 from lazy._tensor import Tensor
 from lowering import dtypes
+from lowering.graph import INPUT
 
 __all__ = [
     "PackedSequence", "invert_permutation", "pad_sequence", "unpad_sequence", "pack_padded_sequence",
@@ -112,6 +115,10 @@ def invert_permutation(permutation: Tensor | None) -> Tensor | None:
     return None if permutation is None else permutation.argsort()
 
 
+def _is_loaded(sequence: Tensor) -> bool:
+    return sequence._storage.node.op.primitive is INPUT and is_plain_data(sequence) and in_host_memory(sequence)
+
+
 def pad_sequence(
     sequences: Iterable[Tensor], batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
 ) -> Tensor:
@@ -124,8 +131,12 @@ def pad_sequence(
     first, lengths = listed[0], np.array([len(sequence) for sequence in listed])
     steps = np.arange(lengths.max()) - (lengths.max() - lengths[:, None]) * (padding_side == "left")
     rows = np.where((steps >= 0) & (steps < lengths[:, None]), (lengths.cumsum() - lengths)[:, None] + steps, -1)
-    joined = cat([*(sequence.to(first) for sequence in listed), first.new_full((1, *first.shape[1:]), padding_value)])
-    return joined[tensor(rows if batch_first else rows.T, device=first.device)]
+    rows, filler = rows if batch_first else rows.T, first.new_full((1, *first.shape[1:]), padding_value)
+    if all(_is_loaded(x) and x.dtype is first.dtype and x.shape[1:] == first.shape[1:] for x in listed):
+        # A batch is collated on the host, as by a DataLoader. Each combination of lengths would be another program.
+        arrays = [*map(fetch, listed), np.full(filler.shape, padding_value).astype(first.dtype.numpy)]
+        return from_host(np.ascontiguousarray(np.concatenate(arrays)[rows]), "cpu")
+    return cat([*(sequence.to(first) for sequence in listed), filler])[tensor(rows, device=first.device)]
 
 
 def unpad_sequence(padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False) -> list[Tensor]:

@@ -15,10 +15,8 @@ from numpy.typing import NDArray
 import lazy
 from lazy._core import schedule
 from lazy._core.record import from_host
-from lazy._core.recorder import local
-from lazy._core.tape import edge_of
 from lazy._core.tensor import is_tensor, wrap
-from lazy._core.transfers import fetch
+from lazy._core.transfers import fetch, in_host_memory, is_plain_data
 
 if TYPE_CHECKING:
     from lazy import Tensor
@@ -36,20 +34,9 @@ def settle(sample: Any) -> Any:
     return sample
 
 
-def _is_plain_data(tensor: Tensor) -> bool:
-    """Whether a tensor's values can be copied with no record of where they came from."""
-    return local.recorder.capture is None and (edge_of(tensor) is None or not local.recorder.grad)
-
-
-def _in_host_memory(tensor: Tensor) -> bool:
-    """Whether NumPy can address a tensor's elements in its storage's buffer."""
-    view = tensor._view
-    return tensor._meta.place == "cpu" and (view is None or (view.plain and view.root.contiguous))
-
-
 def rows(tensor: Tensor, indices: NDArray[np.int64]) -> Tensor:
     """`tensor[indices]`, which needs no program if the tensor is on the CPU."""
-    if _is_plain_data(tensor) and _in_host_memory(tensor):
+    if is_plain_data(tensor) and in_host_memory(tensor):
         return from_host(np.ascontiguousarray(fetch(tensor)[indices]), "cpu")
     return settle(tensor)[indices].contiguous()  # type: ignore[no-any-return]
 
@@ -67,10 +54,10 @@ def _gathered(tensors: Sequence[Tensor]) -> Tensor | None:
 
 def _stacked(tensors: Sequence[Tensor]) -> Tensor:
     type = tensors[0]._meta.type
-    if not all(is_tensor(x) and x._meta.type is type and _is_plain_data(x) for x in tensors):
+    if not all(is_tensor(x) and x._meta.type is type and is_plain_data(x) for x in tensors):
         return lazy.stack(list(tensors))
     if type.device == "cpu":
-        arrays = [fetch(x if _in_host_memory(x) else settle(x).clone()) for x in tensors]
+        arrays = [fetch(x if in_host_memory(x) else settle(x).clone()) for x in tensors]
         return from_host(np.array(arrays, order="C"), "cpu")
     gathered = _gathered(settle(tensors))
     return lazy.stack(list(tensors)) if gathered is None else gathered
