@@ -50,6 +50,15 @@ def count(sizes: Iterable[int]) -> Any:
     return math.prod(size.true.astype(jnp.int64) if type(size) is Extent else size for size in sizes)
 
 
+def at_most(size: int, capacity: int) -> int:
+    """The same size in no more than `capacity`, which its true value is known not to exceed."""
+    if type(size) is not Extent or size <= capacity:
+        return size
+    smaller = Extent(capacity)
+    smaller.number, smaller.true = size.number, size.true
+    return smaller
+
+
 def plain(value: Any) -> Any:
     """A size or a shape as its capacities."""
     return tuple(map(plain, value)) if type(value) is tuple else int(value) if type(value) is Extent else value

@@ -130,8 +130,8 @@ def _group_norm_padded(call: Call, x: Operand, weight: Operand, bias: Operand, e
     axes, grouped = tuple(range(2, len(shape))), widen(x.array).reshape(plain(shape))
     centred = grouped - Operand(grouped, shape).mean(axes)
     # With no `eps` a sample of zeros has no finite scale, and would spoil the weight's gradient.
-    spread = Operand(Operand(centred * centred, shape).mean(axes), (shape[0], *[1] * (len(shape) - 1))).filled(1)
-    normalized = (centred * lax.rsqrt(spread + eps.array)).reshape(x.array.shape)
+    spread = Operand(Operand(centred * centred, shape).mean(axes) + eps.array, (shape[0], *[1] * (len(shape) - 1)))
+    normalized = (centred * lax.rsqrt(spread.filled(1))).reshape(x.array.shape)
     return (normalized * _spread(weight.array, x.array) + _spread(bias.array, x.array)).astype(x.array.dtype)
 
 

@@ -12,9 +12,12 @@ from jax import Array, lax
 
 from lowering import target
 from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, pads, valid
+from lowering.padding.rule import Call, Operand, pads
 from lowering.primitive import Saves, primitive
 from lowering.primitives.elementwise import cast, stored, widen
+
+# With less, a row of zeros in the padding may have no finite scale, and would spoil the weight's gradient.
+_SAFE_EPS = 1e-20
 
 
 def _statistics(x: Array, eps: float, centred: bool, rough: bool) -> tuple[Array, Array]:
@@ -77,15 +80,12 @@ def _layer_norm_padded(
     dtype: DType,
     **params: Any,
 ) -> Any:
-    axes, rows = tuple(range(-rank, 0)), x.array
-    if not eps and (is_row := valid(x.shape[:-rank] + (1,) * rank)) is not None:
-        # A row of zeros would have no finite scale, and would spoil the weight's gradient.
-        rows = jnp.where(is_row, rows, lax.broadcasted_iota(rows.dtype, rows.shape, rows.ndim - 1))
-    if not x.varies(*axes):
-        return call.lower(rows, *affine)
-    y = widen(rows)
+    axes = tuple(range(-rank, 0))
+    if eps >= _SAFE_EPS and not x.varies(*axes):
+        return call.lower(x, *affine)
+    y = widen(x.array)
     y = y - Operand(y, x.shape).mean(axes) if centred else y
-    y *= lax.rsqrt(Operand(y * y, x.shape).mean(axes) + eps)
+    y *= lax.rsqrt(Operand(Operand(y * y, x.shape).mean(axes) + eps, x.shape[:-rank] + (1,) * rank).filled(1))
     for place, term in enumerate(affine):
         y = y * term.array.astype(y.dtype) if scaled and place == 0 else y + term.array.astype(y.dtype)
     return cast(stored(y), dtype)

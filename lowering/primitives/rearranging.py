@@ -14,6 +14,7 @@ from lowering.padding.rule import (
     Call,
     Operand,
     along,
+    at_most,
     ignores_padding,
     pads,
     plain,
@@ -112,6 +113,8 @@ def _roll_padded(call: Call, x: Operand, *shifts: Operand, axes: tuple[int, ...]
 
 @pads(repeat, sizes=["padded", "spread", "shape"])
 def _repeat_padded(call: Call, x: Operand, *, padded: Shape, spread: Shape, shape: Shape) -> Array:
+    # A count that is no array's size may have any capacity.
+    spread = tuple(at_most(size, max(shape)) if own == 1 else size for own, size in zip(padded, spread))
     copies = jnp.broadcast_to(widen(x.array).reshape(plain(padded)), plain(spread))
     return reshaped(without_gradient_in_padding(copies, spread), spread, shape).astype(x.array.dtype)
 
