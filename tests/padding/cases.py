@@ -11,6 +11,9 @@ import numpy as np
 import lazy
 import lazy.nn.functional as F
 from lazy import linalg
+from lazy._core.record import apply, apply_many
+from lazy.utils.checkpoint import checkpoint
+from lowering.primitives import structure, updates
 
 
 def ints(high, *shape):
@@ -109,6 +112,9 @@ GROUPS = {
         "pad_sequence": lambda x, new, n, m: lazy.nn.utils.rnn.pad_sequence([new(n, 2), new(m, 2), new(3, 2)]),
         "broadcast": lambda x, new, n, m: (x / new(4)).where(mask(n, 1, 1), new(m, 1).exp()) * new(),
         "made": lambda x, new, n, m: (lazy.eye(n, m), lazy.arange(n, n + m), lazy.full((n, m), 2.5), x.double()),
+        "checkpoint": lambda x, new, n, m: checkpoint(lambda y: y.clone().sin(), x, use_reentrant=False),
+        "guard": lambda x, new, n, m: apply(structure.guard, x, new(n, m, 4), apply(structure.witness, ints(2, n))),
+        "unscale": lambda x, new, n, m: apply_many(updates.unscale, lazy.tensor(False), x, lazy.tensor(4.0)),
         "spaced": lambda x, new, n, m: (lazy.linspace(0, 1, n), lazy.logspace(0, 1, m), lazy.ones(n, m)),
     },
     "reductions": {
@@ -172,7 +178,8 @@ GROUPS = {
         "causal across": lambda x, new, n, m: attend(heads(x), new(n, 2, n, 2), new(n, 2, n, 2), is_causal=True),
         "masked": lambda x, new, n, m: attend(heads(x), new(n, 2, m, 2), new(n, 2, m, 2), mask(n, 1, 1, m), 0.3),
         "biased": lambda x, new, n, m: attend(heads(x), new(n, 1, m, 2), new(n, 1, m, 2), new(m, m), enable_gqa=True),
-        "layer_norm": lambda x, new, n, m: F.layer_norm(x, (4,), new(4), new(4), eps=0),
+        "layer_norm": lambda x, new, n, m: F.layer_norm(x, (4,), new(4), new(4)),
+        "with no eps": lambda x, new, n, m: F.rms_norm(x, (4,), new(4), eps=0),
         "across the padding": lambda x, new, n, m: F.layer_norm(x, (m, 4), new(m, 4), new(m, 4)),
         "rms_norm": lambda x, new, n, m: F.rms_norm(x.mT, (m,), new(m)),
     },
@@ -204,7 +211,7 @@ GROUPS = {
             ints(9, n, m).gcd(ints(9, m)),
             lazy.igamma(x.detach().float().exp(), lazy.ones(4)),
         ),
-        "fft": lambda x, new, n, m: lazy.fft.irfft(lazy.fft.fft(lazy.fft.rfft(x.float(), 6, 1), 7, 0)),
+        "fft": lambda x, new, n, m: lazy.fft.irfft(lazy.fft.fft(lazy.fft.rfft(x.float(), 6, 1)), 7, 0),
     },
     "random": {
         "uniform": lambda x, new, n, m: (lazy.rand_like(x), lazy.rand(n, m, dtype=lazy.complex64)),

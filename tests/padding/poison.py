@@ -4,6 +4,7 @@ import dataclasses
 import math
 from contextlib import contextmanager
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -18,6 +19,9 @@ from lowering.passes.padding import extents_of, pad
 from lowering.primitive import Primitive, like_first
 from lowering.program import Instruction, Program
 
+# Plain machine code compiles in a fraction of the time.
+_QUICK = {"xla_backend_optimization_level": 0}
+_QUICK |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 5e-4, "complex64": 5e-4}
 
 
@@ -130,8 +134,7 @@ def compare_padded(function, first, *others, is_excused=lambda arguments, name: 
     seen = Seen()
     cache.clear()
     with pytest.MonkeyPatch.context() as patch:
-        # It halves the time, and changes no HLO.
-        patch.setitem(executable._PLATFORM_OPTIONS["cpu"], "xla_backend_optimization_level", 0)
+        patch.setitem(executable._PLATFORM_OPTIONS, "cpu", executable._PLATFORM_OPTIONS["cpu"] | _QUICK)
         patch.setattr(history, "EXACT_SHAPES", math.inf)
         before = lazy.metrics()
         expected = [_outcome(function, arguments) for arguments in others]

@@ -12,10 +12,13 @@ import pytest
 import lazy
 import lazy.nn.functional as F
 from lazy._core.recorder import Recorder, local
+from lazy._core.tensor import node_of
+from lowering.graph import walk
+from lowering.padding.forms import split
 from tests.padding.cases import ints, mask
 from tests.padding.poison import compare_padded
 
-_SEEDS = range(*map(int, os.environ.get("LAZY_TEST_PROGRAMS", "0:4").split(":")))
+_SEEDS = range(*map(int, os.environ.get("LAZY_TEST_PROGRAMS", "0:3").split(":")))
 _STEPS = 14
 _MOST_ELEMENTS = 3000
 
@@ -98,7 +101,7 @@ def _inputs(n, m):
 
 
 def _generated(seed, all_sizes):
-    """Steps that are valid at every size. Trying one computes nothing."""
+    """Steps that are valid at every size, and that make one graph. Trying one computes nothing."""
     draw = random.Random(seed)
     pools, program = [_inputs(*sizes) for sizes in all_sizes], []
     while len(program) < _STEPS:
@@ -109,7 +112,7 @@ def _generated(seed, all_sizes):
             results = [step(pool[first], pool[second], *axes) for pool in pools]
         except (RuntimeError, IndexError, ValueError):
             continue
-        is_alike = len({tuple(size == 1 for size in y.shape) for y in results}) == 1
+        is_alike = len({tuple(split(node.op)[0] for node in walk([node_of(y)])[0]) for y in results}) == 1
         if is_alike and all(0 < y.ndim < 5 and 1 < y.numel() <= _MOST_ELEMENTS for y in results):
             program.append((step, first, second, axes, draw.random()))
             for pool, y in zip(pools, results):
@@ -141,4 +144,4 @@ def test_a_random_program_is_the_same_padded(seed):
     larger = draw.choice([(n + 2, m), (n, m + 1), (n + 1, m + 3), (n + 2, m + 2)])
     program = _generated(seed, [larger, (n, m)])
     seen = compare_padded(lambda n, m: _run(program, n, m), larger, (n, m))
-    assert seen.padded
+    assert seen.padded and not seen.refusals

@@ -1,6 +1,6 @@
 """Each padding rule gives the exact program's values and gradients, whatever the padding holds.
 
-Each group of cases runs in one mode. With LAZY_TEST_THOROUGH=1 it runs in all, which takes a quarter of an hour.
+Each group of cases runs in one mode. With LAZY_TEST_THOROUGH=1 it runs in all, which takes ten times as long.
 """
 
 import gc
@@ -42,6 +42,13 @@ _ALL_MODES = [
     Mode("both", 2, "float64", is_split=True),
     Mode("both", 0, "float16"),
 ]
+_USUAL_MODES = {
+    "views": Mode("full", 1),
+    "orders": Mode("both", 1, "float16"),
+    "products": Mode("both", 1, is_split=True),
+    "random": Mode("both", 1, "bfloat16"),
+    "matrices": Mode("both", 0),
+}
 
 
 def _numbers(shape, data, seed):
@@ -108,7 +115,7 @@ def checked(group, mode):
 
 def _modes(group):
     if not os.environ.get("LAZY_TEST_THOROUGH"):
-        return _ALL_MODES[:1]
+        return [_USUAL_MODES.get(group, Mode("both", 1))]
     return [mode for mode in _ALL_MODES if group != "matrices" or "16" not in mode.dtype]
 
 
