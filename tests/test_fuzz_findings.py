@@ -1,5 +1,6 @@
 """Programs in which the fuzzer found a difference from PyTorch. Statements are separated by semicolons."""
 
+import numpy as np
 import pytest
 
 from benchmarks.fuzz.verdict import check
@@ -73,3 +74,15 @@ def test_arctangents_of_whole_vector_registers_are_right():
 def test_a_small_loop_reads_a_tensor_before_it_is_overwritten(write):
     search = "v1 = T.searchsorted(T.tensor([-1.0, 0, 1]), v0)"
     run(f"a0 = data([3], T.float32, 1); v0 = a0 * 1; sync()  # reads; {search}; {write}", "plain")
+
+
+def test_a_compiled_function_may_return_what_has_no_valid_gradient():
+    run("a0 = data([3], T.float32, 1).requires_grad_(); v0 = a0.exp(); v0.add_(1)", "compiled")
+
+
+@pytest.mark.parametrize("loss", ["huber_loss", "smooth_l1_loss"])
+def test_a_second_derivative_where_two_pieces_meet(loss):
+    def slopes(T, x):
+        return T.autograd.grad(getattr(T.nn.functional, loss)(x, T.zeros(4)), x, create_graph=True)
+
+    compare(slopes, np.array([-1, 0.5, 1, 2], np.float32), grad=True)

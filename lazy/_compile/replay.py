@@ -100,6 +100,7 @@ class Replay:
         self._state = {source.key for source in sources if source.kind == "state"}
         self._found = [(place, *s[:2]) for place, s in enumerate(sources) if s.kind in ("argument", "gradient", "move")]
         self._changing = [(place, *s[:2]) for place, s in enumerate(sources) if s.kind in ("live", "position")]
+        self._views = [place for place, x in enumerate(trace.outputs) if isinstance(x, ViewOutput)]
         self._launch: Launch | None = None
 
     def fits(self, arguments: list[Tensor]) -> str | None:
@@ -150,6 +151,8 @@ class Replay:
                 outputs.append(arguments[x] if isinstance(x, int) else x.tensor)
         for index, place in enumerate(trace.backward.outputs if trace.backward else ()):
             outputs[place]._edge = entry, index  # type: ignore[assignment]
+        for view in self._views:
+            edge_of(outputs[view])
         for holder, output in trace.new_gradients:
             gradient = _held(holder, arguments)._grad = None if output is None else outputs[output]
             if gradient is not None:

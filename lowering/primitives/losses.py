@@ -19,7 +19,8 @@ def _huber(x: Array, y: Array, delta: Array) -> Array:
 
 
 def _huber_slope(result: Array, x: Array, y: Array, delta: Array) -> Array:
-    return jnp.clip(x - y, -delta, delta)
+    # Where the two pieces meet, the second derivative is the outer one's. A clip would give their mean.
+    return jnp.where(jnp.abs(x - y) >= delta, jnp.copysign(delta, x - y), x - y)
 
 
 def _smooth_l1(x: Array, y: Array, beta: Array) -> Array:
@@ -28,7 +29,7 @@ def _smooth_l1(x: Array, y: Array, beta: Array) -> Array:
 
 
 def _smooth_l1_slope(result: Array, x: Array, y: Array, beta: Array) -> Array:
-    return jnp.clip((x - y) / beta, -1, 1)
+    return _huber_slope(result, x, y, beta) / beta
 
 
 def _binary_cross_entropy(p: Array, y: Array) -> Array:
