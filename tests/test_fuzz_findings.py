@@ -21,6 +21,8 @@ def run(program, mode):
         "a0.sort(2)[0]", "a0.argsort(0)", "2 ** a0", "F.logsigmoid(a0)", "T.stack([a0, a0])", "T.stack([a0, a0], 1)",
         "T.stack([a0, a0], 3)", "T.stack([a0, a0], 4)", "T.cat([a0[..., 1:], a0], 3)",
         "T.cat([a0, a0.mT.contiguous().mT])", "F.interpolate(a0[..., 1:], scale_factor=2)",
+        "a0[0, 0, :, :1, None].expand(3, 2, 1)[..., ::2].clone()", "F.conv2d(a0[0][None], T.ones(2, 5, 2, 2))",
+        "F.conv2d(a0[:1], T.ones(2, 5, 2, 2))",
     ],
 )  # fmt: skip
 def test_a_result_lies_in_memory_as_in_pytorch(result):

@@ -15,7 +15,7 @@ import torch
 import lazy
 from benchmarks.coverage import workers
 from benchmarks.coverage.judge import WRONG, Failure, Outcome
-from benchmarks.fuzz.machine import SIZES
+from benchmarks.fuzz.machine import MODES
 from benchmarks.fuzz.search import finding, modes_of
 
 _MOST_PROGRAMS = 1_000_000
@@ -33,7 +33,7 @@ def main() -> int:
     add("--seed", type=int, default=0, help="the first program's; the others follow it")
     add("--device", default="cpu", help="where lazy runs; PyTorch stays on the CPU")
     add("--jobs", type=int, default=1, help="the number of processes")
-    add("--modes", nargs="+", choices=list(SIZES), help="run each program in just these ways")
+    add("--modes", nargs="+", choices=list(MODES), help="run each program in just these ways")
     options = parser.parse_args()
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")

@@ -27,7 +27,7 @@ def is_allowed_here(message: str) -> bool:
 def is_documented(ours: Seen, theirs: Seen) -> bool:
     """Whether the manual explains why two observations differ."""
     if ours.aspect == "layout":
-        return "create_graph" in ours.subject and ours.value == theirs.value.replace("grad False", "grad True")
+        return "create_graph" in ours.subject and ours.value.split("requires")[0] == theirs.value.split("requires")[0]
     if ours.aspect != "error":
         return False
     if theirs.value is None:

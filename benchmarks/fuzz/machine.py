@@ -26,8 +26,25 @@ READ = "  # reads"
 #: Ends the refusal of a dtype, where an operand has so few elements that PyTorch may have nothing to compute.
 TRIVIAL = " (with at most one element)"
 VARIABLE = re.compile(r"\b[sav]\d+\b")
-#: The size `n` in each call. Padding starts with the third size. "recorded" computes nothing, so it is the cheapest.
-SIZES = {"recorded": [7], "plain": [7, 7], "compiled": [7, 7, 7, 7], "padded": [7, 9, 11, 10, 6]}
+
+
+class Mode(NamedTuple):
+    """How a program is run. `sizes` has the size `n` in each call."""
+
+    sizes: list[int]
+    compiles: bool = False
+    computes: bool = True
+
+
+#: Padding starts with the third size. At the large size, XLA uses vector instructions and libraries.
+MODES = {
+    "recorded": Mode([7], computes=False),
+    "plain": Mode([7, 7]),
+    "large": Mode([41]),
+    "padded": Mode([7, 9, 11, 10, 6]),
+    "compiled": Mode([7, 7, 7, 7], compiles=True),
+    "ragged": Mode([7, 9, 11, 10, 10, 10], compiles=True),
+}
 
 
 class Seen(NamedTuple):
@@ -87,15 +104,18 @@ def _complaint(T: Any, error: Exception | None, operands: list[Any]) -> tuple[st
     return "RuntimeError", f"{error}{TRIVIAL * is_trivial}"
 
 
-def _perform(T: Any, lines: Sequence[str], names: dict[str, Any], mode: str) -> Iterator[tuple[str, str, Any, str]]:
+def _perform(T: Any, lines: Sequence[str], names: dict[str, Any], mode: Mode) -> Iterator[tuple[str, str, Any, str]]:
     for line in lines:
-        if line.endswith(READ) and mode in ("recorded", "compiled"):
+        if line.endswith(READ) and (mode.compiles or not mode.computes):
             continue
+        # Until it is asked for a view's history, PyTorch may take the view for a leaf, and refuse a write to it.
+        for name in VARIABLE.findall(line) if T is torch else ():
+            execute(f"{name}.grad_fn", names)
         error = execute(line, names)
         yield "error", line, *_complaint(T, error, [names.get(name) for name in VARIABLE.findall(line)])
         if error is None and (target := VARIABLE.search(line)) and T.is_tensor(made := names.get(target[0])):
             yield "layout", line, _layout(made), ""
-        if mode == "recorded":
+        if not mode.computes:
             # Dropping the pending work keeps a step from ending, so that nothing is compiled.
             local.recorder = Recorder()
 
@@ -126,8 +146,8 @@ def _array(x: Any) -> Any:
     return np.array(x.tolist(), np.float32).reshape(x.shape)
 
 
-def _inspect(T: Any, variables: dict[str, Any], mode: str) -> Iterator[Seen]:
-    if mode != "recorded" and T is lazy:
+def _inspect(T: Any, variables: dict[str, Any], mode: Mode) -> Iterator[Seen]:
+    if mode.computes and T is lazy:
         lazy.sync()
     owners: dict[int, str] = {}
     for name, x in variables.items():
@@ -139,13 +159,13 @@ def _inspect(T: Any, variables: dict[str, Any], mode: str) -> Iterator[Seen]:
             yield Seen("storage", name, owners.setdefault(storage_of(x), name))
         gradient = x.grad if (name[0] != "v" or x._base is None) and x.is_leaf else None
         yield Seen("gradient's type", name, gradient is not None and f"{gradient.dtype}{list(gradient.shape)}")
-        if mode != "recorded":
+        if mode.computes:
             yield Seen("value", name, _array(x))
             if gradient is not None:
                 yield Seen("gradient", name, _array(gradient))
 
 
-def observe(T: Any, program: Sequence[str], mode: str) -> Iterator[Seen]:
+def observe(T: Any, program: Sequence[str], mode: Mode) -> Iterator[Seen]:
     """What a program shows in each of its calls."""
     state_lines, argument_lines = ([x for x in program if re.match(kind + r"\d+ = ", x)] for kind in "sa")
     rest = [line for line in program if line not in state_lines + argument_lines] + [RETURN]
@@ -156,11 +176,11 @@ def observe(T: Any, program: Sequence[str], mode: str) -> Iterator[Seen]:
     def body(n: int, arguments: dict[str, Any]) -> Any:
         names = vocabulary(T, n) | state | arguments
         log, variables = list(_perform(T, body_lines, names, mode)), _variables(names)
-        return log, _returned(T, variables, is_spent) if mode == "compiled" else variables
+        return log, _returned(T, variables, is_spent) if mode.compiles else variables
 
-    function = lazy.compile(body) if T is lazy and mode == "compiled" else body
-    for call, n in enumerate(SIZES[mode]):
-        if call == 0 or mode == "padded":
+    function = lazy.compile(body) if T is lazy and mode.compiles else body
+    for call, n in enumerate(mode.sizes):
+        if call == 0 or n != mode.sizes[call - 1]:
             names = vocabulary(T, n, call)
             yield from map(Seen._make, _perform(T, state_lines, names, mode))
             state = _variables(names)

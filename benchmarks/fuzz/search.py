@@ -13,8 +13,9 @@ _MOST_TRIALS = 80
 
 
 def modes_of(seed: int) -> list[str]:
-    """Padding takes three compilations, so only one program in four tries it."""
-    return ["recorded", "plain", "compiled"] + ["padded"] * (seed % 4 == 0)
+    """One plain way and one compiled way. Padding takes three compilations, so fewer programs try it."""
+    plain = ["padded", "large", "plain", "large", "plain"][seed % 5]
+    return ["recorded", plain, "ragged" if seed % 10 == 1 else "compiled"]
 
 
 def _without_orphans(lines: Sequence[str]) -> list[str]:

@@ -60,7 +60,7 @@ VIEWS = [
     "{x}.unsqueeze({d})", "{x}.squeeze()", "{x}.squeeze({d})", "{x}.unsqueeze(0).expand(2, *{x}.shape)",
     "{y}.expand_as({x})", "{x}.diagonal({small}, {d}, {e})", "{x}.unfold({d}, 2, {bit} + 1)", "{x}.t()", "{x}.mT",
     "{x}.unflatten({d}, (1, -1))", "{x}.chunk(2, {d})[-1]", "{x}.split(2, {d})[0]", "{x}.unbind({d})[{place}]",
-    "{x}.tensor_split(2, {d})[{bit}]", "{x}.real", "{x}.imag", "{complex}.conj()", "T.view_as_real({x})",
+    "{x}.tensor_split(2, {d})[{bit}]", "{x}.real", "{x}.imag", "{complex}.conj()", "T.view_as_real({x}.resolve_conj())",
 ]  # fmt: skip
 
 INDEXING = [
@@ -89,7 +89,7 @@ JOINS = [
     "T.vstack([{x}, {z}])", "T.hstack([{x}, {z}])", "{x}.flip({dims})",
     "{x}.roll({small}, {d}).contiguous()", "{x}.roll({small})",
     "{x}.repeat(2, *[1] * {x}.ndim)", "{x}.tile((2,))", "{x}.repeat_interleave(2, {d})", "{x}.rot90(1, ({d}, {e}))",
-    "F.pad({x}, ({small}, 1), value={small})", "{x}.diag_embed()", "{x}.diag()", "{x}.trace()",
+    "F.pad({x}, ({small}, 1), value={bit})", "{x}.diag_embed()", "{x}.diag()", "{x}.trace()",
     *_each("F.pad({x}, (1, {bit}), '@')", "reflect replicate circular"),
 ]  # fmt: skip
 
@@ -97,7 +97,7 @@ JOINS = [
 SORTING = [
     "{x}.sort(dim={d}, descending={flag}, stable=True)[{bit}]", "{x}.argsort(dim={d}, stable=True)",
     "{x}.detach().topk(2, {d}, {flag})[0]", "{x}.detach().kthvalue(1, {d})[0]", "{x}.detach().median({d})[0]",
-    "T.searchsorted({row}.nan_to_num().sort()[0], {x}, right={flag})", "T.isin({x}, {any})",
+    "T.searchsorted({row}.nan_to_num().sort()[0], {x}, right={flag})", "T.isin({x}, {any}.contiguous())",
     "T.bucketize({x}, T.tensor([-1, 0, 2]))",
 ]  # fmt: skip
 

@@ -14,7 +14,7 @@ import torch
 
 import lazy
 from benchmarks.fuzz.documented import is_documented
-from benchmarks.fuzz.machine import READ, Seen, observe
+from benchmarks.fuzz.machine import MODES, READ, Mode, Seen, observe
 from benchmarks.fuzz.rounding import Disturbed
 from lazy._core.recorder import Recorder, local
 from lowering import cache
@@ -54,7 +54,7 @@ def _describe(ours: Seen, theirs: Seen, distance: Any) -> str:
     return f"{ours.value} {ours.remark}, expected {theirs.value} {theirs.remark}".replace("\n", " ")[:600]
 
 
-def _compare(program: Sequence[str], mode: str) -> Difference | None:
+def _compare(program: Sequence[str], mode: Mode) -> Difference | None:
     expected = list(observe(torch, program, mode))
 
     @functools.cache
@@ -100,7 +100,7 @@ def first_difference(program: Sequence[str], mode: str, device: str = "cpu") -> 
     lazy.set_default_device(device)
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            return _compare(program, mode)
+            return _compare(program, MODES[mode])
     finally:
         lazy.set_default_device(before)
         # Neither the work of this program nor its failed checks must reach the next.

@@ -97,13 +97,12 @@ def _channels_last_of(meta: Meta) -> memory_format | None:
     format = _CHANNELS_LAST.get(len(meta.shape))
     if format is None or 0 in meta.shape or meta.strides[1] == 0:
         return None
-    # Gaps are allowed, as a slice leaves them.
+    # Gaps are allowed, as a slice leaves them. An axis of size 1 counts too: `image.permute(2, 0, 1)[None]` is out.
     reach = 0
     for axis in reversed(format._order_for(len(meta.shape))):
-        if meta.shape[axis] != 1:
-            if typical(meta.strides[axis]) < reach:
-                return None
-            reach = typical(meta.strides[axis] * meta.shape[axis])
+        if typical(meta.strides[axis]) < reach:
+            return None
+        reach = typical(meta.strides[axis] * meta.shape[axis])
     return format
 
 

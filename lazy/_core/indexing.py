@@ -175,4 +175,4 @@ def _sliced(view: Tensor, axis: int, item: slice) -> Tensor:
         length = len(range(start, stop, step))
     except DynamicSizeError:
         start, length, step = span(item, size)
-    return view if length == size else slice_view(view, axis, start, length, step)
+    return view if length == size and step == 1 else slice_view(view, axis, start, length, step)

@@ -101,7 +101,7 @@ class Machine:
     def layouts(self):
         """The stride of a dimension with one element says nothing."""
         strides = [[stride for stride, size in zip(x.stride(), x.shape) if size > 1 and x.numel()] for x in self.pool]
-        return [(tuple(x.shape), x.requires_grad, own) for x, own in zip(self.pool, strides)]
+        return [(tuple(x.shape), x.requires_grad, x.grad_fn is None, own) for x, own in zip(self.pool, strides)]
 
     def results(self):
         T = self.names["T"]
