@@ -18,14 +18,14 @@ from lazy.distributions.uniform import Uniform
 if TYPE_CHECKING:
     from lazy import Tensor
 
-Formula = TypeVar("Formula", bound=Callable[[Any, Any], "Tensor"])
+_Formula = TypeVar("_Formula", bound=Callable[[Any, Any], "Tensor"])
 _formulas: dict[tuple[type, type], Callable[[Any, Any], Tensor]] = {}
 
 
-def register_kl(type_p: type[Distribution], type_q: type[Distribution]) -> Callable[[Formula], Formula]:
+def register_kl(type_p: type[Distribution], type_q: type[Distribution]) -> Callable[[_Formula], _Formula]:
     """A decorator that gives `kl_divergence` the formula for a pair of classes."""
 
-    def register(formula: Formula) -> Formula:
+    def register(formula: _Formula) -> _Formula:
         _formulas[type_p, type_q] = formula
         return formula
 

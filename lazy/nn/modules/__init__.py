@@ -1,5 +1,7 @@
 """The layers and losses, with a file for each family."""
 
+from lazy.nn.modules._margin_loss import *
+from lazy.nn.modules._multihead import *
 from lazy.nn.modules.activation import *
 from lazy.nn.modules.adaptive import *
 from lazy.nn.modules.batchnorm import *
@@ -12,9 +14,7 @@ from lazy.nn.modules.fold import *
 from lazy.nn.modules.instancenorm import *
 from lazy.nn.modules.linear import *
 from lazy.nn.modules.loss import *
-from lazy.nn.modules.margin_loss import *
 from lazy.nn.modules.module import Module as Module
-from lazy.nn.modules.multihead import *
 from lazy.nn.modules.normalization import *
 from lazy.nn.modules.padding import *
 from lazy.nn.modules.pooling import *

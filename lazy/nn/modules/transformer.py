@@ -14,12 +14,12 @@ from lazy._ops.creation import full
 from lazy._tensor import Tensor
 from lazy.nn import init
 from lazy.nn._functional.activation import gelu, relu
+from lazy.nn.modules._multihead import MultiheadAttention
 from lazy.nn.modules.activation import GELU, ReLU
 from lazy.nn.modules.container import ModuleList
 from lazy.nn.modules.dropout import Dropout
 from lazy.nn.modules.linear import Linear
 from lazy.nn.modules.module import Module
-from lazy.nn.modules.multihead import MultiheadAttention
 from lazy.nn.modules.normalization import LayerNorm
 from lowering.dtypes import DType
 

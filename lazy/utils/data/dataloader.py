@@ -25,7 +25,7 @@ from lazy.utils.data.sampler import (
 if TYPE_CHECKING:
     from lazy import Generator
 
-T_co = TypeVar("T_co", covariant=True)
+_T_co = TypeVar("_T_co", covariant=True)
 Collate = Callable[[Any], Any]
 
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
@@ -81,7 +81,7 @@ class _Pass(Iterator[Any]):
         return len(self._loader)
 
 
-class DataLoader(Generic[T_co]):
+class DataLoader(Generic[_T_co]):
     """Gives a data set's samples in batches, always in the sampler's order.
 
     Workers are threads, not processes: each has its own shallow copy of the data set and its own lazy random state,

@@ -15,23 +15,23 @@ from lazy.utils.data.sampler import _host_random
 if TYPE_CHECKING:
     from lazy import Generator, Tensor
 
-T_co = TypeVar("T_co", covariant=True)
+_T_co = TypeVar("_T_co", covariant=True)
 
 
-class Dataset(Generic[T_co]):
+class Dataset(Generic[_T_co]):
     """Samples by index. A subclass defines `__getitem__`, usually `__len__`, and optionally `__getitems__`."""
 
-    def __getitem__(self, index: Any) -> T_co:
+    def __getitem__(self, index: Any) -> _T_co:
         raise NotImplementedError(f"{type(self).__name__} does not define __getitem__")
 
-    def __add__(self, other: Dataset[T_co]) -> Dataset[T_co]:
+    def __add__(self, other: Dataset[_T_co]) -> Dataset[_T_co]:
         return ConcatDataset([self, other])
 
 
-class IterableDataset(Dataset[T_co], Iterable[T_co]):
+class IterableDataset(Dataset[_T_co], Iterable[_T_co]):
     """A stream of samples. Each worker of a loader runs all of `__iter__`, unless that asks `get_worker_info`."""
 
-    def __add__(self, other: Dataset[T_co]) -> Dataset[T_co]:
+    def __add__(self, other: Dataset[_T_co]) -> Dataset[_T_co]:
         return ChainDataset([self, other])
 
 
@@ -74,7 +74,7 @@ class StackDataset(Dataset[Any]):
         return self._length
 
 
-class ConcatDataset(Dataset[T_co]):
+class ConcatDataset(Dataset[_T_co]):
     """The samples of several data sets, one after another."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
@@ -83,12 +83,12 @@ class ConcatDataset(Dataset[T_co]):
             raise AssertionError("ConcatDataset: expected one or more indexed data sets. ChainDataset joins streams.")
         self.cumulative_sizes = list(accumulate(map(len, self.datasets)))
 
-    def __getitem__(self, idx: int) -> T_co:
+    def __getitem__(self, idx: int) -> _T_co:
         if idx < -len(self):
             raise ValueError(f"ConcatDataset: index {idx} is out of range for {len(self)} samples")
         idx = idx + len(self) if idx < 0 else idx
         part = bisect_right(self.cumulative_sizes, idx)
-        sample: T_co = self.datasets[part][idx - (self.cumulative_sizes[part - 1] if part else 0)]
+        sample: _T_co = self.datasets[part][idx - (self.cumulative_sizes[part - 1] if part else 0)]
         return sample
 
     def __len__(self) -> int:
@@ -114,10 +114,10 @@ class ChainDataset(IterableDataset[Any]):
         return sum(map(len, self._streams()))
 
 
-class Subset(Dataset[T_co]):
+class Subset(Dataset[_T_co]):
     """The samples of `dataset` at `indices`."""
 
-    def __init__(self, dataset: Dataset[T_co], indices: Sequence[int]) -> None:
+    def __init__(self, dataset: Dataset[_T_co], indices: Sequence[int]) -> None:
         self.dataset = dataset
         self.indices = indices
 
@@ -128,7 +128,7 @@ class Subset(Dataset[T_co]):
         index: Any = self.indices[idx]
         return index.item() if is_tensor(index) and index.ndim == 0 else index
 
-    def __getitem__(self, idx: Any) -> T_co:
+    def __getitem__(self, idx: Any) -> _T_co:
         return self.dataset[self._outer(idx)]
 
     def __len__(self) -> int:
@@ -136,8 +136,8 @@ class Subset(Dataset[T_co]):
 
 
 def random_split(
-    dataset: Dataset[T_co], lengths: Sequence[int | float], generator: Generator | None = None
-) -> list[Subset[T_co]]:
+    dataset: Dataset[_T_co], lengths: Sequence[int | float], generator: Generator | None = None
+) -> list[Subset[_T_co]]:
     """Deals the samples at random into subsets of these lengths, or of these fractions if they sum to 1."""
     total = len(dataset)  # type: ignore[arg-type]
     counts: list[Any] = list(lengths)

@@ -15,7 +15,7 @@ from lazy._core.tensor import is_tensor
 if TYPE_CHECKING:
     from lazy import Generator, Tensor
 
-T_co = TypeVar("T_co", covariant=True)
+_T_co = TypeVar("_T_co", covariant=True)
 
 
 def _host_random(generator: Generator | None) -> np.random.Generator:
@@ -33,10 +33,10 @@ def _check_flag(owner: object, name: str, value: Any, error: type[Exception] = V
         raise error(f"{type(owner).__name__}: {name} must be True or False, got {value!r}")
 
 
-class Sampler(Generic[T_co]):
+class Sampler(Generic[_T_co]):
     """The base of all samplers. A subclass defines `__iter__`, and usually `__len__`."""
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[_T_co]:
         raise NotImplementedError(f"{type(self).__name__} does not define __iter__")
 
 

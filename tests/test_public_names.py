@@ -1,0 +1,81 @@
+"""What is public is promised for good, so each change to it has to be meant.
+
+After one, `python -m tests.test_public_names` rewrites the list.
+"""
+
+import importlib
+import inspect
+import pkgutil
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import lazy
+
+PINNED = Path(__file__).with_name("public_names.txt")
+DOCUMENTS = Path(__file__).parents[1] / "docs"
+
+
+def public_modules():
+    found = (module.name for module in pkgutil.walk_packages(lazy.__path__, "lazy."))
+    return [importlib.import_module(name) for name in ("lazy", *found) if "._" not in name]
+
+
+def exported(module):
+    """Its `__all__`. Without one, all that a package holds, or all that a plain module defines itself."""
+    if "__all__" in vars(module):
+        return sorted(module.__all__)
+
+    def is_own(value):
+        origin = getattr(value, "__module__", None) or ""
+        if hasattr(module, "__path__") or module is lazy.nn.functional:
+            return not inspect.ismodule(value) and (origin.startswith(("lazy", "lowering")) or not origin)
+        return origin == module.__name__
+
+    names = (name for name in vars(module) if not name.startswith(("_", "TYPE_CHECKING")))
+    return sorted(name for name in names if is_own(getattr(module, name)))
+
+
+def members(kind, public):
+    """What a class has beyond its public bases."""
+    bases = [
+        base for base in kind.__mro__[1:] if base in public or not base.__module__.startswith(("lazy", "lowering"))
+    ]
+    return [name for name in dir(kind) if not name.startswith("_") and not any(hasattr(base, name) for base in bases)]
+
+
+def listing():
+    groups, seen = {}, set()
+    public = [getattr(module, name) for module in public_modules() for name in exported(module)]
+    public = set(filter(inspect.isclass, public))
+    for module in public_modules():
+        groups[module.__name__] = exported(module)
+        for name in exported(module):
+            value = getattr(module, name)
+            if inspect.isclass(value) and value not in seen:
+                seen.add(value)
+                groups[f"{module.__name__}.{name}"] = members(value, public)
+    lines = (f"{owner}: {' '.join(names)}" for owner, names in groups.items() if names)
+    return "".join(textwrap.fill(line, 120, subsequent_indent="  ") + "\n" for line in lines)
+
+
+def pairs(text):
+    groups = (line.split(": ") for line in text.replace("\n  ", " ").splitlines())
+    return {f"{owner}.{name}" for owner, names in groups for name in names.split()}
+
+
+def test_the_public_names_are_the_pinned_ones():
+    assert pairs(listing()) == pairs(PINNED.read_text())
+
+
+@pytest.mark.parametrize("module", ["lazy", "lazy.nn", "lazy.nn.functional", "lazy.optim", "lazy.export", "lazy.spmd"])
+def test_a_name_that_pytorch_lacks_is_in_the_manual(module):
+    manual = " ".join(page.read_text() for page in DOCUMENTS.glob("*.md"))
+    theirs = None if module == "lazy.spmd" else importlib.import_module(module.replace("lazy", "torch"))
+    own = [name for name in exported(importlib.import_module(module)) if not hasattr(theirs, name)]
+    assert [name for name in own if name not in manual] == []
+
+
+if __name__ == "__main__":
+    PINNED.write_text(listing())
