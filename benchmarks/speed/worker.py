@@ -17,11 +17,11 @@ class Worker:
         os.environ.pop("LAZY_CACHE_DIR", None)
         os.environ.update(XDG_CACHE_HOME=caches, TORCHINDUCTOR_CACHE_DIR=caches, TRITON_CACHE_DIR=caches)
         os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_PLATFORMS="cpu" if device == "cpu" else "cuda,cpu")
-        # lazy asks for this by itself, and it halves the time of a short step of jax.jit's too.
-        os.environ["PJRT_GPU_ENABLE_ASYNC_DISPATCH"] = "1"
         self.is_torch, self.device = runner in ("eager", "torch.compile"), device
         kind = "decoding" if work == "decode" else "training"
         if runner == "jax.jit":
+            # lazy asks for this by itself, and it halves the time of a short step of jax.jit's too.
+            os.environ.setdefault("PJRT_GPU_ENABLE_ASYNC_DISPATCH", "1")
             self.step, self.read = getattr(importlib.import_module("benchmarks.speed.by_hand"), kind)(work, device)
         else:
             build = getattr(importlib.import_module("benchmarks.speed.pytorch_style"), kind)
