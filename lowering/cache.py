@@ -62,7 +62,7 @@ def executable_for(
 ) -> Executable:
     """The executable of a walked graph. A position that differs from the compiled one becomes an input for good.
 
-    Raises `pieces.Loop` for a graph that must not be compiled whole.
+    Raises `pieces.Split` for a graph that must not be compiled whole.
     """
     key = structure, outputs, donors
     found = _executables.get(key) or (_fits.get(key) if _fits else None)
@@ -77,6 +77,8 @@ def executable_for(
         constants = _without_peers(constants, found.constants.keys() - constants.keys(), nodes)
     pieces.refuse_loop(nodes, outputs)
     mesh = meshes.mesh_of(structure)
+    if mesh is None:
+        pieces.refuse_foreign_weights(nodes, outputs)
     if mesh is not None and (settled := meshes.with_all_on(mesh, structure)) != structure:
         executable = executable_for(settled, outputs, donors, nodes)
     else:

@@ -43,7 +43,8 @@ class Launch:
 
     def moved(self) -> None:
         """To be called when a position among `numbers` has changed, since it may have been compiled in."""
-        self._executable = cache.executable_for(*self._key, self._nodes)
+        with runtime.lock:
+            self._executable = cache.executable_for(*self._key, self._nodes)
         self._is_new = True
 
     def _follow_layouts(self, nodes: list[Node]) -> None:

@@ -5,6 +5,7 @@ Compiling takes 1 to 15 ms an op, and more in a long chain. Running an op that h
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections import deque
 from collections.abc import Container, Hashable, Iterator, Sequence
@@ -29,7 +30,7 @@ _REACH = 16
 Piece = dict[Node, "weakref.ref[Node] | None"]
 
 
-class Loop(Exception):
+class Split(Exception):
     """Raised in place of compiling a graph that has to run as these pieces."""
 
     def __init__(self, pieces: deque[Piece]) -> None:
@@ -37,11 +38,20 @@ class Loop(Exception):
 
 
 def refuse_loop(nodes: Sequence[Node], outputs: Sequence[int]) -> None:
-    """Raises `Loop` if a walked graph is one. Only a miss of the cache asks, so a model's steps pay nothing."""
+    """Raises `Split` if a walked graph is one. Only a miss of the cache asks, so a model's steps pay nothing."""
     if len(nodes) > PLAIN_OPS and len(_ops(nodes)) > _allowance(nodes):
         pieces = cut(nodes, {nodes[number] for number in outputs})
         if len(pieces) > 1:
-            raise Loop(pieces)
+            raise Split(pieces)
+
+
+def refuse_foreign_weights(nodes: Sequence[Node], outputs: Sequence[int]) -> None:
+    """Raises `Split` if the graph would compute weights and not keep them, since another thread left them pending."""
+    if threading.active_count() > 1:
+        kept: Piece = dict.fromkeys(nodes[number] for number in outputs)
+        weights = [node for node in nodes if (s := node.storage()) and s.persistent and s.node is node]
+        if first := [{node: None} for node in weights if not node.op.is_leaf and node not in kept]:
+            raise Split(deque([*first, kept]))
 
 
 def _allowance(nodes: Sequence[Node]) -> int:

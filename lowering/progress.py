@@ -8,7 +8,7 @@ from weakref import ref
 
 import jax
 
-from lowering import devices, failures
+from lowering import devices, failures, faults
 
 if TYPE_CHECKING:
     from lowering.executable import Executable
@@ -32,8 +32,10 @@ def wait(quietly: bool = False) -> None:
         devices.refuse_if_forked()
         buffer = kept if isinstance(kept, jax.Array) else kept()
         try:
-            if buffer is not None and not buffer.is_deleted():
-                buffer.block_until_ready()
+            # Or another thread could donate the buffer meanwhile.
+            with faults.lock:
+                if buffer is not None and not buffer.is_deleted():
+                    buffer.block_until_ready()
         except jax.errors.JaxRuntimeError as error:
             if not quietly:
                 _latest[device] = executable, lambda: None

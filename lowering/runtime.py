@@ -58,8 +58,8 @@ def _started(roots: list[Node], held: Held) -> deque[pieces.Piece]:
     """Starts one program, or else returns the pieces that have to run in its place."""
     try:
         call = _prepare(roots, held)
-    except pieces.Loop as loop:
-        return loop.pieces
+    except pieces.Split as split:
+        return split.pieces
     with Deferred():
         execute(*call)
     return deque()
@@ -130,6 +130,13 @@ def deliver(
         faults.watch(run)
     for node, op, result in zip(outputs, executable.result_ops, results):
         node.value, node.op, node.inputs = result, op, ()
+
+
+def await_delivery(node: Node) -> None:
+    """A node is a leaf with no value while `execute` starts its program, which another thread may be doing."""
+    if node.value is None:
+        with lock:
+            pass
 
 
 def duplicate(buffer: jax.Array) -> jax.Array:

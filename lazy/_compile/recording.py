@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
@@ -39,8 +40,7 @@ class Recording(Capture):
         self.constants: set[Node] = set()
         #: Each tensor whose `.grad` was touched: the gradient then, and whether that mattered.
         self.gradients: dict[Tensor, tuple[Tensor | None, bool]] = {}
-        #: Each generator's count of draws on entry, and how many draws the function makes.
-        self.draws: dict[Generator, list[int]] = {}
+        self.draws: dict[Generator, Draws] = {}
         #: For each value brought from another device, the tensor that it came from.
         self.moves: dict[Node, Tensor] = {}
         #: Host work, such as a scheduler's step, that has to follow each replay.
@@ -58,8 +58,8 @@ class Recording(Capture):
         local.recorder.capture = None
         for argument, view in self._views.items():
             argument._view = view
-        for generator, draws in self.draws.items():
-            draws[1] = generator._draws - draws[0]
+        for draws in self.draws.values():
+            draws.span = draws.generator._draws - draws.start
 
     def obstruct(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
@@ -122,10 +122,10 @@ class Recording(Capture):
             node.value = provider()
 
     def key_provider(self, generator: Generator) -> Callable[[], int]:
-        """Keys are counted back from the end of the call, so a replay advances the generator first."""
-        draws = self.draws.setdefault(generator, [generator._draws, 0])
-        generator._draws += 1
-        return _Key(generator, draws, generator._draws - draws[0])
+        before = generator._take(1)
+        draws = self.draws.setdefault(generator, Draws(generator, before))
+        draws.count += 1
+        return _Key(draws, before + 1 - draws.start)
 
     def defer(self, effect: Callable[[], None]) -> bool:
         self.effects.append(effect)
@@ -166,14 +166,26 @@ class Recording(Capture):
             storage.node, storage.previous, node.overwritten = node, self._previous[storage], 0
         for tensor, (gradient, _) in self.gradients.items():
             tensor._grad = gradient
-        for generator, (start, _) in self.draws.items():
-            generator._draws = start
+        for draws in self.draws.values():
+            draws.generator._give_back(draws.start, draws.count)
+
+
+@dataclass
+class Draws:
+    """The stretch of a generator's stream that the latest call uses, and how many of its draws are the function's."""
+
+    generator: Generator
+    start: int
+    span: int = 0
+    count: int = 0
+
+    def advance(self) -> None:
+        self.start = self.generator._take(self.span)
 
 
 class _Key:
-    def __init__(self, generator: Generator, draws: list[int], number: int) -> None:
-        self._generator, self._draws, self._number = generator, draws, number
+    def __init__(self, draws: Draws, number: int) -> None:
+        self._draws, self._number = draws, number
 
     def __call__(self) -> int:
-        generator, (start, count) = self._generator, self._draws
-        return key_of(generator._seed, (generator._draws - count if count else start) + self._number)
+        return key_of(self._draws.generator._seed, self._draws.start + self._number)

@@ -117,8 +117,8 @@ class Replay:
 
     def __call__(self, arguments: list[Tensor], caller: object) -> Any:
         trace, recorder = self.trace, local.recorder
-        for generator, count in trace.draws:
-            generator._draws += count
+        for draws in trace.draws:
+            draws.advance()
         for place, mark in trace.marks:
             mark(arguments[place])
         storages = self._storages.copy()

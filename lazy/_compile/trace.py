@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lazy._compile.recording import Recording
+from lazy._compile.recording import Draws, Recording
 from lazy._core import trees
-from lazy._core.generator import Generator
 from lazy._core.meta import Meta, meta_like, meta_of
 from lazy._core.recorder import Storage
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, Pullback, edge_of, shares_history
@@ -102,7 +101,7 @@ class Trace:
     backward: Backward | None = None
     #: The arguments that the function also reaches in another way, and so has to be given again.
     pinned: dict[int, Storage] = field(default_factory=dict)
-    draws: list[tuple[Generator, int]] = field(default_factory=list)
+    draws: list[Draws] = field(default_factory=list)
     effects: list[Callable[[], None]] = field(default_factory=list)
     ends_step: bool = False
     #: What lays out each argument on a mesh.
@@ -337,6 +336,6 @@ def trace_of(recording: Recording, edges: Sequence[Edge | None], result: Any) ->
     tracer.gradients(returned)
     trace.parts = tracer.parts(tracer.roots)
     tracer.backward()
-    trace.draws = [(generator, count) for generator, (_, count) in recording.draws.items()]
+    trace.draws = list(recording.draws.values())
     trace.effects, trace.ends_step, trace.marks = recording.effects, recording.ends_step, recording.marks
     return trace

@@ -27,6 +27,9 @@ _Device = device
 class Generator:
     """A stream of random numbers. It gives the same draws on every device."""
 
+    #: How often the state has been set.
+    _settings = 0
+
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = _Device(device)
         self._seed, self._draws = 0x5EED, 0
@@ -38,6 +41,7 @@ class Generator:
         if local.recorder.capture is not None:
             local.recorder.capture.obstruct("it sets a seed")
         self._seed, self._draws = index(seed) % 2**64, 0
+        self._settings += 1
         return self
 
     def seed(self) -> int:
@@ -61,12 +65,23 @@ class Generator:
                 f"set_state: expected 16 bytes, got {new_state.numel()}. PyTorch's states do not carry over."
             )
         self._seed, self._draws = np.ascontiguousarray(read(new_state)).view("<u8").tolist()
+        self._settings += 1
         return self
 
-    def _next_key(self) -> int:
+    def _take(self, count: int) -> int:
+        """Reserves draws, which no other thread then gets. Returns how many came before them."""
         with _lock:
-            self._draws += 1
-            return key_of(self._seed, self._draws)
+            self._draws += count
+            return self._draws - count
+
+    def _give_back(self, start: int, count: int) -> None:
+        """Undoes the `count` draws after `start`, unless another thread has drawn too."""
+        with _lock:
+            if self._draws <= start + count:
+                self._draws = start
+
+    def _next_key(self) -> int:
+        return key_of(self._seed, self._take(1) + 1)
 
 
 default_generator = Generator()

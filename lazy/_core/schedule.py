@@ -176,17 +176,18 @@ def evaluate(node: Node) -> None:
         recorder.capture.evaluate(node)
     elif not node.op.is_leaf:
         _evaluate(recorder, node)
+    runtime.await_delivery(node)
 
 
 def evaluate_alone(node: Node) -> None:
     """Starts computing one node with its held ancestors, and leaves the rest of the step pending."""
     recorder = local.recorder
-    if node.op.is_leaf or recorder.capture is not None:
-        return
-    if recorder.setup:
-        _evaluate_setup(recorder)
-    roots = [node]
-    runtime.evaluate(roots, _with_shared(roots, _held(recorder, _pending_storages(recorder))))
+    if not node.op.is_leaf and recorder.capture is None:
+        if recorder.setup:
+            _evaluate_setup(recorder)
+        roots = [node]
+        runtime.evaluate(roots, _with_shared(roots, _held(recorder, _pending_storages(recorder))))
+    runtime.await_delivery(node)
 
 
 def evaluate_apart(storages: Iterable[Storage]) -> None:

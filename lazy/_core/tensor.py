@@ -95,7 +95,9 @@ def pending(node: Node, meta: Meta, edge: Edge | None = None) -> Tensor:
     """A tensor with a new storage, which the end of the step evaluates if it is still alive."""
     tensor = _new(lazy.Tensor)
     tensor._meta = meta
-    tensor._storage = storage = Storage(node)
+    # A call of `Storage.__init__` would be 3% of the time that an op takes.
+    tensor._storage = storage = _new(Storage)
+    storage.node, storage.previous, storage.version = node, None, 0
     tensor._view = None
     tensor._edge = edge
     recorder = local.recorder

@@ -18,6 +18,7 @@ from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
 from lazy._core.tensor import is_tensor, node_of, pending
 from lazy._core.writes import constrained
 from lazy.autograd.anomaly_mode import NanWatch
+from lowering import runtime
 from lowering.primitives import arithmetic, structure
 
 if TYPE_CHECKING:
@@ -219,7 +220,9 @@ def backward(
             tensor = chosen.get((entry, index)) if holder is None else holder()
             if tensor is not None and tensor.requires_grad:
                 is_repeat |= tensor._grad is not None
-                _accumulate(tensor, gradient)
+                # Several threads may add to one gradient.
+                with runtime.lock:
+                    _accumulate(tensor, gradient)
                 for hook in list(tensor._accumulation_hooks.values()) if tensor._accumulation_hooks else ():
                     hook(tensor)
             del gradient

@@ -113,7 +113,7 @@ class _Region:
             return key
 
         generator = chosen()
-        state = generator._seed, generator._draws
+        state, settings = (generator._seed, generator._draws), generator._settings
         # At a greater depth, a module that the function calls does not look like the start of a step.
         local.recorder.depth += 1
         try:
@@ -121,7 +121,8 @@ class _Region:
                 _, entries, signatures = self._run(args, kwargs, draw)
         finally:
             local.recorder.depth -= 1
-        if keys is not None:
+        # Only a function that sets a seed has moved the stream. Otherwise other threads have.
+        if keys is not None and generator._settings != settings:
             generator._seed, generator._draws = state
         if signatures != self.signatures:
             pairs = zip([*self.signatures, "nothing"], [*signatures, "nothing"])
