@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import lazy
-from benchmarks import long_loops
+from benchmarks.endurance import long_loops
 from lazy import nn
 from lazy._core import schedule
 from lazy._core.recorder import local

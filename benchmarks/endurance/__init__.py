@@ -1,0 +1,1 @@
+"""Whether memory stays flat and time stays linear over long runs."""
