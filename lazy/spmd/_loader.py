@@ -6,7 +6,7 @@ import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,6 @@ from lazy.spmd._buffers import on_mesh
 from lazy.spmd._mesh import Axes, Mesh, axes_of, check_mesh, parts_along
 from lowering import feeding, lockstep, meshes, spanning
 
-_END: Any = object()
 _ADVICE = (
     "Every process needs as many batches as the others, of the same shapes: use a DistributedSampler, and pad "
     "sequences to a fixed length."
@@ -29,6 +28,28 @@ def _on_host(tensor: Tensor) -> NDArray[Any]:
     """Unlike a read, this does not wait for the step that is running."""
     is_plain = tensor._view is None or tensor._view.plain
     return np.ascontiguousarray(fetch(tensor if is_plain else tensor.clone()))
+
+
+class _Taken(NamedTuple):
+    """A batch as it was when the loader gave it. `arrays` are the values of those `tensors` that have rows."""
+
+    skeleton: Any
+    tensors: list[Tensor]
+    arrays: list[NDArray[Any]]
+
+
+def _take(batch: Any) -> _Taken:
+    found: list[Tensor] = []
+    skeleton = trees.flatten(batch, found)
+    tensors = [tensor for tensor in found if tensor.ndim]
+    if not tensors:
+        raise TypeError(
+            "MeshLoader: expected each batch to be a tensor with rows, or a tuple, list or dict that holds one, "
+            f"got {type(batch).__name__}"
+        )
+    if any(tensor.requires_grad for tensor in tensors):
+        raise RuntimeError("MeshLoader: a batch's tensors are copied, so they cannot require grad. Detach them.")
+    return _Taken(skeleton, [x if x.ndim else x.clone() for x in found], list(map(_on_host, tensors)))
 
 
 def _warn_of_repeats(arrays: list[NDArray[Any]]) -> None:
@@ -51,12 +72,12 @@ class MeshLoader:
             raise TypeError(f"MeshLoader: expected a DataLoader or another iterable, got {type(loader).__name__}")
         if type(prefetch) is not int or prefetch < 0:
             raise ValueError(f"MeshLoader: prefetch is a number of batches, got {prefetch!r}")
-        self.loader = loader
+        self._loader = loader
         self._mesh, self._prefetch = mesh, prefetch
         self._axes = axes_of("MeshLoader", mesh.axis_names[0] if axis is None else axis, mesh)
 
     def __len__(self) -> int:
-        return len(self.loader)  # type: ignore[arg-type]
+        return len(self._loader)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:
         sent = self._all_sent()
@@ -68,45 +89,36 @@ class MeshLoader:
             yield ahead.popleft()
 
     def _all_sent(self) -> Iterator[Any]:
-        batches = iter(self.loader)
-        batch, number = next(batches, _END), 0
-        while batch is not _END:
-            following, number = next(batches, _END), number + 1
-            yield self._sent(batch, number, following is _END)
+        # A batch is taken before the next is asked for, since a loader may fill the same tensors again.
+        batches = map(_take, self._loader)
+        batch, number = next(batches, None), 0
+        while batch is not None:
+            following, number = next(batches, None), number + 1
+            yield self._sent(batch, number, following is None)
             batch = following
 
-    def _layout(self, tensor: Tensor, may_be_whole: bool) -> Any:
-        rows, parts = len(tensor) * lockstep.count, parts_along(self._axes, self._mesh)
+    def _layout(self, array: NDArray[Any], may_be_whole: bool) -> Any:
+        rows, parts = len(array) * lockstep.count, parts_along(self._axes, self._mesh)
         if rows % parts and not may_be_whole:
-            shares = f" ({len(tensor)} from each of {lockstep.count} processes)" if lockstep.count > 1 else ""
+            shares = f" ({len(array)} from each of {lockstep.count} processes)" if lockstep.count > 1 else ""
             raise ValueError(
                 f"MeshLoader: a batch has {rows} rows{shares}, which the {parts} devices along "
                 f"{' and '.join(map(repr, self._axes))} do not divide"
             )
         return meshes.sharding(self._mesh._mesh, () if rows % parts else (self._axes,))
 
-    def _sent(self, batch: Any, number: int, is_last: bool) -> Any:
-        found: list[Tensor] = []
-        skeleton = trees.flatten(batch, found)
-        tensors = [tensor for tensor in found if tensor.ndim]
-        if not tensors:
-            raise TypeError(
-                "MeshLoader: expected each batch to be a tensor with rows, or a tuple, list or dict that holds one, "
-                f"got {type(batch).__name__}"
-            )
-        if any(tensor.requires_grad for tensor in tensors):
-            raise RuntimeError("MeshLoader: a batch's tensors are copied, so they cannot require grad. Detach them.")
-        arrays = list(map(_on_host, tensors))
+    def _sent(self, batch: _Taken, number: int, is_last: bool) -> Any:
+        skeleton, tensors, arrays = batch
         facts = {
-            "a tensor": [f"{tensor.dtype} {tuple(tensor.shape)}" for tensor in tensors],
+            "a tensor": [f"{array.dtype} {array.shape}" for array in arrays],
             "the batch": f"number {number}" + (" and the last" if is_last else ""),
             "the axis": self._axes,
         }
         lockstep.agree("sends a batch to the mesh", facts, _ADVICE)
         if number == 1 and lockstep.count > 1:
             _warn_of_repeats(arrays)
-        layouts = [self._layout(tensor, is_last and number > 1) for tensor in tensors]
+        layouts = [self._layout(array, is_last and number > 1) for array in arrays]
         buffers = list(map(feeding.joined_rows, arrays, layouts))
         spanning.label(buffers)
         sent = (on_mesh(buffer, layout, self._mesh.device_type) for buffer, layout in zip(buffers, layouts))
-        return trees.unflatten(skeleton, (next(sent) if tensor.ndim else tensor for tensor in found))
+        return trees.unflatten(skeleton, (next(sent) if tensor.ndim else tensor for tensor in tensors))

@@ -60,3 +60,13 @@ def test_batches_are_sent_ahead(mesh, prefetch):
 def test_bad_input_is_named(mesh, batch, options, error, words):
     with pytest.raises(error, match=words):
         next(iter(spmd.MeshLoader([batch()] * 2, mesh, **options)))
+
+
+def test_a_loader_may_fill_the_same_tensors_again(mesh):
+    def refilled():
+        rows, number = lazy.zeros(8), lazy.tensor(-1)
+        for _ in range(4):
+            yield rows.copy_(number.add_(1)), number
+
+    batches = [(rows.tolist(), number.item()) for rows, number in spmd.MeshLoader(refilled(), mesh)]
+    assert batches == [([number] * 8, number) for number in range(4)]
