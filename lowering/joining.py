@@ -10,7 +10,7 @@ import os
 import socket
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.extend.backend
@@ -27,6 +27,7 @@ HEARTBEAT_SECONDS = 60
 _PARTING_SECONDS = 5
 # A process that is done waits for those that still work alone. Heartbeats tell it if they die.
 _WEEK = 7 * 24 * 3600
+_NO_PROXY = "no_grpc_proxy"
 
 
 def _loopback(host: str) -> str | None:
@@ -67,6 +68,20 @@ def _keep_gloo_on(address: str) -> None:
     jax.extend.backend.register_backend_factory("cpu", client, priority=0, fail_quietly=False)
 
 
+@contextlib.contextmanager
+def _without_proxy(host: str) -> Iterator[None]:
+    """gRPC would reach the coordinator through `https_proxy`, even on loopback. It reads this as a channel is made."""
+    jax.config.update("jax_check_proxy_envs", False)
+    before = os.environ.get(_NO_PROXY)
+    os.environ[_NO_PROXY] = host.strip("[]")
+    try:
+        yield
+    finally:
+        del os.environ[_NO_PROXY]
+        if before is not None:
+            os.environ[_NO_PROXY] = before
+
+
 def _part() -> None:
     """A last meeting, so that a process that expects more of this one gets an error at once."""
     has_failed = hasattr(sys, "last_value")
@@ -95,17 +110,18 @@ def join(host: str, port: int, count: int, index: int, device_ids: Sequence[int]
     watchdog = threading.Timer(timeout, _give_up, (message,))
     watchdog.start()
     try:
-        jax.distributed.initialize(
-            coordinator_address=address,
-            num_processes=count,
-            process_id=index,
-            local_device_ids=device_ids,
-            cluster_detection_method="deactivate",
-            initialization_timeout=math.ceil(timeout) + _PARTING_SECONDS,
-            heartbeat_timeout_seconds=math.ceil(min(timeout, HEARTBEAT_SECONDS)),
-            shutdown_timeout_seconds=_PARTING_SECONDS,
-            coordinator_bind_address=address if loopback else f"[::]:{port}",
-        )
+        with _without_proxy(loopback or host):
+            jax.distributed.initialize(
+                coordinator_address=address,
+                num_processes=count,
+                process_id=index,
+                local_device_ids=device_ids,
+                cluster_detection_method="deactivate",
+                initialization_timeout=math.ceil(timeout) + _PARTING_SECONDS,
+                heartbeat_timeout_seconds=math.ceil(min(timeout, HEARTBEAT_SECONDS)),
+                shutdown_timeout_seconds=_PARTING_SECONDS,
+                coordinator_bind_address=address if loopback else f"[::]:{port}",
+            )
     finally:
         watchdog.cancel()
     if loopback:

@@ -1,5 +1,6 @@
 """A small training job, which the tests run in one process and in several: `python -m tests.spmd.job SCENARIO`."""
 
+import faulthandler
 import json
 import sys
 import time
@@ -13,6 +14,8 @@ from lazy import nn, spmd
 from lazy.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 BATCH, STEPS = 8, 20
+#: After this many seconds a job that hangs, or whose test has been killed, prints its stacks and ends itself.
+LIFETIME = 600
 DATA = np.random.default_rng(0).integers(0, 16, (4 * BATCH, 2))
 
 
@@ -128,7 +131,7 @@ def resumed_alone(folder):
 
 
 def together(folder):
-    spmd.initialize(timeout=120)
+    spmd.initialize()
     rank, mesh = spmd.process_index(), spmd.Mesh((2, 2), ("data", "model"))
     say(rank=rank, count=spmd.process_count(), seed_at_start=lazy.initial_seed())
     training = Training(mesh)
@@ -163,11 +166,12 @@ def stalled(coordinator, rank, timeout):
     """Process 1 stays alive, and never comes to the first shared work."""
     spmd.initialize(coordinator, 2, int(rank), timeout=float(timeout))
     if spmd.process_index():
-        time.sleep(600)
+        time.sleep(LIFETIME)
     next(iter(spmd.MeshLoader([lazy.tensor([1, 2])], spmd.Mesh((4,), ("data",)))))
 
 
 if __name__ == "__main__":
+    faulthandler.dump_traceback_later(LIFETIME, exit=True)
     spmd.set_cpu_device_count(2)
     # Importing takes a while on a busy machine, which must not count as being late.
     say(ready=True)

@@ -22,6 +22,7 @@ def test_the_tests_that_need_eight_devices_pass():
         env={**os.environ, "LAZY_TEST_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"},
         capture_output=True,
         text=True,
+        timeout=1200,
     )
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -19,8 +20,8 @@ from tests.spmd.job import STEPS, Training
 
 ROOT = Path(__file__).parents[2]
 TORCHRUN = "MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
-#: How long a test waits for a process that has to end in a few seconds, on a machine that may be busy.
-PATIENCE = 120
+#: The `timeout` of jobs that have to join and then fail. The test lasts that long, and a busy machine needs room.
+SHORT = 15
 
 
 def listener(port=0, host="127.0.0.1"):
@@ -92,12 +93,14 @@ def alone(tmp_path_factory):
 @pytest.fixture(scope="module")
 def together(alone):
     """What each of two processes says, with two devices each and the environment that torchrun gives."""
-    with store_with_a_free_neighbour() as store:
+    with store_with_a_free_neighbour() as store, listener() as proxy:
         shared = {"MASTER_ADDR": "localhost", "MASTER_PORT": str(store.getsockname()[1]), "WORLD_SIZE": "2"}
         shared |= {"LOCAL_WORLD_SIZE": "2", "TORCHELASTIC_USE_AGENT_STORE": "True"}
+        shared["https_proxy"] = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         jobs = [(["together", alone[2]], {**shared, "RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
         with started(*jobs) as processes:
-            outputs = [process.communicate(timeout=3 * PATIENCE) for process in processes]
+            outputs = [process.communicate() for process in processes]
+        assert not select.select([proxy], [], [], 0)[0], "a process has called the proxy"
     assert [process.returncode for process in processes] == [0, 0], outputs
     return [said(output.splitlines()) for output, _ in outputs]
 
@@ -156,7 +159,7 @@ def test_what_a_process_has_pending_of_its_own_stays_its_own(together):
         ("program", "while process 1 runs program"),
         ("read alone", "call lazy.spmd.gather"),
         ("short loader", "number 2 and the last in process 0 and number 2 in process 1"),
-        ("ragged batch", "(2,) in process 0 and torch.int64 (4,) in process 1"),
+        ("ragged batch", "(2,) in process 0 and int64 (4,) in process 1"),
         ("same rows", "Give the DataLoader a DistributedSampler"),
         ("part of the devices", "has 2 devices, but with several processes a mesh has to have all 4"),
         ("saved value", "the checksum of 'step'"),
@@ -175,10 +178,10 @@ def test_when_one_is_killed_the_other_ends_and_training_resumes_on_another_mesh(
     # On Linux a second loopback address shows that gloo listens where it is told to, not at the machine's name.
     host = "127.0.0.2" if sys.platform == "linux" else "127.0.0.1"
     address = free_address(host)
-    with started(*[(["killed", tmp_path, address, rank, 15], {}) for rank in (0, 1)]) as (survivor, victim):
+    with started(*[(["killed", tmp_path, address, rank, SHORT], {}) for rank in (0, 1)]) as (survivor, victim):
         listening = wait_for(victim, "listening")["listening"]
         victim.kill()
-        errors = survivor.communicate(timeout=PATIENCE)[1]
+        errors = survivor.communicate()[1]
     assert listening == [host]
     assert survivor.returncode != 0 and "died" in errors
 
@@ -189,17 +192,19 @@ def test_when_one_is_killed_the_other_ends_and_training_resumes_on_another_mesh(
 
 
 def test_a_process_gives_up_if_the_others_never_join():
-    with started(*[(["stalled", free_address(), rank, 1], {}) for rank in (0, 1)]) as processes:
-        for rank, process in enumerate(processes):
-            errors = process.communicate(timeout=PATIENCE)[1]
-            assert process.returncode == 1 and f"process {rank} gives up: the 2 processes did not all join" in errors
+    with listener() as silent:
+        addresses = free_address(), f"127.0.0.1:{silent.getsockname()[1]}"
+        with started(*[(["stalled", address, rank, 1], {}) for rank, address in enumerate(addresses)]) as processes:
+            errors = [process.communicate()[1] for process in processes]
+    for rank, process in enumerate(processes):
+        assert process.returncode == 1 and f"process {rank} gives up: the 2 processes did not all join" in errors[rank]
 
 
 def test_a_process_gives_up_on_one_that_lives_and_never_comes():
     address = free_address()
-    with started(*[(["stalled", address, rank, 6], {}) for rank in (0, 1)]) as processes:
-        errors = [process.communicate(timeout=PATIENCE)[1] for process in processes]
-    assert "sends a batch to the mesh, but the others did not come within 6 s" in errors[0]
+    with started(*[(["stalled", address, rank, SHORT], {}) for rank in (0, 1)]) as processes:
+        errors = [process.communicate()[1] for process in processes]
+    assert f"sends a batch to the mesh, but the others did not come within {SHORT} s" in errors[0]
     assert all(process.returncode != 0 for process in processes)
 
 
