@@ -168,6 +168,11 @@ def mesh_of(structure: Structure) -> Mesh | None:
     return found[0] if found else None
 
 
+def is_elsewhere(node: Node, mesh: Mesh) -> bool:
+    """Whether a value lies, or is to be computed, on a mesh of other devices than this one's."""
+    return len(_device_sets) > 1 and any(_devices(other) != _devices(mesh) for other in _meshes(walk([node])[2]))
+
+
 def apart(roots: list[Node]) -> Iterable[list[Node]]:
     """`roots` in groups that can each be one program, since a program has one set of devices."""
     if len(_device_sets) < 2 or len(_meshes(walk(roots)[2])) < 2:

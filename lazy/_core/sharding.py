@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lazy._core import schedule
 from lazy._core.record import from_host, operand
 from lazy._core.recorder import Storage, local
 from lazy._core.tape import edge_of
@@ -15,7 +16,7 @@ from lazy._core.transfers import peek
 from lazy._core.views import View, step
 from lazy._core.writes import constrained, store
 from lowering import devices, meshes, runtime
-from lowering.graph import INPUT, Node
+from lowering.graph import INPUT, Node, walk
 from lowering.padding.buffers import unpadded
 from lowering.primitives import creation, structure
 from lowering.primitives.sharding import constrain
@@ -71,12 +72,19 @@ def _lay_out(storage: Storage, layout: meshes.Sharding) -> None:
             node.op, node.inputs, node.value = constrained(inner, layout).op, (inner,), None
 
 
-def _mark(tensor: Tensor, layout: meshes.Sharding, follows: bool) -> None:
+def _finish_elsewhere(node: Node, mesh: meshes.Mesh) -> None:
+    """Before a value moves to other devices, runs the pending work that makes or reads it. A program has one set."""
+    if local.recorder.capture is None and meshes.is_elsewhere(node, mesh) and node in walk(schedule.pending_nodes())[1]:
+        schedule.end_step()
+
+
+def _mark(tensor: Tensor, layout: meshes.NamedSharding, follows: bool) -> None:
     storage, meta, view = tensor._storage, tensor._meta, tensor._view
     is_placeholder = storage.node.op.primitive is INPUT and storage.node.value is None
     if view is None and not is_placeholder:
         storage.follows = follows
         if storage.sharding != layout:
+            _finish_elsewhere(storage.node, layout.mesh)
             _lay_out(storage, layout)
     elif marked_layout(tensor) != layout:
         if local.recorder.capture is not None:
@@ -85,7 +93,7 @@ def _mark(tensor: Tensor, layout: meshes.Sharding, follows: bool) -> None:
         tensor._view = View(below, meta, step(constrain, meta, meta.strides, sharding=layout), (), 0)
 
 
-def mark(tensor: Tensor, layout: meshes.Sharding) -> None:
+def mark(tensor: Tensor, layout: meshes.NamedSharding) -> None:
     """Lays out a whole storage and its gradient. Of a view it lays out what that shows, and leaves the storage."""
     global generation
     capture, storage = local.recorder.capture, tensor._storage

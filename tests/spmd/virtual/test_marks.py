@@ -102,6 +102,15 @@ def test_work_on_other_devices_runs_apart_but_cannot_be_mixed():
         (wide + narrow).numpy()
 
 
+def test_a_tensor_moves_to_other_devices_while_work_that_makes_or_reads_it_is_pending():
+    result = mark_sharding(marked() * 2, PAIR, ("data", None))
+    read = marked()
+    product = read * marked()
+    mark_sharding(read, PAIR, ("data", None))
+    assert (part(result), part(read), part(product)) == ((4, 8), (4, 8), (2, 4))
+    np.testing.assert_array_equal([result.numpy(), product.numpy()], [2 * VALUES, VALUES**2])
+
+
 @pytest.mark.parametrize("argument", [lambda x: x, lambda x: x[:]], ids=["whole", "view"])
 def test_marks_inside_a_compiled_function_are_replayed(argument, capsys):
     weight = lazy.tensor(VALUES)
