@@ -34,9 +34,9 @@ class _Stored:
 
 
 class _Outline(NamedTuple):
-    """The tensors of a saved entry by their places in it, and the names of all its arrays."""
+    """A saved entry with stand-ins for its arrays, and their names."""
 
-    tensors: dict[Trail, Any]
+    state: Any
     names: list[str]
 
 
@@ -73,15 +73,27 @@ def _listed(trails: list[Trail]) -> str:
     return names + (f" and {len(trails) - 3} more" if len(trails) > 3 else "")
 
 
-def _check_optimizer(name: str, optimizer: Optimizer, saved: dict[str, Any]) -> None:
-    own = signature_of(optimizer)
-    if saved.get("optimizer") != own["optimizer"]:
-        raise Unreadable(f"its {name!r} is from {saved.get('optimizer', 'no optimizer')}, not {own['optimizer']}")
+def _check_signature(name: str, target: Any, saved: dict[str, Any]) -> None:
+    """A scheduler's `load_state_dict` takes any dict, and an optimizer's that of any other optimizer."""
+    own = signature_of(target)
+    kind = saved.get("optimizer") or saved.get("scheduler")
+    if own and kind not in (None, type(target).__name__):
+        raise Unreadable(f"its {name!r} is from {kind}, not {type(target).__name__}")
+    if "shapes" not in own.keys() & saved.keys():
+        return
     if len(saved["shapes"]) != len(own["shapes"]):
         raise Unreadable(f"its {name!r} has {len(saved['shapes'])} parameters, and this one has {len(own['shapes'])}")
     for number, (there, here) in enumerate(zip(saved["shapes"], own["shapes"])):
         if there != here:
             raise Unreadable(f"parameter {number} of its {name!r} is {tuple(there)}, and this one's is {tuple(here)}")
+
+
+def _check_groups(name: str, optimizer: Optimizer, state: Any) -> None:
+    if not isinstance(state, Mapping) or "param_groups" not in state:
+        raise Unreadable(f"its {name!r} is from no optimizer")
+    there, here = ([len(x["params"]) for x in groups] for groups in (state["param_groups"], optimizer.param_groups))
+    if there != here:
+        raise Unreadable(f"its {name!r} has parameter groups of the sizes {there}, and this one has {here}")
 
 
 def _fixed(tensors: dict[Trail, Any]) -> dict[Trail, Any]:
@@ -100,12 +112,12 @@ def _check_fit(name: str, saved: dict[Trail, Any], own: dict[Trail, Tensor]) -> 
             raise Unreadable(f"{place} was saved with the shape {shape}, and here has {tuple(tensor.shape)}")
 
 
-def _models(name: str, target: Any, saved: dict[Trail, Any], signature: dict[str, Any] | None) -> dict[str, Tensor]:
+def _models(name: str, target: Any, state: Any, signature: dict[str, Any]) -> dict[str, Tensor]:
     """For each array that has one, the tensor of `target` whose layout it is to get. Raises if they do not match."""
-    own = dict(_tensors(state_of(target)))
+    _check_signature(name, target, signature)
+    saved, own = dict(_tensors(state)), dict(_tensors(state_of(target)))
     if isinstance(target, Optimizer):
-        if signature is not None:
-            _check_optimizer(name, target, signature)
+        _check_groups(name, target, state)
         # A new optimizer has no state yet.
         parameters = dict(enumerate(parameters_of(target)))
         own = {trail: parameters[trail[1]] for trail in saved if trail[1:] and trail[1] in parameters} | own
@@ -144,7 +156,7 @@ class _Checkpoint:
         if name not in self.entries:
             raise Unreadable(f"it has no entry {name!r}, only {', '.join(map(repr, self.entries))}")
         decoder = _ShardDecoder(self._small, {})
-        return _Outline(dict(_tensors(decoder.decode(self.entries[name]))), decoder.lacking)
+        return _Outline(decoder.decode(self.entries[name]), decoder.lacking)
 
     def state(self, name: str, models: dict[str, Tensor]) -> Any:
         """An entry, with each array laid out as its model is, or else whole on the CPU."""
@@ -175,7 +187,7 @@ def load(folder: str | os.PathLike[str], /, **targets: Any) -> dict[str, Any]:
     try:
         checkpoint = _Checkpoint(path)
         plans = {
-            name: _models(name, target, checkpoint.outline(name).tensors, checkpoint.objects.get(name))
+            name: _models(name, target, checkpoint.outline(name).state, checkpoint.objects.get(name, {}))
             for name, target in targets.items()
         }
         rest = [name for name in checkpoint.entries if name not in targets and name not in checkpoint.objects]

@@ -18,6 +18,7 @@ from lazy._core.record import from_host
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import read
 from lazy._tensor import Tensor
+from lazy.optim.lr_scheduler import LRScheduler
 from lazy.optim.optimizer import Optimizer
 from lazy.spmd import _folder
 from lowering import faults, lockstep, meshes, shard_store, spanning
@@ -43,6 +44,8 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
 
 def signature_of(value: Any) -> dict[str, Any]:
     """What an object's state does not say about it."""
+    if isinstance(value, LRScheduler):
+        return {"scheduler": type(value).__name__}
     if not isinstance(value, Optimizer):
         return {}
     return {"optimizer": type(value).__name__, "shapes": [list(x.shape) for x in parameters_of(value)]}

@@ -10,6 +10,8 @@ import pytest
 import lazy
 from lazy import nn, spmd
 from lazy._checkpoint import container
+from lazy.optim import SGD
+from lazy.optim.lr_scheduler import ExponentialLR, StepLR
 from lazy.spmd import _folder
 from lowering import dtypes, shard_store
 
@@ -36,7 +38,7 @@ def test_version_1_is_read_on_any_mesh_and_each_device_gets_only_its_part(device
     model, generator = layer(), lazy.Generator()
     if devices:
         spmd.fully_shard(model, spmd.Mesh((devices,), ("data",)))
-    optimizer = lazy.optim.SGD(model.parameters(), 1.0)
+    optimizer = SGD(model.parameters(), 1.0)
     values = spmd.load(VERSION_1, model=model, optimizer=optimizer, random=generator)
     momentum = optimizer.state[model.weight]["momentum_buffer"]
     assert values == {"step": 7, "notes": {"best": (0.5, None)}}
@@ -99,6 +101,13 @@ def test_a_tensor_that_a_bad_index_spoiled_is_not_saved(tmp_path):
         spmd.save(tmp_path, rows=table[lazy.arange(8) + 1])
 
 
+def test_a_scheduler_of_another_kind_is_refused(tmp_path):
+    optimizer = SGD(layer().parameters())
+    spmd.save(tmp_path, scheduler=StepLR(optimizer, 10, 0.1))
+    with pytest.raises(RuntimeError, match="is from StepLR, not ExponentialLR"):
+        spmd.load(tmp_path, scheduler=ExponentialLR(optimizer, 0.99))
+
+
 def largest_shard_file(folder):
     return max((path for path in folder.glob("lazy-shards-*/**/d/*")), key=lambda path: path.stat().st_size)
 
@@ -150,8 +159,11 @@ def test_a_folder_that_is_not_a_whole_checkpoint_gets_one_line(folder, spoil, wo
         (lambda: {"model": nn.ReLU()}, "its 'model' has weight, which this one lacks"),
         (lambda: {"net": layer()}, "no entry 'net', only 'model', 'optimizer'"),
         (lambda: {"optimizer": lazy.optim.Adam(layer().parameters())}, "is from SGD, not Adam"),
-        (lambda: {"optimizer": lazy.optim.SGD(layer(6).parameters())}, r"parameter 0 of its 'optimizer' is \(8, 4\)"),
-        (lambda: {"optimizer": lazy.optim.SGD(layer(bias=True).parameters())}, "1 parameters, and this one has 2"),
+        (lambda: {"optimizer": SGD(layer(6).parameters())}, r"parameter 0 of its 'optimizer' is \(8, 4\)"),
+        (lambda: {"optimizer": SGD(layer(bias=True).parameters())}, "1 parameters, and this one has 2"),
+        (lambda: {"optimizer": SGD([{"params": []}, {"params": [layer().weight]}])}, r"\[1\], and this one has \[0, 1"),
+        (lambda: {"optimizer": StepLR(SGD(layer().parameters()), 1)}, "is from SGD, not StepLR"),
+        (lambda: {"step": SGD(layer().parameters())}, "its 'step' is from no optimizer"),
         (lambda: {"step": 0}, "Leave it out, and it is returned"),
     ],
 )
