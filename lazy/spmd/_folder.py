@@ -78,17 +78,27 @@ def _commit(folder: Path, small: Arrays, document: dict[str, Any]) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def write(folder: Path, arrays: dict[str, Any], small: Arrays, document: dict[str, Any]) -> None:
-    """Writes `arrays` through Orbax, and the rest in the manifest."""
-    doing = "saves a checkpoint"
-    shards = folder / _in_first(doing, lambda: _begin(folder))
+def _write_shards(doing: str, shards: Path, arrays: dict[str, Any]) -> dict[str, list[int]]:
+    """Returns the measures of each file."""
     _in_each(doing, lambda: _check_shared(shards))
     if arrays:
         _in_each(doing, lambda: shard_store.write(str(shards / "orbax"), arrays))
     names = _in_first(doing, lambda: sorted(str(x.relative_to(shards)) for x in shards.rglob("*") if x.is_file()))
     own = names[lockstep.index :: lockstep.count]
     parts = _in_each(doing, lambda: {name: _measure(shards / name) for name in own})
-    files = {name: measures for part in parts for name, measures in part.items()}
+    return {name: measures for part in parts for name, measures in part.items()}
+
+
+def write(folder: Path, arrays: dict[str, Any], small: Arrays, document: dict[str, Any]) -> None:
+    """Writes `arrays` through Orbax, and the rest in the manifest."""
+    doing = "saves a checkpoint"
+    shards = folder / _in_first(doing, lambda: _begin(folder))
+    try:
+        files = _write_shards(doing, shards, arrays)
+    except Unreadable:
+        # Left there, they would keep a full disk full for the next save.
+        _in_first(doing, lambda: shutil.rmtree(shards, ignore_errors=True))
+        raise
     whole = {"sharded_version": VERSION, "shards": shards.name, "files": files, **document}
     _in_first(doing, lambda: _commit(folder, small, whole))
 

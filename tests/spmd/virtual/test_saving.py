@@ -90,6 +90,7 @@ def test_a_save_that_fails_leaves_the_old_checkpoint_and_the_next_one_tidies_up(
         patch.setattr(module, name, fail)
         spmd.save(folder, weight=lazy.tensor(WEIGHT), step=8)
     assert spmd.load(folder, model=layer())["step"] == 7
+    assert module is container or len(list(folder.glob("lazy-shards-*"))) == 1
     spmd.save(folder, step=9)
     assert spmd.load(folder) == {"step": 9}
     assert sorted(path.name[:10] for path in folder.iterdir()) == ["lazy-manif", "lazy-shard", "log.txt"]
