@@ -42,8 +42,11 @@ def train(model, windows, mesh, options):
     """Returns the loss of each step that was still to do."""
     optimizer = torch.optim.AdamW(model.parameters(), options.learning_rate, betas=(0.9, 0.99))
     folder, first, losses = options.checkpoint, 0, []
-    if folder and folder.exists():
-        first = spmd.load(folder, model=model, optimizer=optimizer)["step"]
+    if folder and any(folder.glob("*")):
+        try:
+            first = spmd.load(folder, model=model, optimizer=optimizer)["step"]
+        except RuntimeError as error:
+            raise SystemExit(f"--checkpoint: {error}") from None
     steps = tqdm(range(first, options.steps), initial=first, total=options.steps, disable=spmd.process_index() > 0)
     for step, batch in zip(steps, batches(windows, mesh, options, first)):
         loss = F.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())

@@ -18,10 +18,13 @@ def test_it_learns_on_a_grid_and_resumes_from_its_checkpoint(example, tmp_path, 
     (tmp_path / "text").write_text("abcdefg\n" * 40)
     tiny = [str(tmp_path / "text"), "--layers=1", "--heads=1", "--context=8", "--batch=4", "--learning-rate=0.02"]
     losses = []
+    (tmp_path / "run").mkdir()
     for steps in (10, 12):
         example.main([*tiny, "--tensor-parallel=2", f"--steps={steps}", f"--checkpoint={tmp_path / 'run'}"])
         losses += map(float, re.search(r"loss: (\S+) at first, (\S+) at the end", capsys.readouterr().out).groups())
     assert max(losses[1:]) < losses[0] / 4
+    with pytest.raises(SystemExit, match=r"--checkpoint: .* lacks blocks\.1"):
+        example.main([*tiny, "--tensor-parallel=2", "--layers=2", f"--checkpoint={tmp_path / 'run'}"])
 
 
 @pytest.mark.parametrize("option", ["--tensor-parallel=3", "--batch=12"])
