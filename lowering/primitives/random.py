@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from lowering import dtypes, target
 from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, flat_index, pads, varies
+from lowering.padding.rule import Call, Operand, at_most, flat_index, pads, varies
 from lowering.primitive import Saves, as_given, like_first, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.types import Shape
@@ -195,7 +195,7 @@ def _permutation_padded(call: Call, key: Operand, *, shape: Shape, dtype: DType)
 
 @pads(multinomial, sizes=["count"])
 def _multinomial_padded(call: Call, key: Operand, weights: Operand, *, count: int, replacement: bool) -> Any:
-    call.refuse_if(not replacement and count > weights.shape[-1])
+    count = count if replacement else at_most(count, int(weights.shape[-1]))
     return call.lower(key, weights.filled(0, [-1]), count=count, shape=weights.shape)
 
 

@@ -48,7 +48,7 @@ def _average(x: Operand, axes: Axes, keepdim: bool, correction: float = 0) -> Ar
     return divide(total, jnp.full_like(total, _freedom(x, axes, correction)))
 
 
-def _freedom(x: Operand, axes: Axes, correction: float) -> Any:
+def _freedom(x: Operand, axes: Axes, correction: float) -> Array:
     return jnp.maximum(count(x.shape[axis] for axis in axes) - correction, 0).astype(x.array.real.dtype)
 
 

@@ -249,7 +249,7 @@ def _write_as_usual(call: Call, source: Array, value: Array, *positions: Any, **
 
 
 @pads(write_view)
-def _write_view_padded(call: Call, value: Operand, *rest: Operand, chain: tuple[Call, ...]) -> Array:
+def _write_view_padded(call: Call, value: Operand, *rest: Operand, chain: tuple[Call, ...]) -> Any:
     source, *positions = [x.array for x in rest] or [None]
     supply = iter(positions)
     return _written(source, value, [(step, [next(supply) for _ in step.operands[1:]]) for step in chain])
