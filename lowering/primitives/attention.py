@@ -12,7 +12,7 @@ from jax import Array, lax
 from lowering import devices, target
 from lowering.dtypes import DType
 from lowering.kernels import attention as kernels
-from lowering.padding.rule import Call, Operand, pads, true, valid, varies
+from lowering.padding.rule import Call, Operand, fitted, pads, true, valid, varies
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.products import factor
@@ -22,7 +22,7 @@ from lowering.types import Shape, TensorType
 _BLOCK = 64
 
 
-def _fits_cudnn(query: Array, key: Array, value: Array, mask: Array | None) -> bool:
+def _fits_cudnn(query: Array, key: Array, value: Array) -> bool:
     (batch, _, targets, width), sources = query.shape, key.shape[2]
     return (
         target.platform() == "cuda"
@@ -34,9 +34,31 @@ def _fits_cudnn(query: Array, key: Array, value: Array, mask: Array | None) -> b
         # One query is a matrix-vector product, which XLA fuses with its neighbours.
         and min(targets, sources) > 1
         and 0 < batch < 2**16
-        and (mask is None or targets % 2 == sources % 2 == 0)
         and devices.compute_capability() >= 8
     )
+
+
+def _by_cudnn(query: Array, key: Array, value: Array, bias: Any, causal: bool, scale: float, lengths: Shape) -> Array:
+    """`lengths` are those of the query and the key, which may be padded. A bias already hides that padding."""
+    # JAX refuses the gradient for an odd length.
+    rows, columns = (int(size) + size % 2 for size in lengths)
+    options: dict[str, Any] = {}
+    if bias is not None:
+        extra = (0, 0), (0, 0), (0, 0), (0, columns - key.shape[2])
+        bias = fitted(
+            jnp.pad(bias, extra, constant_values=jnp.finfo(bias.dtype).min / 2), (*bias.shape[:2], rows, columns)
+        )
+    elif varies(*lengths) or (rows, columns) != lengths:
+        sizes = (jnp.full(len(query), true(size), jnp.int32) for size in lengths)
+        options = dict(zip(("query_seq_lengths", "key_value_seq_lengths"), sizes))
+    q, k, v = (
+        fitted(x, (*x.shape[:2], size, x.shape[3])).swapaxes(1, 2)
+        for x, size in ((query, rows), (key, columns), (value, columns))
+    )
+    out: Array = jax.nn.dot_product_attention(
+        q, k, v, bias, scale=scale, is_causal=causal, implementation="cudnn", **options
+    )
+    return out.swapaxes(1, 2)[:, :, : query.shape[2]]
 
 
 def _fused(
@@ -47,7 +69,7 @@ def _fused(
     noise: tuple[Array, ...],
     causal: bool,
     scale: float,
-    lengths: dict[str, Any],
+    lengths: Shape,
 ) -> Array:
     bias = hidden = None
     if mask is not None:
@@ -62,11 +84,7 @@ def _fused(
         out = kernels.attend(causal, scale, (bias, *noise[:2]), query, key, value)
         out = (widen(out) * rescaling(noise[2])).astype(out.dtype)
     else:
-        query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
-        out = jax.nn.dot_product_attention(
-            query, key, value, bias, scale=scale, is_causal=causal, implementation="cudnn", **lengths
-        )
-        out = out.swapaxes(1, 2)
+        out = _by_cudnn(query, key, value, bias, causal, scale, lengths)
     return out if hidden is None else jnp.where(hidden.all(-1, keepdims=True), 0, out)
 
 
@@ -192,18 +210,13 @@ def attention(
     query, key, value = (factor(x, dtype) for x in (query, key, value))
     rows, sources = (shapes[0][:3], shapes[1][2]) if shapes else (query.shape[:3], key.shape[2])
     noise = noise and _lottery(rows, *noise)
-    is_fused = mask != "learned" and (
-        kernels.fits(query, key, value) if noise else _fits_cudnn(query, key, value, given)
-    )
-    lengths = {}
-    if is_fused and not noise and given is None and varies(rows[2], sources):
-        sizes = (jnp.full(len(query), true(size), jnp.int32) for size in (rows[2], sources))
-        lengths = dict(zip(("query_seq_lengths", "key_value_seq_lengths"), sizes))
-    elif (is_source := valid((1, 1, 1, sources))) is not None and not (causal and sources is rows[2]):
+    is_fused = mask != "learned" and (kernels.fits(query, key, value) if noise else _fits_cudnn(query, key, value))
+    needs_no_mask = (is_fused and not noise and given is None) or (causal and sources is rows[2])
+    if not needs_no_mask and (is_source := valid((1, 1, 1, sources))) is not None:
         hidden = False if given is None or given.dtype == jnp.bool_ else -jnp.inf
         given = is_source if given is None else jnp.where(is_source, given, hidden)
     if is_fused:
-        return _fused(query, key, value, given, noise, causal, scale, lengths)
+        return _fused(query, key, value, given, noise, causal, scale, (rows[2], sources))
     if not noise and not causal and _fits_prefix(query, key, given):
         return cast(_over_prefix(query, key, value, given, scale, precision), dtype)
     return cast(_plain(query, key, value, given, noise, causal, scale, precision), dtype)

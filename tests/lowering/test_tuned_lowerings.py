@@ -2,13 +2,14 @@
 
 from functools import partial
 
+import jax
 import numpy as np
 import pytest
 import torch
 from jax.experimental import pallas
 
 import lazy
-from lowering import cache, target
+from lowering import cache, devices, target
 from lowering.kernels import gelu, triton
 from tests.compare import DEVICE, as_array, assert_same, compare, normal
 
@@ -124,3 +125,24 @@ def test_a_cache_is_written_in_place_before_attention_reads_it(kernels):
     lazy.nn.functional.scaled_dot_product_attention(row, keys, keys).tolist()
     text = next(reversed(cache._executables.values())).optimized_text()
     assert not [line for line in text.splitlines() if " copy(" in line and "64,8]" in line.split(" copy(")[0]]
+
+
+@pytest.mark.parametrize(
+    ("targets", "sources", "kind"), [(5, 5, "causal"), (6, 9, "plain"), (7, 4, "masked"), (3, 7, "masked")]
+)
+def test_cudnn_attention_takes_odd_lengths(targets, sources, kind, kernels, monkeypatch):
+    def like_cudnn(query, key, *operands, implementation, real=jax.nn.dot_product_attention, **options):
+        assert query.shape[1] % 2 == key.shape[1] % 2 == 0
+        return real(query, key, *operands, **options)
+
+    if kernels == "interpreted":
+        monkeypatch.setattr(devices, "compute_capability", lambda: 9)
+        monkeypatch.setattr(jax.nn, "dot_product_attention", like_cudnn)
+
+    def attended(T, *operands):
+        mask = T.tensor(normal(targets, sources) > -1) if kind == "masked" else None
+        halves = (x.bfloat16() for x in operands)
+        return T.nn.functional.scaled_dot_product_attention(*halves, mask, is_causal=kind == "causal").float()
+
+    arrays = (normal(2, 2, size, 16, seed=seed) for seed, size in enumerate((targets, sources, sources)))
+    compare(attended, *arrays, grad=True, tolerance=0.2)

@@ -114,7 +114,7 @@ def test_half_precision_attention_sees_only_true_lengths(kind):
         out = T.nn.functional.scaled_dot_product_attention(q, k, v, mask, is_causal=kind == "causal")
         return out, T.autograd.grad(out, (q, k, v), q.detach().cos() / 4)
 
-    for length in (18, 20, 22):
+    for length in (18, 19, 21):
         with counting() as work:
             assert_same(attended(lazy, length, DEVICE), attended(torch, length, "cpu"), 0.15)
     assert work.padded_executions == 1
