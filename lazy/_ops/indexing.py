@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
+from lazy._core import row_writes
 from lazy._core.arguments import check_fits
 from lazy._core.elementwise import elementwise, not_an_operand
 from lazy._core.indexing import MASK_TYPES, Entry, check_mask, checked, parse
@@ -210,6 +211,11 @@ def _written(view: Tensor, entries: list[Entry], values: Tensor, accumulate: boo
 
 
 def _set_item(self: Tensor, index: Any, value: Any) -> None:
+    key = row_writes.key_of(self, index, value)
+    if key is not None and (result := row_writes.repeated(key, self, index[-1], value)) is not None:
+        check_no_overlap("index_put_", self, value, any_shared=True)
+        assign("index_put_", self, result)
+        return
     view, entries = parse(self, index)
     if isinstance(value, Selection) and len(entries) == 1 and (dense := value.written_to(view, entries[0])) is not None:
         assign("index_put_", view, dense)
@@ -220,7 +226,10 @@ def _set_item(self: Tensor, index: Any, value: Any) -> None:
         value = view.new_full((), check_fits("__setitem__", number, view.dtype))
     if entries:
         check_no_overlap("index_put_", view, value, any_shared=True)
-        assign("index_put_", view, _written(view, entries, value, accumulate=False))
+        result = _written(view, entries, value, accumulate=False)
+        if key is not None and view is self and entries[0].tensor.dtype not in MASK_TYPES:
+            row_writes.learn(key, result)
+        assign("index_put_", view, result)
     else:
         view.copy_(_without_leading_ones(value, view.ndim))
 

@@ -86,7 +86,7 @@ def split_with_sizes(input: Tensor, split_sizes: Dims, dim: int = 0) -> tuple[Te
 @operator
 def split(tensor: Tensor, split_size_or_sections: Dims, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of consecutive parts of one length, of which the last may be shorter, or of the given lengths."""
-    if isinstance(split_size_or_sections, Sequence):
+    if type(split_size_or_sections) is not int and isinstance(split_size_or_sections, Sequence):
         return split_with_sizes(tensor, split_size_or_sections, dim)
     size, length = tensor._meta.shape[_axis("split", tensor, dim)], as_size(split_size_or_sections)
     if length < 0 or (length == 0 and size):

@@ -109,3 +109,16 @@ def test_a_computed_index_reads_nothing():
         assert x[..., best].shape == (2, 3, 4)
     assert (work.reads, work.executions) == (0, 0)
     assert not x.cpu().numpy()[..., X[0, 0, 0].argmax()].any()
+
+
+def test_a_repeated_write_at_a_computed_index_keeps_its_checks():
+    def written(T, x, rows, last=2):
+        with T.no_grad():
+            for at in (0, -1, last):
+                x[:, T.tensor([at, 1]) + 0] = rows * at
+                x.transpose(0, 1)[:, T.tensor([at % 2]) + 0] = rows[0, 0] - at
+        return x
+
+    compare(written, normal(2, 4, 3), normal(2, 2, 3))
+    with pytest.raises(IndexError, match="index 4 is out of bounds for dimension 1"):
+        written(lazy, lazy.zeros(2, 4, 3), lazy.ones(2, 2, 3), 4).tolist()
