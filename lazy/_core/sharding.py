@@ -72,7 +72,7 @@ def _lay_out(storage: Storage, layout: meshes.Sharding) -> None:
             node.op, node.inputs, node.value = constrained(inner, layout).op, (inner,), None
 
 
-def _finish_elsewhere(node: Node, mesh: meshes.Mesh) -> None:
+def _finish_elsewhere(node: Node, mesh: Any) -> None:
     """Before a value moves to other devices, runs the pending work that makes or reads it. A program has one set."""
     if local.recorder.capture is None and meshes.is_elsewhere(node, mesh) and node in walk(schedule.pending_nodes())[1]:
         schedule.end_step()
