@@ -60,6 +60,8 @@ def load(
 def _decode(arrays: container.Arrays, document: dict[str, Any] | None, place: Placer) -> Any:
     if document is None:
         return {name: place(array, "cpu", name) for name, array in arrays.items()}
+    if "sharded_version" in document:
+        raise container.Unreadable("it is the manifest of a sharded checkpoint. Pass its folder to lazy.spmd.load.")
     try:
         return Decoder(TensorReader(arrays, document, place)).decode(document["tree"])
     except (LookupError, TypeError, ValueError, RecursionError) as error:

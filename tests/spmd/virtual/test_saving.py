@@ -109,6 +109,11 @@ def test_a_scheduler_of_another_kind_is_refused(tmp_path):
         spmd.load(tmp_path, scheduler=ExponentialLR(optimizer, 0.99))
 
 
+def test_the_ordinary_load_says_what_a_manifest_is():
+    with pytest.raises(RuntimeError, match=r"Pass its folder to lazy\.spmd\.load"):
+        lazy.load(VERSION_1 / _folder.MANIFEST)
+
+
 def largest_shard_file(folder):
     return max((path for path in folder.glob("lazy-shards-*/**/d/*")), key=lambda path: path.stat().st_size)
 
