@@ -29,10 +29,7 @@ def main(arguments: list[str] | None = None) -> int:
         parser.error("--samples must be at least 1")
     if (python := shutil.which(options.python)) is None:
         parser.error(f"--python: there is no program {options.python}")
-    status = run_isolated([os.path.abspath(python), "-m", "benchmarks.tpu.worker", json.dumps(vars(options))])
-    if status < 0:
-        print("The compiler ended the process. Narrow the names and --columns to find the cause.", file=sys.stderr)
-    return int(status != 0)
+    return run_isolated([os.path.abspath(python), "-m", "benchmarks.tpu.worker", json.dumps(vars(options))])
 
 
 if __name__ == "__main__":

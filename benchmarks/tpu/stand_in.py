@@ -58,7 +58,6 @@ class Compiler:
         self._chips = dict(zip(jax.devices("cpu"), chips, strict=True))
         self._hosts = {chip: host for host, chip in self._chips.items()}
         self._compile = Executable.compile
-        self.programs = 0
         #: Whether programs also run, on the CPU. Otherwise they give zeros, which saves compiling them twice.
         self.computes = False
 
@@ -81,7 +80,6 @@ class Compiler:
                 self._compile(twin)
         except Exception as error:
             raise Rejected(f"{type(error).__name__}: {error}") from error
-        self.programs += 1
         return twin._compiled
 
     def _stand_in(self, executable: Executable) -> None:

@@ -11,7 +11,6 @@ import torch
 
 import lazy
 from benchmarks.tpu.isolation import ROOT
-from benchmarks.tpu.stand_in import Compiler
 from lazy import nn
 from lazy.nn import functional as F
 
@@ -32,16 +31,16 @@ _GPT2 = {
 }
 
 
-def _train_gpt(compiler: Compiler) -> None:
+def _train_gpt() -> None:
     with tempfile.TemporaryDirectory() as folder:
         train_gpt.main(["--device=tpu", "--steps=2", "--sample=2", f"--output={folder}/gpt.mlir"])
 
 
-def _train_sharded(compiler: Compiler) -> None:
+def _train_sharded() -> None:
     train_sharded.main(["--tensor-parallel=2", "--steps=2", "--layers=1"])
 
 
-def _gpt2(compiler: Compiler) -> None:
+def _gpt2() -> None:
     model = gpt2.GPT2(_GPT2).to("tpu").eval()
     for temperature in (0.0, 0.8):
         list(gpt2.generate(model, [1, 2, 3, 4], 3, temperature))
@@ -56,7 +55,7 @@ class _Encoder(torch.nn.Module):
         return self.layer(self.tokens(ids.T), src_key_padding_mask=mask == 0).transpose(0, 1)
 
 
-def _fine_tune(compiler: Compiler) -> None:
+def _fine_tune() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path, examples = Path(folder, "model.onnx"), tuple(torch.ones(2, 12, 9, dtype=torch.int64))
         torch.onnx.export(_Encoder(), examples, path, input_names=["input_ids", "attention_mask"], dynamo=False)
@@ -75,7 +74,7 @@ def _step(model: nn.Module, optimizer: lazy.optim.Optimizer, x: lazy.Tensor, lab
     return loss
 
 
-def _changing_shapes(compiler: Compiler) -> None:
+def _changing_shapes() -> None:
     model = train_gpt.GPT(50, 64, 64, 1).to("tpu")
     optimizer, before = lazy.optim.AdamW(model.parameters()), lazy.metrics().padded_executions
     for length in (20, 21, 23, 22):
@@ -85,7 +84,7 @@ def _changing_shapes(compiler: Compiler) -> None:
         raise AssertionError("no program was padded")
 
 
-def _compiled_convolutions(compiler: Compiler) -> None:
+def _compiled_convolutions() -> None:
     layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout(), nn.Flatten()
     model = nn.Sequential(*layers, nn.Linear(8 * 7 * 7, 10)).to("tpu")
     optimizer, step = lazy.optim.SGD(model.parameters(), 0.1, momentum=0.9), lazy.compile(_step)
@@ -93,14 +92,14 @@ def _compiled_convolutions(compiler: Compiler) -> None:
         step(model, optimizer, lazy.randn(8, 3, 16, 16, device="tpu"), lazy.randint(10, (8,), device="tpu")).item()
 
 
-def _optimizers(compiler: Compiler) -> None:
+def _optimizers() -> None:
     for name in ("Adadelta", "Adagrad", "Adam", "Adamax", "NAdam", "RAdam", "RMSprop"):
         weight = nn.Parameter(lazy.tensor([1.0, 2.0], device="tpu"))
         weight.square().sum().backward()
         getattr(lazy.optim, name)([weight]).step()
 
 
-def _loops(compiler: Compiler) -> None:
+def _loops() -> None:
     x = lazy.randn(5, 2, 8, device="tpu", requires_grad=True)
     states = nn.LSTM(8, 8).to("tpu")(x)[0]
     total = lazy.scan(lambda carry, row: (carry + row.tanh(), carry * row), lazy.zeros(2, 8, device="tpu"), states)[0]
@@ -108,8 +107,8 @@ def _loops(compiler: Compiler) -> None:
     lazy.while_loop(lambda y: y.sum() < 100, lambda y: (y.abs() * 2,), (x.grad,))[0].tolist()
 
 
-#: Each takes the compiler, whose programs give zeros.
-STEPS: dict[str, Callable[[Compiler], None]] = {
+#: Their programs give zeros.
+STEPS: dict[str, Callable[[], None]] = {
     step.__name__[1:]: step
     for step in (
         _train_gpt,
