@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lowering import devices, dtypes
+from lowering import devices, dtypes, target
 from lowering.types import TensorType, tensor_type
 
 ROWS = 64
@@ -21,7 +21,9 @@ def type_of(checks: int, device: str) -> TensorType:
 
 def appended(log: jax.Array, codes: list[jax.Array]) -> jax.Array:
     """The log after one more run. It is donated, so its address stays the same and a CUDA graph needs no update."""
-    rows, places = log[-1], jnp.arange(len(log) - 1) // len(codes)
+    # The TPU compiler takes a second over each division of int64.
+    counting = jnp.int32 if target.platform() == "tpu" else jnp.int64
+    rows, places = log[-1], jnp.arange(len(log) - 1, dtype=counting) // len(codes)
     return jnp.append(jnp.where(places == rows, jnp.tile(jnp.stack(codes), ROWS), log[:-1]), rows + 1)
 
 

@@ -83,7 +83,9 @@ def _findings(cases: Sequence[Case], together: int, computes: bool) -> Iterator[
 
 def _column(column: str, is_wanted: Callable[[str], bool], samples: int, seed: int) -> Iterator[tuple[Case, Finding]]:
     if column == "steps":
-        return _findings([Case(name, lambda _, name=name: STEPS[name]()) for name in filter(is_wanted, STEPS)], 1, False)
+        return _findings(
+            [Case(name, lambda _, name=name: STEPS[name]()) for name in filter(is_wanted, STEPS)], 1, False
+        )
     dtype = getattr(torch, "float32" if column == "gradients" else column.removesuffix("-gradients"))
     gradients, names = column.endswith("gradients"), filter(is_wanted, operators.LISTED)
     cases = [case for name in names for case in operators.typical_cases(name, dtype, gradients, samples, seed)]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lowering import target
 from lowering.padding.rule import pads
 from lowering.primitive import Saves, like_first, primitive
 from lowering.primitives.elementwise import widen
@@ -106,7 +108,29 @@ def eig(a: Array) -> Any:
     return with_pullback(lambda a: tuple(lax.linalg.eig(_finite(a), compute_left_eigenvectors=False)), _eig_pullback)(a)
 
 
+def _polar_svd(a: Array, full: bool) -> tuple[Array, ...]:
+    """From the eigenvectors of the polar decomposition's Hermitian factor."""
+    if a.ndim > 2:
+        return jax.vmap(lambda matrix: _polar_svd(matrix, full))(a)
+    rows, count = a.shape
+    if rows < count:
+        u, values, vh = _polar_svd(adjoint(a), full)
+        return adjoint(vh), values, adjoint(u)
+    q, r = lax.linalg.qr(a, full_matrices=full)
+    # The iteration squares norms.
+    scale = jnp.maximum(abs(r).max(), jnp.finfo(a.dtype).tiny)
+    unitary, stretch, _, _ = lax.linalg.qdwh(r[:count] / scale)
+    values, v = (x[..., ::-1] for x in _eigh(stretch))
+    # The columns of zero singular values are not orthonormal yet.
+    u, triangle = lax.linalg.qr(product(unitary, v))
+    u = product(q[:, :count], jnp.where(diagonal_of(triangle).real < 0, -u, u))
+    return jnp.concatenate([u, q[:, count:]], axis=1), jnp.maximum(values, 0) * scale, adjoint(v)
+
+
 def _svd(a: Array, full: bool = False) -> tuple[Array, ...]:
+    # With 64-bit types on, JAX's own gives the TPU compiler a program that ends the process.
+    if target.may_be_tpu() and 0 not in a.shape:
+        return _polar_svd(_finite(a), full)
     return tuple(lax.linalg.svd(_finite(a), full_matrices=full))
 
 

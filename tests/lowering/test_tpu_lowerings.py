@@ -9,7 +9,7 @@ import torch
 import lazy
 from benchmarks.tpu.stand_in import cpu_as_tpu
 from lowering.executable import Executable
-from tests.compare import assert_same, on_the_cpu
+from tests.compare import assert_same, normal, on_the_cpu
 
 pytestmark = on_the_cpu
 WIDE_PRODUCT = re.compile(r"stablehlo\.(dot_general|convolution).*xi64>")
@@ -48,6 +48,21 @@ def int64_products(T, device):
 def test_int64_products_are_exact_with_no_dot_or_convolution(texts):
     assert_same(int64_products(lazy, "tpu"), int64_products(torch, "cpu"))
     assert texts and not any(map(WIDE_PRODUCT.search, texts))
+
+
+@pytest.mark.parametrize(("shape", "full", "dtype"), [((5, 3), True, "float32"), ((3, 4), False, "complex64")])
+def test_singular_vectors_are_orthonormal_at_any_rank_and_scale(texts, shape, full, dtype):
+    plain = (normal(*shape) + 1j * normal(*shape, seed=1) if dtype == "complex64" else normal(*shape)).astype(dtype)
+    scales = np.float32([1, 1, 1, 1e-12, 1e12])[:, None, None]
+    matrices = np.stack([plain, plain[:, :1] * plain[:1], 0 * plain, plain, plain])
+    u, s, vh = (x.cpu().numpy() for x in lazy.linalg.svd(lazy.tensor(matrices * scales, device="tpu"), full))
+    expected = torch.linalg.svd(torch.tensor(matrices), full)
+    assert [x.shape for x in (u, s, vh)] == [x.shape for x in expected]
+    np.testing.assert_allclose(s / scales[:, 0], expected.S, atol=2e-5)
+    np.testing.assert_allclose(u[..., :3] * s[:, None] @ vh[:, :3] / scales, matrices, atol=2e-5)
+    for gram in (u.conj().mT @ u, vh @ vh.conj().mT):
+        np.testing.assert_allclose(gram - np.eye(gram.shape[-1]), 0, atol=2e-5)
+    assert not any("gesdd" in text for text in texts)
 
 
 class Square(lazy.nn.Module):
