@@ -1,5 +1,8 @@
+from collections import OrderedDict
+
 import pytest
 
+import lazy
 from tests.compare import compare, compare_errors, normal
 from tests.nn.layer_pairs import with_known_weights
 
@@ -105,3 +108,22 @@ def test_a_subclass_can_override_how_its_own_part_is_loaded():
         return layer.load_state_dict({"weight": T.ones(1, 1), "old": None}), layer.doubled
 
     compare(run)
+
+
+def test_a_hook_runs_after_its_table_has_been_replaced():
+    def run(T, x):
+        layer = T.nn.Identity()
+        layer._forward_hooks = OrderedDict()
+        layer.register_forward_hook(lambda module, args, output: output + 1)
+        hooked = layer(x)
+        layer._forward_hooks = OrderedDict()
+        return hooked, layer(x)
+
+    compare(run, normal(2))
+
+
+def test_a_backward_hook_on_a_compiled_module_runs():
+    layer, x = lazy.compile(lazy.nn.ReLU()), lazy.ones(2, requires_grad=True)
+    layer.register_full_backward_hook(lambda module, inputs, outputs: (inputs[0] * 3,))
+    layer(x).sum().backward()
+    assert x.grad.tolist() == [3, 3]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from textwrap import indent
 from types import MethodType
 from typing import Any, Self
@@ -25,6 +25,27 @@ from lowering.dtypes import DType
 _HOOK_TABLES = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 
 
+class _HookTable:
+    """An attribute that is made when it is first read. Scripts also assign it, to drop a module's hooks."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, module: Module | None, owner: type | None = None) -> Any:
+        if module is None:
+            return self
+        state = vars(module._hook_owner())
+        if self._name not in state:
+            self.__set__(module, {})
+        return state[self._name]
+
+    def __set__(self, module: Module, hooks: dict[int, Any]) -> None:
+        state = vars(module._hook_owner())
+        # All at once, or a compiled call would see its module change as it reads the others.
+        state.update({name: {} for name in _HOOK_TABLES if name not in state}, _has_hook_tables=True)
+        state[self._name] = hooks
+
+
 def _undefined_forward(self: Module, *input: Any) -> Any:
     raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
 
@@ -42,15 +63,14 @@ class Module(Stateful):
         super().__init__()
         vars(self)["training"] = True
 
-    def _new_hook_table(self) -> dict[int, Any]:
-        state = vars(self)
-        state.update({name: {} for name in _HOOK_TABLES if name not in state}, _has_hook_tables=True)
-        return {}
+    _forward_pre_hooks = _HookTable()
+    _forward_hooks = _HookTable()
+    _backward_pre_hooks = _HookTable()
+    _backward_hooks = _HookTable()
 
-    _forward_pre_hooks = cached_property(_new_hook_table)
-    _forward_hooks = cached_property(_new_hook_table)
-    _backward_pre_hooks = cached_property(_new_hook_table)
-    _backward_hooks = cached_property(_new_hook_table)
+    def _hook_owner(self) -> Module:
+        """The module whose calls run the hooks that are registered on this one."""
+        return self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         recorder = local.recorder
