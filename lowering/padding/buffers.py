@@ -38,15 +38,18 @@ def unpadded(node: Node) -> Any:
     return node.value
 
 
-def padded(node: Node, capacity: Shape, is_donated: bool) -> Any:
-    """The value of an evaluated node in a larger shape. Unless it has that already, it goes by way of the host."""
+def ready(node: Node, capacity: Shape, is_donated: bool) -> jax.Array | None:
+    """The value of an evaluated node in a larger shape, if the device has it so."""
     value = node.value
     if type(value) is PaddedBuffer and value.buffer.shape == capacity:
         return value.buffer
     copy = None if is_donated else _copies.get(node)
-    if copy is not None and copy.shape == capacity:
-        return copy
-    array = np.asarray(value)
+    return copy if copy is not None and copy.shape == capacity else None
+
+
+def padded(node: Node, capacity: Shape, is_donated: bool) -> Any:
+    """The value of an evaluated node in a larger shape, by way of the host."""
+    array = np.asarray(node.value)
     result = np.zeros(capacity, array.dtype)
     result[tuple(map(slice, array.shape))] = array
     if is_donated:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from lowering.executable import Executable
 from lowering.graph import INPUT, Node
 from lowering.metrics import counters
@@ -15,6 +17,10 @@ from lowering.program import Instruction
 
 #: After this many runs in a row, a shape has stopped changing and gets an exact program.
 LONGEST_STREAK = 256
+#: So does one whose inputs have been fetched and padded for about as long as it would take to compile: so many bytes
+#: for each instruction, and for a few more. Reading the norm of each gradient is one graph in several fixed shapes.
+REFITTED_BYTES = 1 << 21
+_SMALLEST_PROGRAM, _SMALLEST_TRANSFER = 16, 1 << 16
 
 
 class Fit(Executable):
@@ -50,11 +56,17 @@ class Fit(Executable):
         # The pass gives size number n the origin -1 - n.
         self._extents = [Node(self.result_ops[0], (), extent) for extent in reversed(extents)]
         self._elements, self._streak = elements, streak
+        self._allowance = REFITTED_BYTES * (len(shared.program.instructions) + _SMALLEST_PROGRAM)
 
     def argument(self, place: int, node: Node) -> Any:
         wanted = self._arguments[place]
         if wanted is node.op.types[0]:
             return super().argument(place, node)
+        if (buffer := buffers.ready(node, wanted.shape, place < self.donated)) is not None:
+            return buffer
+        if type(node.value) is not np.ndarray:
+            self._allowance -= max(wanted.size * wanted.dtype.itemsize, _SMALLEST_TRANSFER)
+            self.is_stale |= self._allowance < 0
         return buffers.padded(node, wanted.shape, place < self.donated)
 
     def check_room(self) -> None:

@@ -47,6 +47,22 @@ def _weights(program: Program, nodes: Sequence[Node]) -> Iterator[Any]:
             yield instruction.op.types[0]
 
 
+def _layout_for(program: Program, history: _History, nodes: Sequence[Node]) -> tuple[Layout, tuple[int, ...]]:
+    """A layout and capacities for the last sighting. An earlier layout that would pad it alike serves one more bucket.
+
+    Two or three sizes that vary have more buckets than a graph keeps layouts.
+    """
+    sighting, layout = history.sightings[-1], Layout(program, history.sightings)
+    extents = layout.extents(sighting)
+    capacities = layout.capacities(extents, nodes)
+    for earlier in history.layouts:
+        is_alike = earlier.conforms(sighting) and (earlier.constants, earlier.forms) == (layout.constants, layout.forms)
+        if is_alike and earlier.capacities(extents, nodes) == capacities:
+            return earlier, capacities
+    history.layouts.appendleft(layout)
+    return layout, capacities
+
+
 def fit_for(
     program: Program,
     donors: tuple[int, ...],
@@ -67,8 +83,8 @@ def fit_for(
     if len(_histories) > _MOST_GRAPHS:
         _histories.popitem(last=False)
     sighting = Sighting(np.array(sizes, np.int64), positions)
-    others = [earlier for earlier in history.sightings if not np.array_equal(earlier.sizes, sighting.sizes)]
     history.sightings.append(sighting)
+    others = [earlier for earlier in history.sightings if not np.array_equal(earlier.sizes, sighting.sizes)]
     if len({earlier.sizes.tobytes() for earlier in others}) < EXACT_SHAPES and not history.layouts:
         return None
 
@@ -84,9 +100,7 @@ def fit_for(
     if shared is None:
         if not others or keep is None:
             return None
-        layout = Layout(program, history.sightings)
-        history.layouts.appendleft(layout)
-        capacities = layout.capacities(layout.extents(sighting), nodes)
+        layout, capacities = _layout_for(program, history, nodes)
         try:
             shared = Executable(pad(program, layout.forms, capacities), donors, layout.constants)
             shared.compile()

@@ -65,7 +65,13 @@ class Layout:
         self._is_varying = (table != latest).any(0)
         slots = np.flatnonzero(self._is_varying)
         columns, firsts, numbers = np.unique(table[:, slots], axis=1, return_index=True, return_inverse=True)
-        self._slots, self._numbers = slots[firsts], numbers.ravel()
+        # Numbered as they come in the program, so that two layouts which find the same sizes give the same forms.
+        order = np.argsort(firsts)
+        columns, self._slots, self._numbers = (
+            columns[:, order],
+            slots[firsts[order]],
+            np.argsort(order)[numbers.ravel()],
+        )
         #: The positions that are compiled in.
         self.constants = {
             origin: value

@@ -9,7 +9,7 @@ import torch
 
 import lazy
 from lowering import cache
-from lowering.padding import fit
+from lowering.padding import fit, history
 from lowering.padding.layout import bucket
 from tests.compare import DEVICE, assert_same, counting, normal
 
@@ -73,6 +73,37 @@ def test_a_shape_that_has_stopped_changing_gets_an_exact_program(monkeypatch, co
         results = [function(lazy.tensor(normal(11))).tolist() for _ in range(3)]
     assert (work.compilations, work.padded_executions) == (1, 0)
     assert results == [(normal(11) * 2).tolist()] * 3
+
+
+def test_a_shape_whose_input_is_refitted_at_each_run_gets_an_exact_program(monkeypatch):
+    monkeypatch.setattr(fit, "REFITTED_BYTES", 1 << 12)
+    gradients = [lazy.tensor(normal(length)) for length in (5, 6, 7, 9)]
+    for _ in range(3):
+        for gradient in gradients:
+            gradient.neg_()
+        lazy.sync()
+        with counting() as work:
+            norms = [gradient.norm().item() for gradient in gradients]
+    assert work.padded_executions == 0
+    assert norms == pytest.approx([np.linalg.norm(normal(length)) for length in (5, 6, 7, 9)])
+
+
+def test_a_graph_keeps_more_buckets_than_layouts(monkeypatch):
+    monkeypatch.setattr(history, "_MOST_LAYOUTS", 1)
+    for length in (250, 150, 130, 40, 70, 200):
+        doubled(length)
+    with counting() as work:
+        for length in (131, 41, 71, 201):
+            doubled(length)
+    assert (work.compilations, work.padded_executions) == (0, 4)
+
+
+def test_a_position_may_move_when_the_other_shapes_have_been_forgotten(monkeypatch):
+    monkeypatch.setattr(history, "_REMEMBERED_SHAPES", 3)
+    for length, first, second in ((20, 2, 2), (21, 2, 2), (22, 2, 2), (22, 3, 2), (22, 3, 3)):
+        x, array = lazy.tensor(normal(length)), normal(length)
+        total = x[first : first + 2].sum() + x[second : second + 3].sum()
+        assert total.item() == pytest.approx(array[first : first + 2].sum() + array[second : second + 3].sum())
 
 
 def test_models_that_differ_only_in_width_are_not_padded():
