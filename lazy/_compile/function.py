@@ -162,6 +162,8 @@ class Compiled:
         recorder.taped = was_taped
         recorder.entered.discard(id(self))
         del recording, result
+        if replay.is_launched and not (recorder.depth or was_taped):
+            schedule.take_back_inputs()
         return replay(tensors, self)
 
     def _is_ragged(self, skeleton: trees.Skeleton, tensors: list[Tensor]) -> bool:
@@ -223,13 +225,9 @@ class OptimizedModule(Module):
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._orig_mod, name, value)
 
-    def register_forward_hook(self, *args: Any, **kwargs: Any) -> Any:
-        """Registers the hook on the module inside."""
-        return self._orig_mod.register_forward_hook(*args, **kwargs)
-
-    def register_forward_pre_hook(self, *args: Any, **kwargs: Any) -> Any:
-        """Registers the hook on the module inside."""
-        return self._orig_mod.register_forward_pre_hook(*args, **kwargs)
+    def _hook_owner(self) -> Module:
+        module: Module = self._orig_mod
+        return module
 
 
 @overload

@@ -129,6 +129,8 @@ class Guards:
         self._iterators: list[str] = []
         self._large_arrays: list[str] = []
         self.tensors: list[TensorState] = []
+        #: The storages that the library has made once and for all during the call, such as a `GradScaler`'s.
+        self.new_state: set[Any] = set()
         self._bindings: tuple[list[Any], ...] = [], [], []
         self._views: list[Iterable[Any]] = []
         self._empties: list[Iterable[Any]] = []
@@ -280,7 +282,7 @@ class Guards:
             known = set(map(id, entry.old))
             found: list[Any] = [new for new, was in zip(entry.view, entry.old) if type(new) is bool and new is not was]
             trees.flatten([value for value in entry.view if id(value) not in known], found)
-            if found:
+            if any(type(new) is bool or new._storage not in self.new_state for new in found):
                 return f"it stores a flag or a new tensor in {entry.label}; write tensors in place instead"
             if self._is_read_again(entry):
                 return f"it changes {entry.label} and also reads it; keep such state in a tensor"

@@ -76,6 +76,7 @@ class Recording(Capture):
 
     def note_state(self, node: Node) -> None:
         self.constants.discard(node)
+        self.guards.new_state.add(node.storage())
 
     def note_write(self, storage: Storage) -> None:
         if self.is_from_outside(storage.node):

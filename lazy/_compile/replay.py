@@ -94,7 +94,7 @@ class Replay:
 
     def __init__(self, trace: Trace, is_launched: bool) -> None:
         self.trace = trace
-        self._is_launched = is_launched and trace.backward is None and len(trace.parts) == 1
+        self.is_launched = is_launched and trace.backward is None and len(trace.parts) == 1
         sources = trace.sources
         self._storages: list[Any] = [s.key if s.kind in ("state", "constant") else None for s in sources]
         self._state = {source.key for source in sources if source.kind == "state"}
@@ -130,7 +130,7 @@ class Replay:
             else:
                 storages[place] = move(_held(key[0], arguments), key[1])._storage
         entry = None
-        if self._is_launched and not (recorder.depth or recorder.taped):
+        if self.is_launched and not (recorder.depth or recorder.taped):
             results = self._launched(storages, arguments)
         else:
             if not recorder.depth:

@@ -16,6 +16,8 @@ from lowering.graph import INPUT, Node, walk
 _LARGEST_INITIALIZER = 64
 
 _MOST_KINDS_OF_INPUT = 64
+# More pending values than this are a model's weights, kept as plain tensors.
+_MOST_INPUTS = 16
 
 
 def _pending_storages(recorder: Recorder) -> list[Storage]:
@@ -212,6 +214,21 @@ def set_aside() -> None:
         recorder.setup.append((ref(storage), ref(storage.node), storage.previous))
         storage.previous = None
     recorder.pending = []
+
+
+def take_back_inputs() -> None:
+    """Undoes `set_aside` for all but state, so that `catch_up` needs the program that it will need in later steps."""
+    recorder = local.recorder
+    inputs = {
+        storage: previous
+        for reference, value, previous in recorder.setup
+        if (storage := reference()) and storage.node is value() and not (storage.persistent or storage.is_trained)
+    }
+    if len(inputs) <= _MOST_INPUTS:
+        recorder.setup = [entry for entry in recorder.setup if entry[0]() not in inputs]
+        recorder.pending[:0] = map(ref, inputs)
+        for storage, previous in inputs.items():
+            storage.previous = previous
 
 
 def _are_ragged_inputs(recorder: Recorder, module: object) -> bool:

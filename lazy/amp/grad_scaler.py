@@ -29,6 +29,7 @@ def _skips_on_device(optimizer: Any) -> bool:
 def _state(value: float, dtype: dtypes.DType, place: str) -> Tensor:
     tensor = lazy.tensor(value, dtype=dtype, device=place)
     tensor._storage.persistent = True
+    schedule.evaluate_apart([tensor._storage])
     return tensor
 
 

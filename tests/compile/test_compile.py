@@ -496,3 +496,22 @@ def test_a_returned_defaultdict_keeps_its_factory():
     for _ in range(3):
         result = function(lazy.ones(2))
         assert (result["doubled"].tolist(), result["absent"]) == ([2, 2], [])
+
+
+@pytest.mark.parametrize("scales", [False, True])
+def test_a_step_on_drawn_batches_compiles_nothing_after_its_first_call(scales):
+    model, scaler = nn.Linear(3, 2), lazy.amp.GradScaler(DEVICE, 4.0, growth_interval=2, enabled=scales)
+    optimizer = lazy.optim.SGD(model.parameters(), 0.1)
+
+    @lazy.compile
+    def step(x, y):
+        scaler.scale((model(x) * y).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+    step(lazy.randn(4, 3), lazy.rand(4, 2))
+    with counting() as work:
+        for _ in range(3):
+            step(lazy.randn(4, 3), lazy.rand(4, 2))
+    assert (work.compilations, scaler.get_scale()) == (0, 16 if scales else 1)
