@@ -9,6 +9,8 @@ from lowering import dtypes
 if TYPE_CHECKING:
     from lowering.primitive import Op
 
+_ELIMINATING = "lu_factor", "solve", "det", "slogdet"
+
 
 class BeyondTpu(NotImplementedError):
     """An op that no TPU can run. `name` is its primitive's, until the operator that recorded it gives its own."""
@@ -21,6 +23,11 @@ class BeyondTpu(NotImplementedError):
 
 
 def require_supported(op: Op) -> None:
+    """Raises if no TPU can run `op`."""
     found = {type.dtype for type in (*op.operands, *op.types)}
     if dtypes.complex128 in found:
         raise BeyondTpu(op.primitive.name, "complex128. Use complex64")
+    if op.primitive.name in _ELIMINATING and dtypes.float64 in found:
+        raise BeyondTpu(op.primitive.name, "LU decomposition of float64. Use float32")
+    if op.primitive.name == "eig":
+        raise BeyondTpu("eig", f"general eigenvalue solver, for {op.operands[0].dtype.name} or any other. Use eigh")

@@ -10,8 +10,8 @@ import sys
 
 from benchmarks.tpu.isolation import run_isolated
 
-COLUMNS = ["steps", "float32", "gradients", "bfloat16", "bfloat16-gradients", "int64", "int32", "uint8", "bool"]
-OTHER_COLUMNS = ["int16", "int8", "float16", "float64", "float64-gradients", "complex64", "complex128"]
+COLUMNS = ["steps", "float32", "gradients", "bfloat16", "int64", "bool"]
+OTHER_COLUMNS = ["bfloat16-gradients", "int32", "int16", "int8", "uint8", "float16", "float64", "complex64"]
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -35,8 +35,6 @@ class SVD(NamedTuple):
 def eig(input: Tensor) -> Eigen:
     """The complex eigenvalues in no fixed order, and unit eigenvectors as columns."""
     a = matrices("linalg.eig", input, square=True)
-    if a.device.type == "tpu":
-        raise NotImplementedError("linalg.eig: XLA has no general eigenvalue solver for a TPU. Use .cpu(), or eigh.")
     return Eigen(*apply_many(primitives.eig, finite("linalg.eig", a, RuntimeError)))
 
 

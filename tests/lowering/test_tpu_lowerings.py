@@ -80,6 +80,9 @@ def test_an_export_keeps_its_int64_dot_unless_it_is_for_a_tpu(platforms):
     ("call", "message"),
     [
         (lambda x: lazy.fft.rfft(x.double()), "rfft: a TPU has no complex128"),
+        (lambda x: lazy.linalg.inv(x.double()), "inv: a TPU has no LU decomposition of float64"),
+        (lambda x: x.double().logdet(), "logdet: a TPU has no LU decomposition of float64"),
+        (lazy.linalg.eigvals, "eigvals: a TPU has no general eigenvalue solver, for float32"),
         (lambda x: x.float_power(2j), "float_power: a TPU has no complex128"),
         (lambda x: lazy.zeros(2, dtype=lazy.complex128, device="tpu"), "zeros: a TPU has no complex128"),
     ],
