@@ -7,8 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lowering import target
 from lowering.dims import maximum
-from lowering.dtypes import DType
+from lowering.dtypes import DType, is_inexact
 from lowering.padding.rule import Call, Operand, ignores_padding, pads, true
 from lowering.primitive import Saves, as_given, primitive
 from lowering.primitives.elementwise import cast, divide
@@ -59,15 +60,23 @@ def linspace(start: Array, end: Array, *, shape: Shape, dtype: DType) -> Array:
     return cast(_spaced(start, end, shape[0]), dtype)
 
 
+def _powers(base: Array, exponents: Array, dtype: DType) -> Array:
+    powers = base**exponents
+    if target.platform() == "cuda" and not is_inexact(dtype):
+        # The GPU's 3.0 ** 1.0 is a little under 3, which would be cut to 2.
+        powers = jnp.where(abs(powers - jnp.round(powers)) <= 4 * jnp.spacing(abs(powers)), jnp.round(powers), powers)
+    return cast(powers, dtype)
+
+
 @primitive(shape=as_given, saves=Saves.NO_GRADIENT)
 def logspace(start: Array, end: Array, base: Array, *, shape: Shape, dtype: DType) -> Array:
-    return cast(base ** _spaced(start, end, shape[0]), dtype)
+    return _powers(base, _spaced(start, end, shape[0]), dtype)
 
 
 @pads(linspace, logspace, sizes=["shape"])
 def _spaced_padded(call: Call, start: Operand, end: Operand, *base: Operand, shape: Shape, dtype: DType) -> Array:
     values = _spaced(start.array, end.array, int(shape[0]), true(shape[0]))
-    return cast(base[0].array ** values if base else values, dtype)
+    return _powers(base[0].array, values, dtype) if base else cast(values, dtype)
 
 
 ignores_padding(constant, iota, arange, convert, sizes=["shape"])

@@ -27,6 +27,12 @@ def factor(x: Array, dtype: DType) -> Array:
     return widen(cast(x, dtype)) if target.platform() == "cpu" else cast(x, dtype)
 
 
+def _accumulator(dtype: DType, *sides: int) -> dict[str, Any]:
+    """On a GPU, XLA turns a product with a vector into a sum of terms, and would round each to half precision."""
+    is_rounded = target.platform() == "cuda" and dtype in dtypes.HALVES and 1 in sides
+    return {"preferred_element_type": jnp.float32} if is_rounded else {}
+
+
 def _multiplied(a: Array, b: Array, dtype: DType, **options: Any) -> Array:
     multiply = wide_products.matmul if wide_products.are_needed(dtype) else jnp.matmul
     return multiply(factor(a, dtype), factor(b, dtype), **options)
@@ -40,7 +46,8 @@ def _product_type(a: TensorType, b: TensorType, *rest: TensorType, dtype: DType,
 
 @primitive(shape=_product_type, saves=Saves.OTHERS)
 def matmul(a: Array, b: Array, *, dtype: DType, precision: str) -> Array:
-    return cast(_multiplied(a, b, dtype, precision=precision), dtype)
+    wide = _accumulator(dtype, a.shape[-2] if a.ndim > 1 else 1, b.shape[-1] if b.ndim > 1 else 1)
+    return cast(_multiplied(a, b, dtype, precision=precision, **wide), dtype)
 
 
 @primitive(shape=_product_type, saves=Saves.UNCHECKED)
@@ -94,7 +101,7 @@ def linear(x: Array, weight: Array, bias: Array | None = None, *, dtype: DType, 
     elif wide_products.are_needed(dtype):
         y = wide_products.dot_general(rows, weight, _BY_ROWS)
     else:
-        y = lax.dot_general(rows, weight, _BY_ROWS, precision)
+        y = lax.dot_general(rows, weight, _BY_ROWS, precision, **_accumulator(dtype, rows.shape[0], weight.shape[0]))
     if bias is not None:
         y += stretch(factor(bias, dtype), y.shape)
     return cast(y, dtype).reshape(*x.shape[:-1], weight.shape[0])

@@ -146,3 +146,14 @@ def test_cudnn_attention_takes_odd_lengths(targets, sources, kind, kernels, monk
 
     arrays = (normal(2, 2, size, 16, seed=seed) for seed, size in enumerate((targets, sources, sources)))
     compare(attended, *arrays, grad=True, tolerance=0.2)
+
+
+def test_products_with_a_vector_round_once_and_integer_powers_are_exact():
+    def products(T, matrix, vector):
+        matrix, vector = matrix.bfloat16(), vector.bfloat16()
+        return matrix @ vector, vector @ matrix.T, T.nn.functional.linear(vector[None], matrix, matrix[:, 0])
+
+    # Each term needs more bits than bfloat16 has, and all but their last bits cancel.
+    matrix, vector = np.array([[129, -128]] * 2, np.float32), np.array([129, 130], np.float32)
+    compare(products, matrix, vector, grad=True)
+    compare(lambda T: T.logspace(1, 4, 4, base=3, dtype=T.int64))
