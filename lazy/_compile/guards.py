@@ -20,6 +20,7 @@ import numpy as np
 from lazy._core import trees
 from lazy._core.generator import Generator
 from lazy._core.tensor import TensorState
+from lazy.nn.modules._tree import _REGISTRIES
 from lazy.nn.modules.module import Module
 from lazy.optim.lr_scheduler import LRScheduler
 from lazy.optim.optimizer import Optimizer
@@ -31,6 +32,8 @@ _LIBRARIES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirna
 _LIBRARY_NAMES = {*sys.stdlib_module_names, "lazy", "lowering", "numpy", "jax"}
 #: Methods that run though the user's code does not name them.
 _IMPLICIT = "forward", "backward", "step", "__call__", "__getitem__", "__getattr__"
+#: Follows the items of each container, or one that moved to the next container would not show.
+_END = (object(),)
 _GLOBALS = "LOAD_GLOBAL", "STORE_GLOBAL"
 _LOADS = "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST"
 
@@ -202,11 +205,15 @@ class Guards:
         if len(value) > _LARGEST_CONTAINER:
             return self.add(label, _Variable(len, value))
         if isinstance(value, dict):
+            if name not in _REGISTRIES:
+                self.add(label, value.keys(), name)
             return self.add(label, value.values(), name, value.keys())
         return value if isinstance(value, tuple) else self.add(label, value, name)
 
     def _watch_object(self, value: Any, owner: str, depth: int) -> None:
         label, attributes = f"an attribute of {owner}", getattr(value, "__dict__", {})
+        if isinstance(value, Module):
+            self.add(f"the class of {owner}", _Variable(type, value))
         if hasattr(value, "__dict__"):
             for name, part in zip(list(attributes), self.add(label, attributes.values(), "", attributes.keys())):
                 self.watch(part, label, name, depth)
@@ -227,6 +234,8 @@ class Guards:
     def _watch_namespace(self, owner: type | ModuleType) -> None:
         if _is_users(owner):
             self._namespaces.append((owner.__name__, vars(owner)))
+            # A new attribute may hide an inherited one, or a default of `getattr`.
+            self.add(f"an attribute of {owner.__name__}", _Variable(len, vars(owner)))
             self._watch_members(self._namespaces[-1:], list(self._loads))
             self.watch(getattr(owner, "__bases__", ()), owner.__name__)
 
@@ -312,6 +321,9 @@ class Guards:
             if isinstance(view, _Variable):
                 self._readers.append(view.read)
                 self._keys.append(view.key)
+                self._expected += old
+            elif old or isinstance(view, _Live):
+                self._views += view, _END
+                self._expected += *old, *_END
             else:
-                (self._views if old or isinstance(view, _Live) else self._empties).append(view)
-        self._expected = [value for entry in self._watched for value in entry.old]
+                self._empties.append(view)

@@ -515,3 +515,28 @@ def test_a_step_on_drawn_batches_compiles_nothing_after_its_first_call(scales):
         for _ in range(3):
             step(lazy.randn(4, 3), lazy.rand(4, 2))
     assert (work.compilations, scaler.get_scale()) == (0, 16 if scales else 1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer.active.append(layer.waiting.pop(0)),
+        lambda layer: layer.weights.update(b=layer.weights.pop("a")),
+        lambda layer: setattr(type(layer), "factor", 5),
+        lambda layer: setattr(layer, "__class__", nn.Identity),
+    ],
+    ids=["an item moves to the next list", "a key is renamed", "a class hides its base's", "the class is replaced"],
+)
+def test_a_change_that_keeps_every_value_is_seen(change):
+    class Base(nn.Module):
+        factor = 2
+
+        def forward(self, x):
+            return x * (sum(self.active) * self.factor + self.weights.get("a", 0))
+
+    layer, x = type("Layer", (Base,), {})(), lazy.ones(())
+    layer.active, layer.waiting, layer.weights = [1], [2, 3], {"a": 7}
+    compiled = lazy.compile(layer)
+    assert [compiled(x).item(), compiled(x).item()] == [9, 9]
+    change(layer)
+    assert compiled(x).item() == layer(x).item() != 9
