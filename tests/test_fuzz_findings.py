@@ -22,7 +22,7 @@ def run(program, mode):
         "T.stack([a0, a0], 3)", "T.stack([a0, a0], 4)", "T.cat([a0[..., 1:], a0], 3)",
         "T.cat([a0, a0.mT.contiguous().mT])", "F.interpolate(a0[..., 1:], scale_factor=2)",
         "a0[0, 0, :, :1, None].expand(3, 2, 1)[..., ::2].clone()", "F.conv2d(a0[0][None], T.ones(2, 5, 2, 2))",
-        "F.conv2d(a0[:1], T.ones(2, 5, 2, 2))",
+        "F.conv2d(a0[:1], T.ones(2, 5, 2, 2))", "T.ones(7, 1, 3).movedim(0, 2)[:, places((7, 3), 3, 1)]",
     ],
 )  # fmt: skip
 def test_a_result_lies_in_memory_as_in_pytorch(result):
@@ -88,3 +88,10 @@ def test_a_second_derivative_where_two_pieces_meet(loss):
         return T.autograd.grad(getattr(T.nn.functional, loss)(x, T.zeros(4)), x, create_graph=True)
 
     compare(slopes, np.array([-1, 0.5, 1, 2], np.float32), grad=True)
+
+
+@pytest.mark.parametrize("reshape", ["v0.t_()", "v0.unsqueeze_(0); v0.squeeze_()"])
+@pytest.mark.parametrize("write", ["v1.mul_(3)", "v0.mul_(3)"])
+def test_a_view_follows_a_base_that_was_reshaped_in_place(reshape, write):
+    start = "a0 = data([2, 3], T.float32, 1).requires_grad_(); v0 = a0 + 1; v1 = v0[1]"
+    run(f"{start}; {reshape}; {write}; (v0.sum() + v1.sum()).backward()", "plain")

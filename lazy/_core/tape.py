@@ -229,6 +229,9 @@ class Rule(GradFn):
 def edge_of(tensor: TensorState) -> Edge | None:
     """A tensor's place in the tape. A view whose base has been written since is derived from the base again."""
     base = tensor._base
+    if base is not None and base._base is not None and shares_history(tensor, base._base):
+        # An op such as `transpose_` has made the base into a view of what it was.
+        base = tensor._base = base._base
     if base is not None and base._edge is not tensor._base_edge and shares_history(tensor, base):
         if tensor._write_refusal is CUSTOM_VIEW:
             raise RuntimeError(f"the base of {CUSTOM_VIEW} has been modified inplace. Clone the Function's result.")

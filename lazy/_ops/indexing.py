@@ -13,7 +13,7 @@ from lazy._core import row_writes
 from lazy._core.arguments import check_fits
 from lazy._core.elementwise import elementwise, not_an_operand
 from lazy._core.indexing import MASK_TYPES, Entry, check_mask, checked, parse
-from lazy._core.meta import MEMO_SIZE, Meta, elementwise_strides, meta_like, meta_of
+from lazy._core.meta import MEMO_SIZE, Meta, elementwise_strides, meta_like, meta_of, view_strides
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import as_number
 from lazy._core.record import apply, different_devices, with_gradient
@@ -144,8 +144,9 @@ def _in_operands_order(result: Meta, source: Meta, indexed: Indexed, *indices: M
     operands = [meta_of(result.type, (*others[:axis], *[0] * rank, *others[axis:]))]
     after = len(others) - axis
     for index in indices:
-        type = tensor_type(index.shape + (1,) * after, index.dtype, index.place)
-        operands.append(meta_of(type, index.strides + (0,) * after))
+        before = len(result.shape) - len(index.shape) - after
+        type = tensor_type((1,) * before + index.shape + (1,) * after, index.dtype, index.place)
+        operands.append(meta_of(type, view_strides(index, type.shape)))
     return meta_of(result.type, elementwise_strides(result.shape, operands))
 
 
