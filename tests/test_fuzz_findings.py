@@ -53,6 +53,7 @@ def test_an_operator_that_keeps_no_tensor_allows_a_second_backward_pass(result):
         "v0 = a0 * 2; v1 = v0[1:, ::2]; return; v1.mul_(a0[0, 0]); v0.sum().backward()",
         "v0 = a0 * 2; v1 = v0.t(); v2 = v0[0]; del v0; return; v2.mul_(s0[0]); v1.sum().backward()",
         "v0 = a1[1]; return; v0.add_(1)",
+        "v0 = a0.detach() + 1; v1 = v0[a0[:, 0].argmax()].detach(); return; v1.zero_()",
         "v0 = a0 + 1; v1 = v0[a0[:, 0].argmax()]; return; v1.zero_(); v0.sum().backward()",
         "v0 = s0.contiguous(); v1 = s0[1]; return; v1.sum().backward()",
     ],

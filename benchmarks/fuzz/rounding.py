@@ -47,6 +47,6 @@ class Disturbed(TorchDispatchMode):
             scale = wide.abs() * ((wide * 16 % 1 != 0) | (wide.abs() > 0.25 / unit))
         else:
             # Inside such an operator, terms of the order of 1 may have cancelled.
-            scale = wide.abs() + 0.25
+            scale = wide.abs() + 1
         moved = torch.where(wide.isfinite(), wide + noise * unit * scale, wide)
         x.copy_(torch.where(moved == 0, noise * 0, moved))

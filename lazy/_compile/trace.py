@@ -13,7 +13,7 @@ from lazy._core import trees
 from lazy._core.meta import Meta, meta_like, meta_of
 from lazy._core.recorder import Storage
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, Pullback, edge_of, shares_history
-from lazy._core.tensor import node_of, wrap
+from lazy._core.tensor import node_of, on_storage, wrap
 from lazy._core.views import View
 from lazy.autograd._engine import propagate_to_horizon
 from lowering.graph import INPUT, Node
@@ -211,11 +211,15 @@ class _Tracer:
         """A view stays one if its storage is state or another output's. Otherwise it is computed as it shows."""
         storage, view = tensor._storage, tensor._view
         is_old = self.recording.is_from_outside(self._first_value(storage)) and storage.node not in self.recording.moves
-        is_fixed = all(step.index is None and not self._known.keys() & set(step.positions) for step in _chain(tensor))
+        moves = any(self._known.keys() & set(step.positions) for step in _chain(tensor))
+        is_fixed = not moves and all(step.index is None for step in _chain(tensor))
         is_shared = view is None or is_old or sum(other._storage is storage for other in among) > 1
         if tensor in self._watched and is_old:
             return Kept(tensor)
-        if is_shared and (source := self._source_of(tensor)) is not None and view is not None:
+        source = self._source_of(tensor)
+        if source is None and view is not None and not (is_fixed or moves or _has_history(tensor)):
+            source = on_storage(storage, view.root, None)
+        if is_shared and source is not None and view is not None:
             steps = view.chain(source._view)
             indices = {step: self.output(step.index, among) for step in steps if step.index is not None}
             return ViewOutput(self.output(source, among), tensor._meta, steps, indices)
