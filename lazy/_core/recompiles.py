@@ -12,6 +12,7 @@ from lowering import cache
 from lowering.graph import Structure
 from lowering.padding.forms import primitive_without_rule
 from lowering.primitive import Op, Primitive
+from lowering.primitives import joining
 
 #: How many programs of one kind a line may need before the warning.
 PATIENCE = 8
@@ -20,6 +21,7 @@ _MOST_KINDS = 4
 _MOST_SITES = 128
 # What these evaluate is a model's first values, each shape by a small program of its own.
 _SET_UP = "_evaluate_setup", "evaluate_apart", "evaluate_alone", "_node_on"
+_JOINS = joining.cat, joining.stack
 
 Line = tuple[str, int]
 #: Graphs are of one kind if they use the same primitives.
@@ -79,6 +81,12 @@ def note_miss(structure: Structure, obstacle: str | None) -> None:
 def _change(before: list[Op], after: list[Op]) -> str:
     """The likeliest cause of the difference between two graphs, and what to do about it."""
     if len(before) != len(after):
+        joins = [[len(op.operands) for op in ops if op.primitive in _JOINS] for ops in (before, after)]
+        if len(joins[0]) == len(joins[1]) and (counts := [pair for pair in zip(*joins) if pair[0] != pair[1]]):
+            return (
+                f"the number of tensors that cat or stack joins changed from {counts[0][0]} to {counts[0][1]}. In "
+                "place of a list that grows, keep the joined tensor and add to it, as in ids = cat([ids, token])"
+            )
         return (
             f"the graph got {'longer' if len(after) > len(before) else 'shorter'}, from {len(before)} nodes to "
             f"{len(after)}. If a loop's length varies, call lazy.sync() in it or use lazy.while_loop"

@@ -188,3 +188,11 @@ def test_the_warning_names_a_primitive_without_a_rule(compiles):
                 compile("function(x).tolist()", f"loop{compiles}.py", "eval"),
                 {"function": function, "x": lazy.tensor(normal(length))},
             )
+
+
+def test_the_warning_says_when_a_joined_list_grows():
+    tokens = [lazy.tensor([0])]
+    with pytest.warns(RuntimeWarning, match="cat or stack joins changed from 8 to 9"):
+        for token in range(1, 9):
+            tokens.append(lazy.tensor([token]))
+            assert lazy.cat(tokens).tolist() == list(range(token + 1))
