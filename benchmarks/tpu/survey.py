@@ -52,9 +52,10 @@ def _attempt(places: range, computes: bool) -> list[Finding]:
             findings.append((COMPILED, ""))
         except Rejected:
             raise
+        except NotImplementedError as error:
+            findings.append((REFUSED, str(error)))
         except Exception as error:
-            is_clear = isinstance(error, NotImplementedError) and "TPU" in str(error)
-            findings.append((REFUSED, str(error)) if is_clear else (FAILED, repr(error)))
+            findings.append((FAILED, repr(error)))
     compiler.computes = False
     lazy.sync()
     return findings

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -123,6 +124,10 @@ def nonzero(mask: Array, *, count: int) -> Array:
     flat = mask.ravel()
     rows = jnp.where(flat, jnp.cumsum(flat, dtype=jnp.int64) - 1, count)
     addresses = jnp.zeros(count, jnp.int64).at[rows].set(jnp.arange(flat.size), mode="drop")
+    if target.platform() == "tpu" and flat.size < 2**31:
+        # Its compiler takes seconds over divisions of int64.
+        coordinates = [addresses.astype(jnp.int32) // math.prod(mask.shape[axis + 1 :]) for axis in range(mask.ndim)]
+        return (jnp.stack(coordinates, -1) % jnp.array(mask.shape, jnp.int32)).astype(jnp.int64)
     return jnp.stack(jnp.unravel_index(addresses, mask.shape), -1)
 
 

@@ -65,6 +65,15 @@ def test_singular_vectors_are_orthonormal_at_any_rank_and_scale(texts, shape, fu
     assert not any("gesdd" in text for text in texts)
 
 
+def test_coordinates_and_checks_need_no_division_of_int64(texts):
+    mask = normal(3, 4, 5) > 0
+    assert_same(lazy.tensor(mask, device="tpu").nonzero(), torch.tensor(mask).nonzero())
+    x = lazy.arange(3, device="tpu")
+    with pytest.raises(IndexError, match="index 3"):
+        (x[x] + x[x + 1]).tolist()
+    assert not any(re.search(r"stablehlo\.(divide|remainder).*i64>", text) for text in texts)
+
+
 class Square(lazy.nn.Module):
     def forward(self, x):
         return x @ x
