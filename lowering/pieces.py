@@ -50,7 +50,7 @@ def refuse_foreign_weights(nodes: Sequence[Node], outputs: Sequence[int]) -> Non
     if threading.active_count() > 1:
         kept: Piece = dict.fromkeys(nodes[number] for number in outputs)
         weights = [node for node in nodes if (s := node.storage()) and s.persistent and s.node is node]
-        if first := [{node: None} for node in weights if not node.op.is_leaf and node not in kept]:
+        if first := [dict.fromkeys([node]) for node in weights if not node.op.is_leaf and node not in kept]:
             raise Split(deque([*first, kept]))
 
 
