@@ -16,13 +16,15 @@ from lowering.graph import INPUT, Node
 from lowering.primitives.structure import get
 
 #: The least number of ops in a piece that repeats.
-PIECE = 128
+PIECE = 64
 #: A graph is taken for a loop if it has more ops than its inputs account for: so many, and so many for each matrix,
 PLAIN_OPS, _OPS_A_MATRIX, _MOST_PLAIN_OPS = 512, 32, 4096
 #: or, if it reads weights, so many and so many for each of them. A transformer's training step has 10 to 30 a weight.
 MODEL_OPS, _OPS_A_WEIGHT = 2048, 64
 #: So many ops in no repeating order run one at a time, if each kind comes often enough to pay for a program.
 JUMBLE, _USES = 1024, 20
+#: An op with so many operands or results counts as that many ops, and is a piece by itself.
+WIDE = 32
 # How many ops back an operand's place counts as part of the pattern. Further off, it differs from turn to turn.
 _REACH = 16
 
@@ -39,7 +41,7 @@ class Split(Exception):
 
 def refuse_loop(nodes: Sequence[Node], outputs: Sequence[int]) -> None:
     """Raises `Split` if a walked graph is one. Only a miss of the cache asks, so a model's steps pay nothing."""
-    if len(nodes) > PLAIN_OPS and len(_ops(nodes)) > _allowance(nodes):
+    if len(nodes) > PLAIN_OPS and sum(map(_cost, _ops(nodes))) > _allowance(nodes):
         pieces = cut(nodes, {nodes[number] for number in outputs})
         if len(pieces) > 1:
             raise Split(pieces)
@@ -66,13 +68,19 @@ def _ops(nodes: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if not node.op.is_leaf and node.op.primitive is not get]
 
 
+def _cost(node: Node) -> int:
+    width = max(len(node.inputs), len(node.op.types))
+    return width if width >= WIDE else 1
+
+
 def cut(nodes: Sequence[Node], wanted: Container[Node]) -> deque[Piece]:
     """The pieces of a walked graph, in the order of recording. They return what is `wanted` or needed later."""
     ops = sorted(_ops(nodes), key=attrgetter("time"))
     places = {node: place for place, node in enumerate(ops)}
     # An op's results stay with it.
     places.update({node: places[node.inputs[0]] for node in nodes if node.op.primitive is get})
-    bounds = [0, *_cuts(ops, _spelled(ops, places, wanted)), len(ops)]
+    around_wide = [place + side for place, node in enumerate(ops) if _cost(node) > 1 for side in (0, 1)]
+    bounds = sorted({0, *_cuts(ops, _spelled(ops, places, wanted)), *around_wide, len(ops)})
     numbers = [number for number, (start, end) in enumerate(pairwise(bounds)) for _ in range(start, end)]
 
     outputs = {node for node in places if node in wanted}

@@ -50,6 +50,16 @@ def random_order(T: Any, ops: int) -> Any:
     return x
 
 
+def stack_with_backward(T: Any, ops: int) -> Any:
+    start = state = T.arange(4.0).requires_grad_()
+    states = []
+    for _ in range(ops // 6):
+        state = (state * 0.5 + start).sin()
+        states.append(state)
+    T.stack(states).mean().backward()
+    return start.grad
+
+
 def _recurrence(T: Any, weight: Any, ops: int) -> Any:
     inputs, state, total = T.arange(ops // 6 * 4.0).view(-1, 4).cos(), T.zeros(4), 0
     for i in range(len(inputs)):
@@ -88,5 +98,5 @@ def in_a_module_with_backward(T: Any, ops: int) -> Any:
 
 LOOPS: list[Callable[[Any, int], Any]] = [
     *(add, mixed, in_place, index_writes, running_total, random_order),
-    *(recurrence, recurrence_with_backward, in_a_module_with_backward),
+    *(stack_with_backward, recurrence, recurrence_with_backward, in_a_module_with_backward),
 ]

@@ -13,6 +13,8 @@ from lazy._core.meta import Size, meta_of, strides_in_order
 from lazy._core.operator import joining_operator, operator
 from lazy._core.promotion import promote_types
 from lazy._core.record import apply
+from lowering.pieces import WIDE
+from lowering.primitive import Primitive
 from lowering.primitives import joining as primitives
 
 if TYPE_CHECKING:
@@ -33,6 +35,14 @@ def _in_one_dtype(name: str, tensors: Sequence[Tensor], error: type[Exception]) 
     return [tensor if tensor._meta.dtype is dtype else tensor.to(dtype) for tensor in tensors]
 
 
+def _joined(primitive: Primitive, parts: list[Tensor], axis: int) -> Tensor:
+    """Many parts are joined in groups, which can share a program. One op on thousands takes minutes to compile."""
+    if len(parts) <= 4 * WIDE:
+        return apply(primitive, *parts, axis=axis)
+    groups = [apply(primitive, *parts[at : at + WIDE], axis=axis) for at in range(0, len(parts), WIDE)]
+    return _joined(primitives.cat, groups, axis)
+
+
 @joining_operator
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors along an existing dimension. One of shape (0,) is skipped, whatever the others' shapes."""
@@ -48,7 +58,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         shape = part._meta.shape
         if len(shape) != len(first) or shape[:axis] != first[:axis] or shape[axis + 1 :] != first[axis + 1 :]:
             raise RuntimeError(f"cat: sizes must match except in dimension {axis}, got {first} and {shape}")
-    result = apply(primitives.cat, *shaped, axis=axis)
+    result = _joined(primitives.cat, shaped, axis)
     return laid_out_like(result, shaped[0]) if have_channels_last(shaped) else result
 
 
@@ -61,7 +71,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         if part._meta.shape != first:
             raise RuntimeError(f"stack: expected tensors of equal size, got {first} and {part._meta.shape}")
     axis = axis_of("stack", dim, len(first) + 1)
-    result = apply(primitives.stack, *parts, axis=axis)
+    result = _joined(primitives.stack, parts, axis)
     if axis < len(first) and have_channels_last(parts):
         # It lies in memory as the parts do when they are joined along the next dimension.
         order = [old + (old >= axis) for old in (0, *range(2, len(first)), 1)]
