@@ -1,4 +1,4 @@
-"""Prints the tables of docs/endurance.md. Needs Linux.
+"""Prints the tables of long runs in docs/laziness.md. Needs Linux.
 
 python -m benchmarks.endurance [loops] [steps] [programs] [--scale 0.1]
 """

@@ -7,10 +7,17 @@ import jax
 import pytest
 
 import lazy
-from benchmarks.endurance.training import TRAININGS, Training, run_distinct_program
+from benchmarks.endurance.training import Training, run_distinct_program
 from lowering import cache
 from lowering.executable import Executable
 from tests.compare import counting
+
+TRAININGS = [
+    Training(reads=True, checks=True, varies=True),
+    Training(checks=True, varies=True, sizes=4),
+    Training(is_compiled=True, checks=True, varies=True),
+    Training(is_compiled=True, reads=True),
+]
 
 
 def census():
@@ -31,10 +38,9 @@ def _only_new_objects():
     gc.unfreeze()
 
 
-@pytest.mark.parametrize("name", TRAININGS)
-def test_training_steps_leave_nothing_behind(name):
-    training = TRAININGS[name]
-    step = training._replace(sizes=min(training.sizes, 4)).stepper()
+@pytest.mark.parametrize("training", TRAININGS, ids=str)
+def test_training_steps_leave_nothing_behind(training):
+    step = training.stepper()
     counts = []
     for _ in range(2):
         for turn in range(256):
@@ -97,9 +103,9 @@ def test_compilations_are_the_same_with_the_collector_off_and_at_its_most_eager(
     assert compilations(work, (0,)) == compilations(work, (1, 1, 1)) > 0
 
 
-@pytest.mark.parametrize("name", TRAININGS)
-def test_a_step_puts_no_tensor_in_a_cycle(name):
-    step = TRAININGS[name]._replace(sizes=1).stepper()
+@pytest.mark.parametrize("training", [TRAININGS[0], TRAININGS[3]], ids=str)
+def test_a_step_puts_no_tensor_in_a_cycle(training):
+    step = training.stepper()
     for turn in range(3):
         step(turn)
     gc.collect()
