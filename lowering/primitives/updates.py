@@ -123,6 +123,11 @@ def _as_stored(x: Array, like: Array) -> Array:
     return lax.complex(x[..., 0], x[..., 1]) if jnp.iscomplexobj(like) else x.astype(like.dtype)
 
 
+def _with_decay(gradient: Array, parameter: Array, weight_decay: Array) -> Array:
+    """It selects, since a parameter may hold -inf, as for a forbidden transition, and 0 times that is NaN."""
+    return jnp.where(weight_decay == 0, gradient, gradient + weight_decay * parameter)
+
+
 def _sgd_schedule(step: Array | None, *, dampening: Array, **settings: Array) -> Values:
     """The first gradient enters the momentum undamped."""
     return {"intake": 1 - (dampening if step is None else jnp.where(step == 1, 0, dampening))}
@@ -140,7 +145,7 @@ def _sgd(
     nesterov: bool,
     **unused: Array,
 ) -> Array:
-    gradient += weight_decay * parameter
+    gradient = _with_decay(gradient, parameter, weight_decay)
     if state:
         velocity = state["momentum_buffer"] = momentum * state["momentum_buffer"] + intake * gradient
         gradient = gradient + momentum * velocity if nesterov else velocity
@@ -167,7 +172,7 @@ def _with_moments(
     if decoupled:
         parameter *= numbers["retained"]
     else:
-        gradient += numbers["weight_decay"] * parameter
+        gradient = _with_decay(gradient, parameter, numbers["weight_decay"])
     state["exp_avg"] += numbers["intake1"] * (gradient - state["exp_avg"])
     state["exp_avg_sq"] = numbers["beta2"] * state["exp_avg_sq"] + numbers["intake2"] * gradient * gradient
     return parameter, gradient
@@ -185,7 +190,7 @@ adam = Update("adam", _adam, _adam_schedule)
 
 
 def _adamax(parameter: Array, gradient: Array, state: Values, **numbers: Array) -> Array:
-    gradient += numbers["weight_decay"] * parameter
+    gradient = _with_decay(gradient, parameter, numbers["weight_decay"])
     state["exp_avg"] += numbers["intake1"] * (gradient - state["exp_avg"])
     state["exp_inf"] = jnp.maximum(numbers["beta2"] * state["exp_inf"], jnp.abs(gradient) + numbers["eps"])
     return parameter - numbers["step_size"] * (state["exp_avg"] / state["exp_inf"])
@@ -231,7 +236,7 @@ radam = Update("radam", _radam, _radam_schedule)
 
 
 def _rmsprop(parameter: Array, gradient: Array, state: Values, **numbers: Array) -> Array:
-    gradient += numbers["weight_decay"] * parameter
+    gradient = _with_decay(gradient, parameter, numbers["weight_decay"])
     power = state["square_avg"] = numbers["alpha"] * state["square_avg"] + numbers["intake"] * gradient * gradient
     if "grad_avg" in state:
         state["grad_avg"] += numbers["intake"] * (gradient - state["grad_avg"])
@@ -246,7 +251,7 @@ rmsprop = Update("rmsprop", _rmsprop, lambda step, alpha, **settings: {"intake":
 
 
 def _adagrad(parameter: Array, gradient: Array, state: Values, **numbers: Array) -> Array:
-    gradient += numbers["weight_decay"] * parameter
+    gradient = _with_decay(gradient, parameter, numbers["weight_decay"])
     state["sum"] += gradient * gradient
     return parameter - numbers["lr"] * (gradient / (jnp.sqrt(state["sum"]) + numbers["eps"]))
 
@@ -255,7 +260,7 @@ adagrad = Update("adagrad", _adagrad, lambda step, lr, lr_decay, **settings: {"l
 
 
 def _adadelta(parameter: Array, gradient: Array, state: Values, *, rho: Array, eps: Array, **numbers: Array) -> Array:
-    gradient += numbers["weight_decay"] * parameter
+    gradient = _with_decay(gradient, parameter, numbers["weight_decay"])
     state["square_avg"] = rho * state["square_avg"] + numbers["intake"] * gradient * gradient
     change = jnp.sqrt(state["acc_delta"] + eps) / jnp.sqrt(state["square_avg"] + eps) * gradient
     state["acc_delta"] = rho * state["acc_delta"] + numbers["intake"] * change * change

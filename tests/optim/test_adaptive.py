@@ -66,6 +66,17 @@ def test_defaults_and_rejections_are_pytorchs(name):
             compare_errors(lambda T, wrong=wrong: getattr(T.optim, name)(parameters_of(T), **wrong))
 
 
+@pytest.mark.parametrize("name", ["SGD", "Adam", *NAMES])
+def test_an_infinite_parameter_stays_so_with_no_weight_decay(name):
+    def run(T):
+        parameter = T.tensor([-math.inf, 1.0, math.inf], requires_grad=True)
+        parameter.grad = T.tensor([0.0, 1.0, 1.0])
+        getattr(T.optim, name)([parameter], lr=0.1).step()
+        return parameter
+
+    assert_same(run(lazy), run(torch))
+
+
 def test_a_parameter_that_misses_a_step_keeps_its_own_counts():
     def run(T):
         optimizer = T.optim.NAdam(parameters := parameters_of(T), momentum_decay=0.3)
