@@ -50,8 +50,22 @@ def _remainder(name: str, function: Callable[..., Array], whole: Callable[..., A
     return Elementwise(name, differentiable, kinds=REALS, rounds_numbers=True)
 
 
+def _greatest_common_divisor(a: Array, b: Array) -> Array:
+    """Euclid's algorithm. `jnp.gcd` never ends for the least integer of a type, whose `abs` is negative."""
+
+    def step(pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        divisor, dividend = pair
+        is_done = divisor == 0
+        return jnp.where(is_done, 0, lax.rem(dividend, divisor)), jnp.where(is_done, dividend, divisor)
+
+    return lax.while_loop(lambda pair: jnp.any(pair[0] != 0), step, (jnp.abs(a), jnp.abs(b)))[1]
+
+
 def _least_common_multiple(a: Array, b: Array) -> Array:
-    return jnp.abs(lax.div(a, jnp.maximum(jnp.gcd(a, b), 1)) * b)
+    divisor = _greatest_common_divisor(a, b)
+    # PyTorch wraps a narrow type around only after it has dropped the sign.
+    a, b, divisor = (x.astype(jnp.promote_types(x.dtype, jnp.int32)) for x in (a, b, divisor))
+    return jnp.abs(lax.div(a, jnp.where(divisor == 0, 1, divisor)) * b)
 
 
 div = analytic("div", quotient, saves=Saves.DIVISOR)
@@ -60,5 +74,5 @@ trunc_divide = Elementwise("trunc_divide", _truncated_quotient, kinds=REALS, sav
 floor_divide = Elementwise("floor_divide", _floored_quotient, kinds=REALS, saves=Saves.NOTHING)
 fmod = _remainder("fmod", lax.rem, _truncated_quotient)
 remainder = _remainder("remainder", _floored_remainder, _floored_quotient)
-gcd = Elementwise("gcd", jnp.gcd, kinds=INTEGERS)
+gcd = Elementwise("gcd", _greatest_common_divisor, kinds=INTEGERS)
 lcm = Elementwise("lcm", _least_common_multiple, kinds=INTEGERS)

@@ -77,7 +77,9 @@ def _finite(x: Array, nan: Array, posinf: Array, neginf: Array) -> Array:
 def _scaled_by_two_to_the(x: Array, exponent: Array) -> Array:
     """In three steps, since the power of two may be out of range while the product is not."""
     third = jnp.where(jnp.isfinite(exponent), jnp.trunc(exponent.real / 3), 0).astype(x.dtype)
-    return x * power_of_two(third) * power_of_two(third) * power_of_two(exponent - 2 * third)
+    scaled = x * power_of_two(third) * power_of_two(third) * power_of_two(exponent - 2 * third)
+    # Even a step may be out of range, and 0 times infinity is NaN.
+    return jnp.where(((x == 0) | jnp.isinf(x)) & jnp.isfinite(exponent) & (exponent.imag == 0), x, scaled)
 
 
 floor = _rounding("floor", jnp.floor)

@@ -132,10 +132,16 @@ def _diagonal(x: Array, offset: int, first: int, second: int) -> Any:
 diagonal = View("diagonal", _diagonal)
 
 
+def _taken(x: Array, places: Array, axis: int) -> Array:
+    """`jnp.take` gives an empty axis back as it is, whatever the shape of `places`."""
+    if x.shape[axis] == 0:
+        return jnp.zeros((*x.shape[:axis], *places.shape, *x.shape[axis + 1 :]), x.dtype)
+    return jnp.take(x, places, axis, mode="clip")
+
+
 def _unfold(x: Array, *, axis: int, size: int, step: int) -> Array:
     starts = jnp.arange(0, x.shape[axis] - size + 1, step)
-    windows = jnp.take(x, starts[:, None] + jnp.arange(size), axis, mode="clip")
-    return jnp.moveaxis(windows, axis + 1, -1)
+    return jnp.moveaxis(_taken(x, starts[:, None] + jnp.arange(size), axis), axis + 1, -1)
 
 
 unfold = View("unfold", _unfold)
@@ -146,7 +152,7 @@ def _as_strided(x: Array, *, order: tuple[int, ...], shape: Shape, strides: Shap
     addresses = jnp.full(shape, offset)
     for axis, stride in enumerate(strides):
         addresses += stride * lax.broadcasted_iota(jnp.int64, shape, axis)
-    return jnp.take(lax.transpose(x, order).ravel(), addresses, mode="clip")
+    return _taken(lax.transpose(x, order).ravel(), addresses, 0)
 
 
 as_strided = View("as_strided", _as_strided, lambda x, shape, **params: (shape, x.dtype))
@@ -220,7 +226,7 @@ def _write_by_address(source: Array, value: Array, steps: list[tuple[Op, list[An
     addresses = jnp.arange(math.prod(source.shape)).reshape(source.shape)
     for depth, (op, positions) in enumerate(steps):
         if op.types[0].dtype is not op.operands[0].dtype or op.primitive is conjugate:
-            part = jnp.take(source.ravel(), addresses, mode="clip")
+            part = _taken(source.ravel(), addresses, 0)
             value = _write(part, value, steps[depth:])
             break
         (addresses,) = op.lower(addresses, *positions)

@@ -77,6 +77,17 @@ def test_integer_arithmetic_wraps_and_rounds_as_in_pytorch(dtype):
     compare(results, *pairs([0, 1, -1, 2, 7, -7], [1, -1, -2, 3, 64, 65], dtype))
 
 
+@since_2_13
+def test_ldexp_keeps_zeros_and_infinities_at_any_exponent():
+    x, exponents = np.array([0, -INF, 1, 1], np.float32), np.array([1000, -1000, 1000, -1000])
+    compare(lambda T, x, exponents: x.ldexp(exponents), x, exponents)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.int8])
+def test_gcd_and_lcm_take_the_least_integer_and_wrap_as_in_pytorch(dtype):
+    compare(lambda T, a, b: (a.gcd(b), a.lcm(b)), *pairs([np.iinfo(dtype).min, 0, -8, 7], [0, 6, -50, 64], dtype))
+
+
 @pytest.mark.parametrize(
     "divide", [operator.floordiv, operator.mod, lazy.fmod, lambda a, b: a.div(b, rounding_mode="trunc"), operator.imod]
 )

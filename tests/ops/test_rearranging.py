@@ -13,6 +13,10 @@ def test_triangles_and_diagonals_keep_infinities_to_themselves():
     compare(lambda T, x: [x.triu(1), x.tril(-1), x[0].diag(-1), T.block_diag(x, x[0])], np.full((3, 3), -np.inf))
 
 
+def test_windows_and_strides_of_an_empty_tensor_keep_their_axes():
+    compare(lambda T, x: [x.unfold(0, 0, 1).sum(1), x.as_strided((3, 0), (1, 1)).sum(1)], normal(0))
+
+
 def test_in_place_forms():
     def writes(T, x):
         y, cube = x * 1, T.zeros(3, 3, 3)
