@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from dataclasses import dataclass
+from numbers import Integral
 
 from lowering import devices
 
@@ -28,10 +29,10 @@ class _Wishes:
 _wishes = _Wishes()
 
 
-def _thread_count(name: str, count: int) -> int:
-    if not isinstance(count, int) or count < 1:
+def _thread_count(name: str, count: object) -> int:
+    if not isinstance(count, Integral) or int(count) < 1:
         raise RuntimeError(f"{name}: expected a positive integer, got {count!r}")
-    return count
+    return int(count)
 
 
 def set_num_threads(num: int, /) -> None:

@@ -70,6 +70,8 @@ DoubleTensor = tensor_type("DoubleTensor", dtypes.float64)
 
 def set_default_tensor_type(t: TensorType | str, /) -> None:
     """The older way to set the default dtype and device at once, from a type or a name such as "torch.FloatTensor"."""
+    if not isinstance(t, TensorType | str):
+        raise TypeError(f"set_default_tensor_type: expected a type such as FloatTensor, or its name, got {t!r}")
     example = from_sizes_or_data(([],), {"device": "cpu"}).type(t)
     set_default_dtype(example.dtype)
     set_default_device(example.device)

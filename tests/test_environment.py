@@ -37,6 +37,7 @@ def test_limits_are_pytorchs(name):
         lambda T: T.LongTensor(T.zeros(2)),
         lambda T: T.FloatTensor([1], device="cuda"),
         lambda T: T.set_num_threads(0),
+        lambda T: T.set_default_tensor_type(None),
         lambda T: T.zeros(2, requires_grad=True).__dlpack__(),
         lambda T: T.from_dlpack([1]),
     ],
@@ -61,6 +62,12 @@ def test_the_default_tensor_type_sets_the_default_dtype():
     finally:
         lazy.set_default_tensor_type("torch.FloatTensor")
     assert lazy.get_default_dtype() is lazy.float32
+
+
+def test_a_thread_count_may_be_a_numpy_integer():
+    before = lazy.get_num_threads()
+    lazy.set_num_threads(np.int64(before))
+    assert repr(lazy.get_num_threads()) == repr(before)
 
 
 def test_a_scripted_function_runs_as_it_is():
