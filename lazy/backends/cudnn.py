@@ -8,6 +8,8 @@ from lazy._settings import warn_unless_deterministic as _warn_unless_determinist
 from lazy.backends._tf32 import Tf32Switch as _Tf32Switch
 from lazy.backends.cuda import is_built as _is_built
 
+__all__ = ["is_available", "enabled", "benchmark", "deterministic", "allow_tf32", "conv"]
+
 is_available = _is_built
 
 #: Hints that change nothing: XLA always tunes its kernels.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazy import accelerator as _accelerator
@@ -22,8 +22,6 @@ from lazy.accelerator import synchronize as synchronize
 from lazy.cuda import amp as amp
 from lazy.cuda.streams import Event as Event
 from lazy.cuda.streams import Stream as Stream
-from lazy.cuda.streams import current_stream as current_stream
-from lazy.cuda.streams import stream as stream
 from lowering import devices as _platforms
 from lowering import dtypes as _dtypes
 from lowering.failures import OutOfMemoryError as OutOfMemoryError
@@ -84,6 +82,16 @@ def device(device: DeviceLike | None) -> Iterator[None]:
         yield
     finally:
         set_device(before)
+
+
+def current_stream(device: DeviceLike | None = None) -> Stream:
+    """The stream of a device."""
+    return Stream(device)
+
+
+def stream(stream: Stream | None) -> AbstractContextManager[None]:
+    """A context that changes nothing."""
+    return nullcontext()
 
 
 class _Properties(NamedTuple):

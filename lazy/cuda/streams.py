@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from contextlib import AbstractContextManager, nullcontext
 
 from lazy._core.device import DeviceLike
 from lazy._inspection import sync
@@ -55,13 +54,3 @@ class Stream:
         """Does nothing: later work already waits for what it needs."""
 
     wait_event = wait_stream
-
-
-def current_stream(device: DeviceLike | None = None) -> Stream:
-    """The stream of a device."""
-    return Stream(device)
-
-
-def stream(stream: Stream | None) -> AbstractContextManager[None]:
-    """A context that changes nothing."""
-    return nullcontext()
