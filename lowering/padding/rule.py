@@ -205,10 +205,10 @@ def ignores_padding(*primitives: Primitive, is_local: bool = True, **options: An
 
 
 def filling(value: Any) -> Callable[..., Any]:
-    """The rule of a primitive that works along its `axes`, or `axis`, and to which `value` makes no difference."""
+    """The rule of a primitive that works along its `axes`, and to which `value` makes no difference."""
 
-    def rule(call: Call, x: Operand, *others: Operand, **params: Any) -> Any:
-        return call.lower(x.filled(value, params["axes"] if "axes" in params else (params["axis"],)), *others)
+    def rule(call: Call, x: Operand, *, axes: Iterable[int], **params: Any) -> Any:
+        return call.lower(x.filled(value, axes))
 
     return rule
 

@@ -24,7 +24,7 @@ def _product(a: Array, b: Array) -> Array:
     return a & b if a.dtype == jnp.bool_ else lax.mul(a, b)
 
 
-def _interpolated(start: Array, end: Array, weight: Array) -> Array:
+def interpolated(start: Array, end: Array, weight: Array) -> Array:
     """Measured from the nearer end, so that weights of 0 and 1 are exact."""
     return jnp.where(jnp.abs(weight) < 0.5, start + weight * (end - start), end - (1 - weight) * (end - start))
 
@@ -45,7 +45,7 @@ addcdiv = Elementwise("addcdiv", lambda x, a, b, value: x + quotient(value * a, 
 lerp = Elementwise(
     "lerp",
     with_derivatives(
-        _interpolated, lambda y, a, b, weight: 1 - weight, lambda y, a, b, weight: weight, lambda y, a, b, weight: b - a
+        interpolated, lambda y, a, b, weight: 1 - weight, lambda y, a, b, weight: weight, lambda y, a, b, weight: b - a
     ),
     kinds=INEXACT,
 )

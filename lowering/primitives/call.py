@@ -10,7 +10,7 @@ from lowering import labels
 from lowering.graph import INPUT, POSITION, SCALAR, Node
 from lowering.primitive import Op, Primitive, Result, Saves
 from lowering.program import Program
-from lowering.types import Interner, TensorType
+from lowering.types import Interner
 
 
 class Body:
@@ -21,6 +21,10 @@ class Body:
     def __init__(self, program: Program, parameters: tuple[int, ...]) -> None:
         self.program = program
         self.parameters = parameters
+
+    def results(self) -> list[Result]:
+        types = (self.program.instructions[place].op.types[0] for place in self.program.outputs)
+        return [(type.shape, type.dtype) for type in types]
 
     def __repr__(self) -> str:
         return f"<{len(self.program.instructions)} instructions>"
@@ -61,9 +65,4 @@ def _not_inlined(*operands: Any, **params: Any) -> NoReturn:
     raise AssertionError("call has no lowering: the inlining pass rewrites it")
 
 
-def _result_types(*operands: TensorType, body: Body) -> list[Result]:
-    types = (body.program.instructions[place].op.types[0] for place in body.program.outputs)
-    return [(type.shape, type.dtype) for type in types]
-
-
-call = Primitive("call", _not_inlined, shape=_result_types, saves=Saves.NO_GRADIENT)
+call = Primitive("call", _not_inlined, shape=lambda *operands, body: body.results(), saves=Saves.NO_GRADIENT)

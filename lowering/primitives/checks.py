@@ -19,7 +19,7 @@ def _outside(index: Array, size: int, wrap: bool, ignored: int | None) -> Array:
 
 
 def _an_offender(index: Array, *, size: int, wrap: bool, ignored: int | None, **params: Any) -> Array:
-    """One index that is out of range, or 0, which never is. Taken in 64 bits, since XLA would wrap 2**32 to 0."""
+    """One index that is out of range, or 0 if none is. Taken in 64 bits, since XLA would wrap 2**32 to 0."""
     index = index.astype(jnp.int64)
     offenders = jnp.where(_outside(index, size, wrap, ignored), index, 0)
     return jnp.max(offenders.astype(jnp.uint64), initial=0).astype(jnp.int64)

@@ -37,9 +37,7 @@ class Region:
         return [program.instructions[place] for place in taints.checks]
 
     def results(self) -> list[Result]:
-        program = self.body.program
-        types = (program.instructions[place].op.types[0] for place in program.outputs)
-        return [(type.shape, type.dtype) for type in types]
+        return self.body.results()
 
     def __call__(self, *offered: Any) -> tuple[list[Array], Array]:
         program, taints = _prepared(self.body)

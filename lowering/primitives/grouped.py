@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -28,13 +29,14 @@ def correlate(
     *,
     rhs_dilation: Shape,
     feature_group_count: int,
+    summed: Callable[[Array, Array, Shape, Shape], Array] | None = None,
 ) -> Array:
-    """Stands in for `lax.conv_general_dilated`."""
+    """Stands in for `lax.conv_general_dilated`. `summed` replaces the CPU's sum over the taps, `_summed`."""
     groups, gaps = feature_group_count, lhs_dilation or (1,) * len(stride)
-    x = x.reshape(len(x), groups, weight.shape[1], *x.shape[2:])
+    x = x.reshape(x.shape[0], groups, weight.shape[1], *x.shape[2:])
     x = _padded(x, [(low, high, gap - 1) for (low, high), gap in zip(padding, gaps)])
-    y = _differentiable(x, weight.reshape(groups, -1, *weight.shape[1:]), stride, rhs_dilation)
-    return y.reshape(len(y), len(weight), *y.shape[3:])
+    y = (summed or _differentiable)(x, weight.reshape(groups, -1, *weight.shape[1:]), stride, rhs_dilation)
+    return lax.collapse(y, 1, 3)
 
 
 def _padded(x: Array, edges: list[tuple[int, int, int]]) -> Array:

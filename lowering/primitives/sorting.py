@@ -14,6 +14,7 @@ from lowering.dims import surely_at_least
 from lowering.dtypes import DType
 from lowering.padding.rule import Call, Operand, batched, pads, true, valid
 from lowering.primitive import Result, Saves, primitive
+from lowering.primitives.arithmetic import interpolated
 from lowering.primitives.elementwise import widen
 from lowering.primitives.extremes import index_of_extreme, losing, one_selected, positions, selected, shares
 from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced
@@ -138,7 +139,7 @@ def quantile(x: Array, q: Array, *, interpolation: str, skip_nan: bool, shape: S
         return at(_ROUNDINGS[interpolation](ranks))
     below, above = at(jnp.floor(ranks)), at(jnp.ceil(ranks))
     weight = (ranks - jnp.floor(ranks)).astype(x.dtype) if interpolation == "linear" else jnp.full_like(below, 0.5)
-    return jnp.where(weight < 0.5, below + weight * (above - below), above - (1 - weight) * (above - below))
+    return interpolated(below, above, weight)
 
 
 def _ranked_last(x: Operand, axis: int, descending: bool) -> Array:

@@ -37,26 +37,14 @@ def matmul(a: Array, b: Array, **options: Any) -> Array:
     return jnp.einsum(f"...{rows}k,...k{columns}->...{rows}{columns}", a, b, _dot_general=dot_general)
 
 
-def correlate(
-    x: Array,
-    weight: Array,
-    stride: Shape,
-    padding: Any,
-    lhs_dilation: Shape | None = None,
-    *,
-    rhs_dilation: Shape,
-    feature_group_count: int,
-) -> Array:
-    """Stands in for `lax.conv_general_dilated`, a tap at a time."""
-    gaps, kernel = lhs_dilation or (1,) * len(stride), weight.shape[2:]
-    x = lax.pad(x, np.int64(0), [(0, 0, 0)] * 2 + [(low, high, gap - 1) for (low, high), gap in zip(padding, gaps)])
-    x = x.reshape(x.shape[0], feature_group_count, weight.shape[1], *x.shape[2:])
-    weight = weight.reshape(feature_group_count, -1, *weight.shape[1:])
+def sum_of_taps(x: Array, weight: Array, stride: Shape, dilation: Shape) -> Array:
+    """For `grouped.correlate`."""
+    kernel = weight.shape[3:]
 
     def term(tap: Shape) -> Array:
-        sides = zip(tap, kernel, rhs_dilation, x.shape[3:], stride)
+        sides = zip(tap, kernel, dilation, x.shape[3:], stride)
         window = [slice(at * gap, size - (taps - 1 - at) * gap, step) for at, taps, gap, size, step in sides]
         return jnp.einsum("ngi...,goi->ngo...", x[..., *window], weight[..., *tap], _dot_general=dot_general)
 
     first, *others = map(term, np.ndindex(kernel))
-    return lax.collapse(sum(others, first), 1, 3)
+    return sum(others, first)
