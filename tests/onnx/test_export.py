@@ -51,3 +51,11 @@ def test_a_comparison_of_a_dynamic_size_is_left_to_the_exported_program():
     model = lazy.onnx.load(parsed(text))
     program = lazy.export.export(model, (lazy.ones(3),), dynamic_shapes=({0: Dim("n")},)).module()
     assert [program(lazy.tensor(np.ones(n, np.float32))).tolist() for n in (1, 3)] == [[-1], [1, 1]]
+
+
+def test_squeezing_every_axis_of_size_one_needs_to_know_which_those_are():
+    model, x = lazy.onnx.load(parsed("g (float[n, 1] x) => (float[n] y) { y = Squeeze(x) }")), lazy.ones(3, 1)
+    with pytest.raises(RuntimeError, match="n == 1"):
+        lazy.export.export(model, (x,), dynamic_shapes=[{0: lazy.export.Dim("n")}])
+    program = lazy.export.export(model, (x,), dynamic_shapes=[{0: lazy.export.Dim("n", min=2)}])
+    assert program.module()(lazy.ones(2, 1)).tolist() == [1, 1]

@@ -100,6 +100,17 @@ def test_the_host_and_the_device_divide_integers_alike(node, expected):
     assert lazy.onnx.load(parsed(text, initializers=inputs))().tolist() == expected
 
 
+@pytest.mark.parametrize(
+    ("base", "exponents"),
+    [(np.int64(3), np.float32([20, 25])), (np.int64(3), np.int32([20, 25])), (np.float64(1.1), np.float32([2, 3]))],
+)
+def test_a_narrower_exponent_does_not_narrow_a_base_with_no_dimensions(base, exponents):
+    names = {"float32": "float", "float64": "double"}
+    wide, narrow = (names.get(x.dtype.name, x.dtype.name) for x in (base, exponents))
+    model = lazy.onnx.load(parsed(f"g ({wide} x, {narrow}[2] e) => ({wide}[2] y) {{ y = Pow(x, e) }}"))
+    assert model(base, exponents).tolist() == pytest.approx([base.item() ** int(e) for e in exponents], 1e-11)
+
+
 def test_a_size_that_is_not_an_int_passes_through_folding_and_leaves_the_others_plain():
     size = object()
     joined = folded("Concat", [sizes([size]), Known([4])], {"axis": 0})

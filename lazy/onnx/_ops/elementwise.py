@@ -65,10 +65,11 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 def power(x: Tensor, exponent: Value) -> Tensor:
     base = x.double() if exponent.dtype.is_floating_point and not x.is_floating_point() else x
     # A constant exponent is compiled in, which turns a square into a product.
-    is_constant = isinstance(exponent, Known) and exponent.numel() == 1 and exponent.ndim <= x.ndim
-    return lazy.pow(base, as_number(exponent) if is_constant and base.is_floating_point() else as_tensor(exponent)).to(
-        x
-    )
+    if isinstance(exponent, Known) and exponent.numel() == 1 and exponent.ndim <= x.ndim and base.is_floating_point():
+        return lazy.pow(base, as_number(exponent)).to(x.dtype)
+    # By PyTorch's promotion, a base with no dimensions would take the dtype of a narrower exponent.
+    dtype = lazy.promote_types(base.dtype, exponent.dtype)
+    return lazy.pow(base.to(dtype), as_tensor(exponent).to(dtype)).to(x.dtype)
 
 
 @op("Erf")

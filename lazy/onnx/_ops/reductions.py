@@ -18,7 +18,7 @@ from lowering import dtypes
 Axes = tuple[int, ...]
 
 
-def extreme_of(dtype: lazy.dtype, largest: bool) -> float:
+def _limit(dtype: lazy.dtype, largest: bool) -> float:
     """The largest or the least value of a type."""
     if dtype is dtypes.bool_:
         return largest
@@ -28,7 +28,7 @@ def extreme_of(dtype: lazy.dtype, largest: bool) -> float:
 
 def _extreme(x: Tensor, axes: Axes, largest: bool) -> Tensor:
     if any(is_literally(x.shape[axis], 0) for axis in axes):
-        return lazy.full_like(x.sum(axes), extreme_of(x.dtype, not largest), dtype=x.dtype)
+        return lazy.full_like(x.sum(axes), _limit(x.dtype, not largest), dtype=x.dtype)
     return x.amax(axes) if largest else x.amin(axes)
 
 

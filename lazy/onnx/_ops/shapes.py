@@ -46,8 +46,8 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 @op("Squeeze")
 def squeeze(x: Value, axes: list[int] | None = None) -> Value:
-    ones = [axis for axis, size in enumerate(x.shape) if is_literally(size, 1)]
-    dropped = axes_of("Squeeze", ones if axes is None else axes, x.ndim)
+    axes = [axis for axis, size in enumerate(x.shape) if size == 1] if axes is None else axes
+    dropped = axes_of("Squeeze", axes, x.ndim)
     if any(x.shape[axis] != 1 for axis in dropped):
         raise RuntimeError(f"onnx: cannot squeeze the axes {axes} of the shape {tuple(x.shape)}")
     return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
