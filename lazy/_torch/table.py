@@ -41,7 +41,10 @@ def _slice(x: Tensor, dim: int, start: Any, end: Any, step: int) -> Tensor:
 
 
 def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    return x[tuple(slice(None) if index is None else index for index in indices)]
+    """Between brackets, an index with no dimensions is an int. Here it broadcasts with the rest, and gives no view."""
+    if all(index is None or not index.ndim for index in indices):
+        return x[tuple(slice(None) if index is None else index for index in indices)].clone()
+    return x[tuple(slice(None) if index is None else index if index.ndim else index[None] for index in indices)]
 
 
 def _to_dtype(x: Tensor, dtype: Any, copy: bool, memory_format: Any) -> Tensor:

@@ -65,6 +65,13 @@ def strided(x):
     return torch.cat([columns[1:].as_strided((2, 2), (1, 4), 5), x[1].as_strided((3, 2), (2, 1))])
 
 
+def indexed(x):
+    one, index = torch.tensor(1), torch.ops.aten.index
+    y = x.clone()
+    index(y, [one]).zero_()
+    return index(y, [one, None, torch.tensor([0, 3, 2])])
+
+
 def bags(x):
     indices, offsets = torch.tensor([0, 5, 2, 2, 5]), torch.tensor([0, 2, 2])
     means = F.embedding_bag(indices, x, offsets, padding_idx=-1)
@@ -89,6 +96,7 @@ def scanned(x):
 
 CASES = {
     "strided": (lambda: Function(strided), (2, 3, 4)),
+    "indices with no dimensions": (lambda: Function(indexed), (2, 3, 4)),
     "with out=": (lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(4, 3)), (4,)),
     "cell": (lambda: Function(nn.GRUCell(4, 2)), (2, 4)),
     "bags": (lambda: Function(bags), (6, 4)),
