@@ -44,15 +44,19 @@ def describe(skeleton: trees.Skeleton, name: str, classes: Classes) -> Nest:
     if len(skeleton) == 2:
         return _describe_leaf(skeleton[1], name)
     cls, keys, children = skeleton
+    # A `defaultdict` comes with its factory, which a description cannot hold.
+    cls = dict if isinstance(cls, tuple) else cls
     keys = getattr(cls, "_fields", keys)
     items = [describe(child, f"{name}.{key}", classes) for key, child in zip(keys or range(len(children)), children)]
     if keys is None:
         return {"kind": "list" if issubclass(cls, list) else "tuple", "items": items}
     if any(type(key) not in (str, int) for key in keys):
         raise TypeError(f"export: the keys of {name!r} must be strings or integers, got {keys}")
-    classes[cls.__qualname__] = cls
+    label = cls.__qualname__
+    while classes.setdefault(label, cls) is not cls:
+        label = f"another.{label}"
     kind = "dict" if issubclass(cls, dict) else "record"
-    return {"kind": kind, "class": cls.__qualname__, "keys": list(keys), "items": items}
+    return {"kind": kind, "class": label, "keys": list(keys), "items": items}
 
 
 @lru_cache(256)

@@ -1,5 +1,6 @@
 """An exported program's module takes the same arguments, and changes the same state, as the original."""
 
+import collections
 import dataclasses
 import io
 
@@ -48,6 +49,19 @@ def test_arguments_and_results_may_be_nested_and_given_by_keyword():
     ]:
         with pytest.raises(error, match=message):
             program.module()(*args, **kwargs)
+
+
+def test_classes_of_one_name_stay_apart_and_a_defaultdict_is_a_dict():
+    first, second = collections.namedtuple("Pair", "a b"), collections.namedtuple("Pair", "b a")
+
+    def function(given):
+        return first(a=given["x"], b=None), second(a=given["x"], b=None), given
+
+    given, file = collections.defaultdict(list, x=lazy.ones(())), io.BytesIO()
+    program = export(wrapped(function), (given,))
+    lazy.export.save(program, file)
+    for each in (program, lazy.export.load(io.BytesIO(file.getvalue()))):
+        assert repr(each.module()(given)) == repr((*function(given)[:2], dict(given)))
 
 
 def test_buffers_are_updated_by_each_call_which_compiles_once():
