@@ -65,7 +65,8 @@ def test_every_dtype_comes_back_bit_for_bit_with_nothing_compiled(copied):
 
 def sharing(T):
     weight, base = T.nn.Parameter(T.tensor(X)), T.tensor(X)
-    return {"a": weight, "b": weight, "tied": weight.detach(), "row": base[2], "base": base, "turned": base.t()[1::2]}
+    views = {"row": base[2], "none": base[:0], "base": base, "turned": base.t()[1::2]}
+    return {"a": weight, "b": weight, "tied": weight.detach(), **views}
 
 
 def assert_still_shared(loaded):
@@ -161,6 +162,11 @@ def test_pytorchs_files_open(zipped):
     assert_same(loaded[1], tensors)
     assert repr(loaded[2]) == repr(plain)
     assert loaded[3] == {lazy.Size([2]): (lazy.half, lazy.device("cpu"))}
+
+
+def test_pytorchs_conjugates_keep_their_own_values_when_map_location_copies_them():
+    tensors = [torch.full((1 << 16,), n * 1j).conj() for n in range(16)]
+    assert_same(lazy.load(io.BytesIO(by_pytorch(tensors)), lambda x, place: lazy.tensor(x.numpy().copy())), tensors)
 
 
 def test_pytorchs_files_remember_their_device(monkeypatch):

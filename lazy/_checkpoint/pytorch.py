@@ -66,6 +66,7 @@ class _Translator:
         self._place = place
         self._origins: dict[int, str] = {}
         self._storages: dict[Any, lazy.Tensor] = {}
+        self._resolved: list[Any] = []
         self._done: dict[int, tuple[Any, Any]] = {}
 
     def note_origin(self, storage: Any, location: str) -> Any:
@@ -81,7 +82,9 @@ class _Translator:
     def _translated(self, value: Any, name: str) -> Any:
         torch = self._torch
         if isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_meta:
-            tensor = self._shown(value.detach().resolve_conj().resolve_neg(), value, name)
+            # Storages are known by their addresses, so one that is made here must not be freed and used again.
+            self._resolved.append(value.detach().resolve_conj().resolve_neg())
+            tensor = self._shown(self._resolved[-1], value, name)
             return finished(tensor, value.requires_grad, isinstance(value, torch.nn.Parameter))
         if isinstance(value, torch.Size):
             return lazy.Size(value)
@@ -109,8 +112,8 @@ class _Translator:
         """The same view of a storage of ours. A tensor that fills its storage gives that its shape."""
         dtype, storage = self._dtype(value.dtype, name), value.untyped_storage()
         shape, strides, offset = tuple(value.shape), value.stride(), value.storage_offset()
-        key = storage.data_ptr() or id(storage), dtype
-        if key not in self._storages or not value.numel():
+        key = storage.data_ptr(), dtype
+        if key not in self._storages or not storage.nbytes():
             bytes_ = self._torch.empty(0, dtype=self._torch.uint8).set_(storage).numpy()
             memory = np.frombuffer(bytes_, dtype.numpy)
             origin = self._origins.get(saved.untyped_storage().data_ptr(), "cpu")
