@@ -48,13 +48,19 @@ def _in_first(doing: str, work: Callable[[], Any]) -> Any:
 
 
 def _measure(path: Path) -> list[int]:
-    """A file's size and its CRC-32, once it is on the disk."""
+    """A file's size and its CRC-32."""
     total = 0
     with open(path, "rb") as stream:
         while block := stream.read(1 << 20):
             total = zlib.crc32(block, total)
-        os.fsync(stream.fileno())
         return [stream.tell(), total]
+
+
+def _flushed(path: Path) -> Path:
+    """`path`, once its contents are on the disk."""
+    with open(path, "rb") as stream:
+        os.fsync(stream.fileno())
+    return path
 
 
 def _begin(folder: Path) -> str:
@@ -85,7 +91,7 @@ def _write_shards(doing: str, shards: Path, arrays: dict[str, Any]) -> dict[str,
         _in_each(doing, lambda: shard_store.write(str(shards / "orbax"), arrays))
     names = _in_first(doing, lambda: sorted(str(x.relative_to(shards)) for x in shards.rglob("*") if x.is_file()))
     own = names[lockstep.index :: lockstep.count]
-    parts = _in_each(doing, lambda: {name: _measure(shards / name) for name in own})
+    parts = _in_each(doing, lambda: {name: _measure(_flushed(shards / name)) for name in own})
     return {name: measures for part in parts for name, measures in part.items()}
 
 

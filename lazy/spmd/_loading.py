@@ -123,6 +123,11 @@ def _models(name: str, target: Any, state: Any, signature: dict[str, Any]) -> di
         own = {trail: parameters[trail[1]] for trail in saved if trail[1:] and trail[1] in parameters} | own
     elif isinstance(target, Module | Generator) or not is_stateful(target):
         _check_fit(name, _fixed(saved), _fixed(own))
+    if not is_stateful(target) and not all(type(x) is _Stored for x in trees.others(trees.flatten(state, []))):
+        raise Unreadable(
+            f"its {name!r} holds more than tensors, so it cannot be restored in place. Leave it out, and it is "
+            "returned."
+        )
     stored = {trail: x for trail, x in saved.items() if isinstance(x, _Stored) and trail in own}
     return {x.name: own[trail] for trail, x in stored.items() if x.shape == own[trail].shape}
 

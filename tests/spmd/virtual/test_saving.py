@@ -1,6 +1,8 @@
 """Sharded checkpoints in one process. test_processes.py saves and loads them in several."""
 
 import asyncio
+import errno
+import os
 import shutil
 from pathlib import Path
 
@@ -109,6 +111,14 @@ def test_a_scheduler_of_another_kind_is_refused(tmp_path):
         spmd.load(tmp_path, scheduler=ExponentialLR(optimizer, 0.99))
 
 
+def test_a_checkpoint_loads_from_a_read_only_file_system_that_cannot_sync(monkeypatch):
+    def refuse(descriptor):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(os, "fsync", refuse)
+    assert spmd.load(VERSION_1)["step"] == 7
+
+
 def test_the_ordinary_load_says_what_a_manifest_is():
     with pytest.raises(RuntimeError, match=r"Pass its folder to lazy\.spmd\.load"):
         lazy.load(VERSION_1 / _folder.MANIFEST)
@@ -171,6 +181,7 @@ def test_a_folder_that_is_not_a_whole_checkpoint_gets_one_line(folder, spoil, wo
         (lambda: {"optimizer": StepLR(SGD(layer().parameters()), 1)}, "is from SGD, not StepLR"),
         (lambda: {"step": SGD(layer().parameters())}, "its 'step' is from no optimizer"),
         (lambda: {"step": 0}, "Leave it out, and it is returned"),
+        (lambda: {"notes": {}}, "its 'notes' holds more than tensors.*Leave it out"),
     ],
 )
 def test_a_target_that_does_not_match_is_named_and_nothing_changes(targets, words):
