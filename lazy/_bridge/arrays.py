@@ -15,7 +15,7 @@ from lowering.bridge import arrays, pure
 
 
 def to_jax(tensor: Tensor) -> Any:
-    """The tensor's present value as a `jax.Array`, which no later write changes. Nothing is copied."""
+    """The tensor's present value as a `jax.Array`, which no later write changes. A CPU or a GPU shares its memory."""
     if not is_tensor(tensor):
         raise TypeError(f"to_jax: expected a lazy Tensor, got {type(tensor).__module__}.{type(tensor).__name__}")
     return lent(tensor, may_pin=True)
@@ -32,7 +32,7 @@ def lent(tensor: Tensor, may_pin: bool = False) -> Any:
 
 
 def from_jax(array: Any) -> Tensor:
-    """A tensor of a `jax.Array`, which writing to the tensor leaves as it is. Nothing is copied."""
+    """A tensor of a `jax.Array`, which writing to the tensor leaves as it is. A CPU or a GPU shares its memory."""
     return borrowed("from_jax", array, may_pin=True)
 
 
