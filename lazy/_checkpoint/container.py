@@ -32,7 +32,7 @@ STORED_TYPES: dict[str, np.dtype[Any]] = {
 }
 # The limit of safetensors.
 _LARGEST_HEADER_BYTES = 100_000_000
-OTHER_FORMATS = {
+_OTHER_FORMATS = {
     b"version https://git-lfs": "it is a Git LFS pointer, not the file itself. Run `git lfs pull`.",
     b"\x93NUMPY": "it is a NumPy file. Use numpy.load.",
     b"\x1f\x8b\x08": "it is compressed with gzip. Unpack it first.",
@@ -49,6 +49,11 @@ class Unreadable(Exception):
     def __init__(self, cause: str, kind: type[Exception] = RuntimeError) -> None:
         super().__init__(cause)
         self.kind = kind
+
+
+def other_format(opening: bytes, otherwise: str) -> str:
+    """What a file that begins with these bytes is, if it is of a kind that is often given by mistake."""
+    return next((cause for magic, cause in _OTHER_FORMATS.items() if opening.startswith(magic)), otherwise)
 
 
 def _checksum(arrays: Arrays, text: str) -> str:
@@ -111,8 +116,9 @@ def _layout(stream: IO[bytes]) -> tuple[dict[str, Any], int]:
     if not opening:
         raise Unreadable("it is empty" if start == 0 else "it is at its end. Call seek(0) first.", EOFError)
     if opening[8:9] not in (b"{", b"") or length > _LARGEST_HEADER_BYTES:
-        known = (cause for magic, cause in OTHER_FORMATS.items() if opening.startswith(magic))
-        raise Unreadable(next(known, f"it is not a lazy, safetensors or PyTorch file: it begins with {opening!r}"))
+        raise Unreadable(
+            other_format(opening, f"it is not a lazy, safetensors or PyTorch file: it begins with {opening!r}")
+        )
     if available < 8 + length:
         raise Unreadable(f"it is cut off inside its header, after {available} bytes")
     stream.seek(start + 8)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lazy
-from lazy._checkpoint.container import OTHER_FORMATS
+from lazy._checkpoint.container import other_format
 from lazy.nn.modules.module import Module
 from lowering import dims, dtypes
 from lowering.dtypes import DType
@@ -72,8 +72,7 @@ def _pytorch_program(path: Path) -> Any:
     with path.open("rb") as stream:
         opening = stream.read(32)
     if not opening.startswith(b"PK"):
-        known = (cause for magic, cause in OTHER_FORMATS.items() if opening.startswith(magic))
-        cause = next(known, f"it is not from torch.export.save: it begins with {opening[:16]!r}")
+        cause = other_format(opening, f"it is not from torch.export.save: it begins with {opening[:16]!r}")
         raise RuntimeError(f"cannot read {str(path)!r}: {cause if opening else 'it is empty'}")
     if not zipfile.is_zipfile(path):
         raise RuntimeError(f"cannot read {str(path)!r}: it is cut off")
@@ -93,6 +92,8 @@ def _pytorch_program(path: Path) -> Any:
 def _from_pytorch(path: Path) -> Source:
     program = _pytorch_program(path)
     import torch
+
+    from lazy._torch.program import bounds_of
 
     examples = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     given = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
@@ -118,12 +119,7 @@ def _from_pytorch(path: Path) -> Source:
         name: (dtypes.named(str(x.dtype).removeprefix("torch.")), [n if type(n) is int else str(n) for n in x.shape])
         for name, x in tensors.items()
     }
-    # PyTorch writes 2 as the least value of a size that it traced for 2 and lets be 1.
-    bounds = {
-        str(size): (int(limits.lower) if limits.lower > 2 else 1, int(limits.upper) if limits.upper < 2**62 else None)
-        for size, limits in program.range_constraints.items()
-        if size.is_Symbol
-    }
+    bounds = {name: (least or 1, most) for name, (least, most) in bounds_of(program).items() if name.isidentifier()}
     with warnings.catch_warnings():
         # A converted program has no gradient.
         warnings.filterwarnings("ignore", ".*drops the backward")

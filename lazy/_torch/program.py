@@ -26,6 +26,14 @@ def _size(size: Any) -> int | str:
     return size if isinstance(size, int) else int(size) if size.node.expr.is_number else str(size)
 
 
+def bounds_of(program: Any) -> dict[str, dims.Bounds]:
+    """The range of each dynamic size. PyTorch writes 2 as the least of one that it traced for 2 and lets be less."""
+    return {
+        str(size): (int(span.lower) if span.lower > 2 else 0, int(span.upper) if span.upper < 2**62 else None)
+        for size, span in program.range_constraints.items()
+    }
+
+
 def _nested(spec: Any, leaves: Iterator[Any]) -> Any:
     if spec.is_leaf():
         return next(leaves)
@@ -56,11 +64,7 @@ class Program:
             if isinstance(x, torch.Tensor)
         }
         self._numbers = {name: _size(x) for name, x in examples.items() if isinstance(x, torch.SymInt)}
-        # PyTorch writes 2 as the least value of a size that it traced for 2 and lets be less.
-        self._bounds: dict[str, dims.Bounds] = {
-            str(size): (int(span.lower) if span.lower > 2 else 0, int(span.upper) if span.upper < 2**62 else None)
-            for size, span in program.range_constraints.items()
-        }
+        self._bounds = bounds_of(program)
         self._constants = {
             spec.target: values.tensor_of(program.constants[spec.target])
             for spec in self._inputs

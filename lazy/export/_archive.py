@@ -17,7 +17,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from lazy._checkpoint import container
-from lazy._checkpoint.container import OTHER_FORMATS, Unreadable
+from lazy._checkpoint.container import Unreadable, other_format
 from lazy._core import trees
 from lazy._core.device import name_of
 from lazy._core.record import from_host
@@ -76,8 +76,9 @@ def _opened(stream: IO[bytes]) -> zipfile.ZipFile:
     if not b"PK\x03\x04".startswith(opening[:4]):
         if opening[8:9] == b"{":
             raise Unreadable("it is a checkpoint, which has weights but no program. Use lazy.load.")
-        known = (cause for magic, cause in OTHER_FORMATS.items() if opening.startswith(magic))
-        raise Unreadable(next(known, f"it is not an archive from lazy.export.save: it begins with {opening[:16]!r}"))
+        raise Unreadable(
+            other_format(opening, f"it is not an archive from lazy.export.save: it begins with {opening[:16]!r}")
+        )
     try:
         archive = zipfile.ZipFile(stream)
     except zipfile.BadZipFile as error:

@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from lazy._checkpoint.container import OTHER_FORMATS, Unreadable
+from lazy._checkpoint.container import Unreadable, other_format
 
 Source = str | os.PathLike[str] | bytes | IO[bytes] | onnx.ModelProto
 
@@ -32,8 +32,7 @@ def _what_it_is(data: bytes) -> str:
         return "it is a zip archive, such as PyTorch and lazy.export write, and not an ONNX model"
     if data.startswith(_FIRST_BYTE):
         return f"it is cut off or damaged: its {len(data)} bytes are not a whole ONNX model"
-    known = (cause for magic, cause in OTHER_FORMATS.items() if data.startswith(magic))
-    return next(known, f"it is not an ONNX model: it begins with {data[:16]!r}")
+    return other_format(data, f"it is not an ONNX model: it begins with {data[:16]!r}")
 
 
 def _parsed(data: bytes) -> onnx.ModelProto:
