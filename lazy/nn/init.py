@@ -16,6 +16,8 @@ __all__ = [
 
 _LINEAR = ("linear", "sigmoid", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)))
 _GAINS = {**dict.fromkeys(_LINEAR, 1.0), "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
+#: In standard deviations. The probability beyond it is too small for float64.
+_FARTHEST_TAIL = 37
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -48,10 +50,15 @@ def trunc_normal_(
     b: float = 2.0,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Normal, given that the value lies between `a` and `b`."""
-    low, high = (math.erf((bound - mean) / std / math.sqrt(2)) for bound in (a, b))
+    """Normal, given that the value lies between `a` and `b`. Unlike in PyTorch, these must reach within 37 `std`."""
+    # Probabilities near 1 have no digits left, so the upper tail is drawn as the mirror image of the lower one.
+    scale = -std if a > mean else std
+    ends = [(bound - mean) / scale for bound in ((b, a) if a > mean else (a, b))]
+    if ends[1] < -_FARTHEST_TAIL:
+        raise NotImplementedError(f"trunc_normal_: [{a}, {b}] is too far from the mean {mean} for a std of {std}")
+    low, high = (math.erfc(-end / math.sqrt(2)) / 2 for end in ends)
     levels = lazy.empty_like(tensor, dtype=lazy.float64).uniform_(low, high, generator=generator)
-    return tensor.copy_((levels.erfinv() * (std * math.sqrt(2)) + mean).clamp(a, b))
+    return tensor.copy_((lazy.special.ndtri(levels) * scale + mean).clamp(a, b))
 
 
 @no_grad()

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -28,6 +30,19 @@ def test_draws_have_pytorchs_quantiles(name, arguments):
 
     expected = quantiles(torch)
     np.testing.assert_allclose(quantiles(lazy), expected, atol=0.025 * np.ptp(expected))
+
+
+@pytest.mark.parametrize(("a", "b"), [(2, 9), (-9, 0)])
+def test_a_tail_ten_deviations_out_has_its_true_mean(a, b):
+    lazy.manual_seed(0)
+    distances = (lazy.nn.init.trunc_normal_(lazy.empty(SHAPE), 1, 0.1, a, b) - 1).abs() / 0.1
+    density, mass = math.exp(-50) / math.sqrt(2 * math.pi), math.erfc(10 / math.sqrt(2)) / 2
+    assert distances.mean().item() == pytest.approx(density / mass, abs=0.003)
+
+
+def test_a_tail_too_thin_for_float64_is_refused():
+    with pytest.raises(NotImplementedError, match="too far"):
+        lazy.nn.init.trunc_normal_(lazy.empty(2), 0, 0.02, 1, 2)
 
 
 def test_fixed_fills_and_gains():
