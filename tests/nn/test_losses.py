@@ -123,6 +123,8 @@ def test_bad_values_raise_at_the_read(call, error, message):
         lambda T, x: T.nn.BCEWithLogitsLoss(pos_weight=x)(x[0], x[0]),
         lambda T, x: T.nn.MSELoss(reduction="batchmean")(x, x),
         lambda T, x: T.nn.MSELoss()(x.long(), x.long()),
+        lambda T, x: T.nn.NLLLoss(x[0].requires_grad_())(x, x[:, 0].long()),
+        lambda T, x: T.nn.CrossEntropyLoss(x[0].requires_grad_())(x, x[:, 0].long()),
         lambda T, x: T.nn.HuberLoss(delta=0)(x, x),
         lambda T, x: T.nn.TripletMarginLoss(margin=0),
         lambda T, x: T.nn.MultiMarginLoss(p=3),

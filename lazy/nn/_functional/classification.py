@@ -12,6 +12,7 @@ from lazy._core.indexing import checked
 from lazy._core.operator import operator
 from lazy._core.promotion import promote_types
 from lazy._core.record import apply
+from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
 from lazy._ops.indexing import gathered
 from lowering import dtypes
@@ -84,7 +85,9 @@ def _weighted(losses: Tensor, classes: Tensor, count: int, weight: Tensor | None
     counted = classes < count
     if weight is None:
         return losses, counted
-    weights = gathered(weight.detach().to(losses.dtype), (True,), [classes]).where(counted, 0)
+    if weight.requires_grad and local.recorder.grad:
+        raise RuntimeError("a loss on class targets has no gradient for its weight, which must not require grad")
+    weights = gathered(weight.to(losses.dtype), (True,), [classes]).where(counted, 0)
     return losses * weights, weights
 
 
