@@ -40,4 +40,5 @@ class Buffer(Tensor):
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Buffer:
         buffer = cast("Buffer", _state(cls, data))
         buffer.persistent = persistent
+        buffer.requires_grad_(data is not None and data.requires_grad)
         return buffer

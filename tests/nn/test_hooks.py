@@ -21,13 +21,15 @@ def test_forward_hooks_run_in_order_and_replace_values():
     compare(run, normal(2))
 
 
-def test_only_a_hook_that_asks_for_it_runs_after_a_failure():
+@pytest.mark.parametrize("features", [3, 2], ids=["of forward", "of an earlier hook"])
+def test_only_a_hook_that_asks_for_it_runs_after_a_failure(features):
     def run(T):
         calls, layer = [], T.nn.Linear(2, 2)
+        layer.register_forward_hook(lambda module, args, output: output.view(5))
         for always in (False, True):
             layer.register_forward_hook(lambda *args, always=always: calls.append(always), always_call=always)
         with pytest.raises(RuntimeError):
-            layer(T.ones(3))
+            layer(T.ones(features))
         return calls
 
     compare(run)

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from collections import defaultdict
 
 import pytest
 import torch
@@ -39,6 +40,34 @@ def test_only_floats_follow_a_change_of_dtype_and_tied_weights_stay_tied():
     compare(run)
 
 
+def test_a_conversion_reaches_a_child_that_overrides_it():
+    def run(T):
+        class Anchored(T.nn.Sequential):
+            def _apply(self, fn):
+                self.anchors = fn(self.anchors)
+                return super()._apply(fn)
+
+        child = Anchored(T.nn.LayerNorm(2))
+        child.anchors = T.ones(2)
+        T.nn.Sequential(T.nn.Sequential(child)).double()
+        return child.anchors, child[0].weight
+
+    compare(run)
+
+
+def test_a_parameter_is_saved_in_place_of_a_buffer_that_was_not():
+    def run(T):
+        net = tied_model(T)
+        net.scratch = T.nn.Parameter(net.scratch)
+        return list(net.state_dict())
+
+    compare(run)
+
+
+def test_a_buffer_requires_grad_if_its_data_does():
+    compare(lambda T: [T.nn.Buffer(T.ones(1, requires_grad=flag)).requires_grad for flag in (False, True)])
+
+
 def test_devices_lists_where_parameters_and_buffers_are():
     assert tied_model(lazy).devices() == {lazy.device("cpu")}
     assert lazy.nn.ReLU().devices() == set()
@@ -69,6 +98,28 @@ def test_containers_register_renumber_and_slice():
     compare(run)
 
 
+@pytest.mark.parametrize("kind", ["Sequential", "ModuleList"])
+def test_a_slice_of_a_subclass_is_of_that_class_and_a_sum_is_not(kind):
+    def run(T):
+        class Blocks(getattr(T.nn, kind)):
+            def __init__(self, items=None):
+                super().__init__(T.nn.Identity() if kind == "Sequential" else [T.nn.Identity()])
+                self.append(T.nn.ReLU())
+
+        return repr(Blocks()[1:]), repr(Blocks() + Blocks())
+
+    compare(run)
+
+
+def test_an_insertion_into_a_slice_keeps_every_layer():
+    first, *rest = layers = [lazy.nn.Identity() for _ in range(4)]
+    assert list(lazy.nn.Sequential(*layers)[2:].insert(0, first)) == [first, *rest[1:]]
+
+
+def test_a_parameter_dict_sorts_a_mapping_that_promises_no_order():
+    compare(lambda T: list(T.nn.ParameterDict(defaultdict(list, b=T.ones(1), a=T.ones(1)))))
+
+
 def test_loading_reports_the_keys_that_do_not_match():
     state = {"0.weight": (3, 2), "0.extra": (1,), "1.bias.x": (1,), "scratch": (2,), "9.weight": (1,)}
 
@@ -95,6 +146,15 @@ def test_assign_takes_tensors_over_with_their_dtype():
         layer = T.nn.Linear(1, 1, bias=False)
         layer.load_state_dict({"weight": T.ones(1, 1, dtype=T.float64)}, assign=True)
         return layer.weight, layer.weight.requires_grad
+
+    compare(run)
+
+
+def test_assign_keeps_parameters_that_are_tied_so():
+    def run(T):
+        source, net = tied_model(T), tied_model(T)
+        net.load_state_dict(source.state_dict(keep_vars=True), assign=True)
+        return net[0].weight is net[1].weight is source[0].weight
 
     compare(run)
 
@@ -146,6 +206,17 @@ def test_weight_norm_learns_a_length_and_a_direction(dim):
         return layer(x), plain.weight.detach()
 
     compare_layer(build, call, normal(1, 2, 3))
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_a_normalized_weight_is_derived_even_before_the_first_call():
+    def run(T):
+        layer = T.nn.utils.weight_norm(with_known_weights(T, T.nn.Linear(2, 3)))
+        layer.weight.sum().backward()
+        layer.weight.data.fill_(5)
+        return layer.weight_v, layer.weight_g.grad
+
+    compare(run)
 
 
 def test_spectral_norm_iterates_only_in_training():

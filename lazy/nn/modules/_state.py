@@ -98,7 +98,10 @@ class Stateful(Tree):
         elif assign:
             old = getattr(self, name)
             value = follow(brought_to(old, value), old)
-            setattr(self, name, Parameter(value, old.requires_grad) if isinstance(old, Parameter) else value)
+            if isinstance(old, Parameter):
+                value = value if isinstance(value, Parameter) else Parameter(value, requires_grad=False)
+                value.requires_grad_(old.requires_grad)
+            setattr(self, name, value)
         else:
             with no_grad():
                 getattr(self, name).copy_(value)

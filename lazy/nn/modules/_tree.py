@@ -90,6 +90,8 @@ class Tree:
         for registry in _REGISTRIES:
             if registry != but:
                 vars(self).get(registry, {}).pop(name, None)
+        if but != "_buffers":
+            vars(self).get("_non_persistent_buffers_set", set()).discard(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = vars(self)
@@ -111,7 +113,6 @@ class Tree:
     def __delattr__(self, name: str) -> None:
         if any(name in vars(self).get(registry, ()) for registry in _REGISTRIES):
             self._forget(name)
-            self._non_persistent_buffers_set.discard(name)
         else:
             super().__delattr__(name)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from itertools import groupby
 from typing import Any, Self
@@ -51,8 +52,9 @@ class _List(_Container):
         self.extend(items)
 
     def __getitem__(self, idx: Any) -> Any:
+        kind: Any = type(self)
         chosen = list(self._items.values())[idx]
-        return type(self)().extend(chosen) if isinstance(idx, slice) else chosen
+        return kind(chosen) if isinstance(idx, slice) else chosen
 
     def __setitem__(self, idx: int, module: Any) -> None:
         self._put(list(self._items)[idx], module)
@@ -68,9 +70,6 @@ class _List(_Container):
     def __iadd__(self, modules: Iterable[Any]) -> Self:
         return self.extend(modules)
 
-    def __add__(self, other: Iterable[Any]) -> Self:
-        return type(self)().extend([*self, *other])
-
     def append(self, module: Any) -> Self:
         """Adds an item at the end."""
         self._put(str(len(self)), module)
@@ -85,8 +84,9 @@ class _List(_Container):
     def insert(self, index: int, module: Any) -> Self:
         """Adds an item before a position."""
         items = list(self)
+        items.insert(index, module)
+        # Appended first, so that an item of the wrong kind is refused before any is removed.
         self.append(module)
-        items.insert(index, self[-1])
         self._renumber(items)
         return self
 
@@ -108,7 +108,10 @@ class Sequential(_List):
 
     def __getitem__(self, idx: Any) -> Any:
         chosen: Any = list(self._modules.items())[idx]
-        return Sequential(dict(chosen)) if isinstance(idx, slice) else chosen[1]
+        return type(self)(OrderedDict(chosen)) if isinstance(idx, slice) else chosen[1]
+
+    def __add__(self, other: Iterable[Module]) -> Sequential:
+        return Sequential(*self, *other)
 
     def __mul__(self, other: int) -> Sequential:
         if other <= 0:
@@ -129,6 +132,9 @@ class ModuleList(_List):
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
         self.extend(() if modules is None else modules)
+
+    def __add__(self, other: Iterable[Module]) -> ModuleList:
+        return ModuleList([*self, *other])
 
     def _child_lines(self) -> list[str]:
         lines, start = [], 0
@@ -209,5 +215,7 @@ class ParameterDict(_OfParameters, _Dict):
         return self._items.get(key, default)
 
     def update(self, parameters: Any) -> None:
-        """Adds or replaces parameters. As in PyTorch, those of a plain dict are taken in sorted order."""
-        super().update(sorted(parameters.items(), key=lambda item: item[0]) if type(parameters) is dict else parameters)
+        """Adds or replaces parameters. As in PyTorch, a mapping other than an `OrderedDict` is sorted first."""
+        if isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict):
+            parameters = [(key, parameters[key]) for key in sorted(parameters)]
+        super().update(parameters)

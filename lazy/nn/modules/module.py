@@ -50,6 +50,27 @@ def _undefined_forward(self: Module, *input: Any) -> Any:
     raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
 
 
+def _convert(module: Module, fn: Callable[[Tensor], Tensor], recurse: bool, buffers: dict[Tensor, Tensor]) -> None:
+    """`Module._apply`. `buffers` has those that are converted already, so that shared ones stay shared."""
+    for child in module.children() if recurse else ():
+        if type(child)._apply is Module._apply:
+            _convert(child, fn, True, buffers)
+        else:
+            child._apply(fn)
+    with no_grad():
+        for parameter in module._parameters.values():
+            if parameter is not None:
+                parameter.data = fn(parameter.data)
+                if parameter.grad is not None:
+                    parameter.grad.data = fn(parameter.grad.data)
+    for name, buffer in module._buffers.items():
+        if buffer is not None:
+            if buffer not in buffers:
+                buffers[buffer] = follow(fn(buffer), buffer)
+                buffers[buffer]._storage.persistent = True
+            module._buffers[name] = buffers[buffer]
+
+
 class Module(Stateful):
     """A function with state. Subclasses assign parameters and children in `__init__`, and define `forward`."""
 
@@ -95,7 +116,7 @@ class Module(Stateful):
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self._has_hook_tables:
             return self.forward(*args, **kwargs)
-        result, has_failed = None, True
+        result, hooks = None, None
         call = HookedCall(self) if local.recorder.grad and (self._backward_pre_hooks or self._backward_hooks) else None
         try:
             for hook, with_kwargs in list(self._forward_pre_hooks.values()):
@@ -105,12 +126,16 @@ class Module(Stateful):
                 elif changed is not None:
                     args = changed if isinstance(changed, tuple) else (changed,)
             args = args if call is None else call.enter(args)
-            result, has_failed = self.forward(*args, **kwargs), False
-        finally:
-            for hook, with_kwargs, always_call in list(self._forward_hooks.values()):
-                if always_call or not has_failed:
-                    changed = hook(self, args, kwargs, result) if with_kwargs else hook(self, args, result)
-                    result = result if changed is None else changed
+            result = self.forward(*args, **kwargs)
+            hooks = iter(list(self._forward_hooks.values()))
+            for hook, with_kwargs, _ in hooks:
+                changed = hook(self, args, kwargs, result) if with_kwargs else hook(self, args, result)
+                result = result if changed is None else changed
+        except BaseException:
+            for hook, with_kwargs, always_call in hooks or list(self._forward_hooks.values()):
+                if always_call:
+                    hook(self, *((args, kwargs) if with_kwargs else (args,)), result)
+            raise
         return result if call is None else call.leave(result)
 
     def register_forward_pre_hook(
@@ -173,20 +198,7 @@ class Module(Stateful):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Converts each parameter, gradient and buffer. Parameters keep their identity, so tied ones stay tied."""
-        converted: dict[Tensor, Tensor] = {}
-        for module in self.modules() if recurse else [self]:
-            for parameter in module._parameters.values():
-                if parameter is not None:
-                    with no_grad():
-                        parameter.data = fn(parameter.data)
-                        if parameter.grad is not None:
-                            parameter.grad.data = fn(parameter.grad.data)
-            for name, buffer in module._buffers.items():
-                if buffer is not None:
-                    if buffer not in converted:
-                        converted[buffer] = follow(fn(buffer), buffer)
-                        converted[buffer]._storage.persistent = True
-                    module._buffers[name] = converted[buffer]
+        _convert(self, fn, recurse, {})
         return self
 
     def to(

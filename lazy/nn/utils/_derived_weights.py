@@ -113,7 +113,8 @@ class _SpectralNorm(_Derivation):
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Learns a weight as a length `weight_g` for each index of `dim`, and a direction `weight_v`."""
     hook, weight = _WeightNorm(name, dim), getattr(module, name).detach()
-    return hook.attach(module, weight, Parameter(hook.lengths(weight)), Parameter(weight))
+    sources = Parameter(hook.lengths(weight)), Parameter(weight)
+    return hook.attach(module, hook.derive(*sources, training=False), *sources)
 
 
 def remove_weight_norm(module: M, name: str = "weight") -> M:
