@@ -31,8 +31,9 @@ class autocast(ContextDecorator):
     ) -> None:
         if not isinstance(device_type, str):
             raise ValueError(f"autocast: expected a string such as 'cuda' as device_type, got {device_type!r}")
-        self.device, self.fast_dtype, self._enabled = device(device_type).type, dtype, enabled
-        if enabled and dtype is not None and dtype not in dtypes.HALVES:
+        self.device, self._enabled = device(device_type).type, enabled
+        self.fast_dtype = dtype = dtype or get_autocast_dtype(self.device)
+        if enabled and dtype not in dtypes.HALVES:
             self._enabled = False
             if dtype is not dtypes.float32 or self.device == "cpu":
                 warnings.warn(f"autocast is off: it supports bfloat16 and float16, not {dtype}", stacklevel=2)
@@ -48,9 +49,9 @@ class autocast(ContextDecorator):
         recorder.autocast = {
             platform: dtype for platform, dtype in recorder.autocast.items() if platform != self.device
         }
+        recorder.autocast_dtypes = {**recorder.autocast_dtypes, self.device: self.fast_dtype}
         if self._enabled:
-            recorder.autocast[self.device] = dtype = self.fast_dtype or get_autocast_dtype(self.device)
-            recorder.autocast_dtypes = {**recorder.autocast_dtypes, self.device: dtype}
+            recorder.autocast[self.device] = self.fast_dtype
         return self
 
     def __exit__(self, *exception: object) -> None:
