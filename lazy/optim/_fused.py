@@ -38,11 +38,12 @@ def check_betas(betas: tuple[float, float]) -> None:
 
 def _first_value(parameter: Tensor, value: float) -> Tensor:
     """Made on the host, since a program for each shape takes longer to compile than the state takes to send."""
+    fill = complex(value, value) if parameter.is_complex() else value
     if parameter._storage.sharding is not None:
-        return full_like(parameter, value)
+        return full_like(parameter, fill)
     array = np.zeros(parameter.shape, parameter.dtype.numpy)
-    if value:
-        array.fill(value)
+    if fill:
+        array.fill(fill)
     return like(lambda shape, **options: from_host(array, parameter._meta.place), parameter, {})
 
 

@@ -61,3 +61,9 @@ class AdamW(Adam):
         **options: Any,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # The groups may be those that an `Adam` saved.
+        for group in self.param_groups:
+            group.update(decoupled_weight_decay=True)

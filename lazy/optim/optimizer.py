@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, partial, wraps
-from typing import Any
+from typing import Any, Self
 
 from lazy._core import collector, schedule, trees
 from lazy._core.capture import Capture
@@ -93,16 +94,33 @@ def _lay_out_state(optimizer: Optimizer) -> None:
                     follow(tensor, parameter)
 
 
+def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The arguments of a step, as the hooks leave them."""
+    for hook in list(optimizer._step_pre_hooks.values()):
+        changed = hook(optimizer, (optimizer, *args), kwargs)
+        if changed is not None:
+            args, kwargs = changed[0][1:], changed[1]
+    return args, kwargs
+
+
+def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    for hook in list(optimizer._step_post_hooks.values()):
+        hook(optimizer, (optimizer, *args), kwargs)
+
+
 def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(step)
     def call(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         recorder = local.recorder
-        if recorder.guarding:
+        if recorder.guarding and type(self).step is not call:
+            # Reached through `super()`, from a step that has run the hooks.
             return step(self, *args, **kwargs)
-        for hook in list(self._step_pre_hooks.values()):
-            changed = hook(self, (self, *args), kwargs)
-            if changed is not None:
-                args, kwargs = changed[0][1:], changed[1]
+        args, kwargs = _before_step(self, args, kwargs)
+        if recorder.guarding:
+            # Called by another optimizer, which ends the step.
+            result = step(self, *args, **kwargs)
+            _after_step(self, args, kwargs)
+            return result
         given = {**kwargs, "closure": _unguarded(self, kwargs["closure"])} if "closure" in kwargs else kwargs
         if recorder.capture is not None:
             self._watch(recorder.capture, is_before=True)
@@ -118,8 +136,7 @@ def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
             _lay_out_state(self)
             if recorder.capture is not None:
                 self._watch(recorder.capture, is_before=False)
-            for hook in list(self._step_post_hooks.values()):
-                hook(self, (self, *args), kwargs)
+            _after_step(self, args, kwargs)
             schedule.end_step(is_optimizer_step=True)
         finally:
             if has_paused:
@@ -135,6 +152,12 @@ class Optimizer:
     def __init_subclass__(cls) -> None:
         if "step" in vars(cls):
             cls.step = _ending_the_step(cls.step)  # type: ignore[method-assign]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # An optimizer that wraps another often leaves out `super().__init__`.
+        optimizer = super().__new__(cls)
+        vars(optimizer).update(_step_pre_hooks={}, _step_post_hooks={})
+        return optimizer
 
     def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
         if is_tensor(params):
@@ -156,7 +179,7 @@ class Optimizer:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_step_pre_hooks": {}, "_step_post_hooks": {}} | vars(self) | state)
+        vars(self).update(state)
 
     def _structure(self, group: Group) -> list[Any]:
         """What a compiled step depends on in a group."""
@@ -193,6 +216,9 @@ class Optimizer:
         for name, default in self.defaults.items():
             if param_group.setdefault(name, default) is required:
                 raise ValueError(f"a parameter group gives no value for the required option {name}")
+        if len(set(parameters)) < len(parameters):
+            message = "a group has duplicate parameters: lazy's optimizers update each once a step, unlike PyTorch's"
+            warnings.warn(message, stacklevel=2)
         if not set(parameters).isdisjoint(p for group in self.param_groups for p in group["params"]):
             raise ValueError("some parameters appear in more than one parameter group")
         self.param_groups.append(_Group(param_group))

@@ -87,6 +87,14 @@ def test_a_parameter_that_misses_a_step_keeps_its_own_counts():
     assert_same(run(lazy), run(torch), 2e-5)
 
 
+def test_adagrad_starts_both_parts_of_a_complex_sum_alike():
+    def run(T):
+        parameter = T.ones(2, dtype=T.complex64, requires_grad=True)
+        return train(T, T.optim.Adagrad([parameter], initial_accumulator_value=2), range(2))
+
+    assert_same(run(lazy), run(torch))
+
+
 def own_optimizer(T, parameters):
     """Written as such classes are in the wild: in-place ops, rebinding, `.data`, and a Python step count."""
 

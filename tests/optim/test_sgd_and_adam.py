@@ -78,6 +78,44 @@ def test_a_run_resumes_from_the_state_dict_of_either_library(name, source):
         assert_same(descend(lazy, second, range(4, 8)), expected)
 
 
+def test_adamw_stays_decoupled_with_the_state_of_adam():
+    def run(T):
+        optimizer = T.optim.AdamW([x := T.ones(2, 3, requires_grad=True)])
+        optimizer.load_state_dict(T.optim.Adam([x], lr=0.1, weight_decay=0.5).state_dict())
+        return descend(T, optimizer, range(2))
+
+    compare(run)
+
+
+def test_a_parameter_that_is_listed_twice_is_warned_about():
+    x = lazy.ones(2, requires_grad=True)
+    with pytest.warns(UserWarning, match="duplicate parameters"):
+        lazy.optim.SGD([x, x])
+
+
+@pytest.mark.parametrize("is_initialized", [True, False])
+def test_a_wrapped_optimizer_runs_its_own_hooks(is_initialized):
+    def run(T):
+        inner, calls = build(T, "SGD"), []
+        inner.register_step_pre_hook(lambda *args: calls.append("before"))
+        inner.register_step_post_hook(lambda *args: calls.append("after"))
+
+        class Wrapper(T.optim.Optimizer):
+            def __init__(self):
+                if is_initialized:
+                    super().__init__(parameters_of(inner), {})
+                self.param_groups, self.state, self.defaults = inner.param_groups, inner.state, inner.defaults
+
+            def step(self):
+                inner.step()
+
+            zero_grad = inner.zero_grad
+
+        return descend(T, Wrapper(), range(2)), calls
+
+    compare(run)
+
+
 def test_a_parameter_with_no_gradient_sits_the_step_out():
     def run(T, a, b):
         optimizer = T.optim.AdamW([a.requires_grad_(), b.requires_grad_()], lr=0.1)
