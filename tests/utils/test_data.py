@@ -4,6 +4,7 @@ import collections
 import gc
 import threading
 import time
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -186,6 +187,38 @@ def test_an_exception_arrives_in_its_place_and_loading_goes_on(workers):
     with pytest.raises(ZeroDivisionError):
         next(batches)
     assert list(batches) == [6]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(("size", "first", "rest"), [(None, -6, [6]), (1, [-6], [[6]])])
+def test_a_stream_goes_on_after_an_exception_but_not_after_its_end(size, first, rest, workers):
+    class Restarting(data.IterableDataset):
+        place = -2
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.place += 1
+            if self.place == 2:
+                self.place = -2
+                raise StopIteration
+            return 6 // self.place
+
+    batches = iter(data.DataLoader(Restarting(), size, num_workers=workers, collate_fn=lambda batch: batch))
+    assert next(batches) == first
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert list(islice(batches, 5)) == rest
+
+
+def test_a_worker_has_its_own_copy_of_data_sets_that_are_stacked_by_name():
+    def mark(worker):
+        data.get_worker_info().dataset.datasets["a"].worker = worker
+
+    part = indexed(lazy, int, 2)
+    list(data.DataLoader(data.StackDataset(a=part), num_workers=1, worker_init_fn=mark))
+    assert not hasattr(part, "worker")
 
 
 @pytest.mark.parametrize("persistent", [False, True])

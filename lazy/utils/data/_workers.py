@@ -49,6 +49,8 @@ def _own_copy(dataset: Any) -> Any:
     """A data set whose attributes a worker can set without the others seeing it, as in a forked process."""
     if type(dataset) in (list, tuple) and dataset and isinstance(dataset[0], Dataset):
         return type(dataset)(map(_own_copy, dataset))
+    if type(dataset) is dict and isinstance(next(iter(dataset.values()), None), Dataset):
+        return {name: _own_copy(part) for name, part in dataset.items()}
     if not isinstance(dataset, Dataset):
         return dataset
     copied = copy.copy(dataset)

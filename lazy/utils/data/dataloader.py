@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain, islice, repeat, takewhile
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -13,14 +14,7 @@ from lazy.utils.data._collate import default_collate as default_collate
 from lazy.utils.data._collate import default_convert, rows, settle
 from lazy.utils.data._workers import EXHAUSTED, Pool, Prefetcher, Task
 from lazy.utils.data.dataset import IterableDataset, Subset, TensorDataset
-from lazy.utils.data.sampler import (
-    BatchSampler,
-    RandomSampler,
-    SequentialSampler,
-    _batch_count,
-    _batches,
-    _host_random,
-)
+from lazy.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, _batch_count, _host_random
 
 if TYPE_CHECKING:
     from lazy import Generator
@@ -57,14 +51,16 @@ class _Stream:
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._size, self._drop_last, self._collate = loader.batch_size, loader.drop_last, loader.collate_fn
-        self._items: Iterator[Any] | None = None
+        self._samples: Iterator[Any] | None = None
 
     def __call__(self, dataset: Any) -> Any:
-        if self._items is None:
-            samples = map(settle, dataset)
-            self._items = samples if self._size is None else _batches(samples, self._size, self._drop_last)
-        item: Any = next(self._items, EXHAUSTED)
-        return item if item is EXHAUSTED else settle(self._collate(item))
+        if self._samples is None:
+            # A chain goes on after an exception, and never asks a stream that has ended, which might start again.
+            self._samples = chain(map(settle, dataset))
+        batch = list(islice(self._samples, self._size or 1))
+        if not batch or (self._drop_last and len(batch) != self._size):
+            return EXHAUSTED
+        return settle(self._collate(batch[0] if self._size is None else batch))
 
 
 class _Pass(Iterator[Any]):
@@ -182,7 +178,8 @@ class DataLoader(Generic[_T_co]):
             if self.num_workers:
                 return self._prefetch(streams.__getitem__, seed)
             # `iter(function, sentinel)` would compare each batch with `==`.
-            return _Pass(self, _until_exhausted(streams[0], self.dataset))
+            batches = map(streams[0], repeat(self.dataset))
+            return _Pass(self, takewhile(lambda batch: batch is not EXHAUSTED, batches))
         load = partial(_load_sample if self.batch_sampler is None else _load_batch, collate=self.collate_fn)
         if not self.num_workers:
             return _Pass(self, map(partial(load, dataset=self.dataset), self._keys))
@@ -197,8 +194,3 @@ class DataLoader(Generic[_T_co]):
         if self.persistent_workers:
             self._pool = pool
         return _Pass(self, Prefetcher(pool, task_for, self.prefetch_factor or 2, self.timeout))
-
-
-def _until_exhausted(stream: _Stream, dataset: Any) -> Iterator[Any]:
-    while (batch := stream(dataset)) is not EXHAUSTED:
-        yield batch

@@ -129,14 +129,6 @@ class WeightedRandomSampler(Sampler[int]):
         return self.num_samples
 
 
-def _batches(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
-    supply = iter(items)
-    while len(batch := list(islice(supply, size))) == size:
-        yield batch
-    if batch and not drop_last:
-        yield batch
-
-
 def _batch_count(items: Any, size: int, drop_last: bool) -> int:
     return len(items) // size if drop_last else -(-len(items) // size)
 
@@ -152,7 +144,11 @@ class BatchSampler(Sampler[list[int]]):
         self.drop_last = drop_last
 
     def __iter__(self) -> Iterator[list[int]]:
-        return _batches(self.sampler, self.batch_size, self.drop_last)
+        supply, size = iter(self.sampler), self.batch_size
+        while len(batch := list(islice(supply, size))) == size:
+            yield batch
+        if batch and not self.drop_last:
+            yield batch
 
     def __len__(self) -> int:
         return _batch_count(self.sampler, self.batch_size, self.drop_last)
