@@ -23,15 +23,25 @@ from lazy.optim.optimizer import Group, Optimizer, Parameters
 from lowering import dtypes
 from lowering.primitives.updates import Update
 
+_NOT_NEGATIVE = (
+    "lr",
+    "lr_decay",
+    "eps",
+    "weight_decay",
+    "momentum",
+    "momentum_decay",
+    "alpha",
+    "initial_accumulator_value",
+)
 
-def check_not_negative(**options: Any) -> None:
+
+def _check_options(owner: str, options: dict[str, Any]) -> None:
+    if options["differentiable"]:
+        raise NotImplementedError(f"{owner}: differentiable=True is not supported")
     for name, value in options.items():
-        if not is_tensor(value) and not value >= 0:
+        if name in _NOT_NEGATIVE and not is_tensor(value) and not value >= 0:
             raise ValueError(f"Invalid {name} value: {value}")
-
-
-def check_betas(betas: tuple[float, float]) -> None:
-    for place, beta in enumerate(betas):
+    for place, beta in enumerate(options.get("betas", ())):
         if not 0 <= beta < 1:
             raise ValueError(f"Invalid beta parameter at index {place}: {beta}")
 
@@ -58,9 +68,8 @@ class FusedOptimizer(Optimizer):
     #: While a `GradScaler` takes a step, whether the gradients overflowed, in which case nothing changes.
     _skip: Tensor | None = None
 
-    def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
-        if defaults.get("differentiable"):
-            raise NotImplementedError(f"{type(self).__name__}: differentiable=True is not supported")
+    def __init__(self, params: Parameters, **defaults: Any) -> None:
+        _check_options(type(self).__name__, defaults)
         super().__init__(params, defaults)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -151,3 +160,15 @@ class FusedOptimizer(Optimizer):
         if is_tensor(value):
             return value.reshape(()).to(place, dtype)
         return live_scalar(partial(self._setting, number, name), dtype, place)
+
+
+class TwoMoments(FusedOptimizer):
+    """Keeps running averages of the gradient and of its square, and may decay the weights apart from them."""
+
+    _settings: ClassVar[tuple[str, ...]] = ("lr", "beta1", "beta2", "eps", "weight_decay")
+
+    def _slots(self, group: Group) -> dict[str, float]:
+        return {"exp_avg": 0, "exp_avg_sq": 0}
+
+    def _flags(self, group: Group) -> dict[str, Any]:
+        return {"decoupled": bool(group["decoupled_weight_decay"])}

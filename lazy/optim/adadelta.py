@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lazy._tensor import Tensor
-from lazy.optim._fused import FusedOptimizer, check_not_negative
+from lazy.optim._fused import FusedOptimizer
 from lazy.optim.optimizer import Group, Parameters
 from lowering.primitives import updates
 
@@ -27,17 +27,19 @@ class Adadelta(FusedOptimizer):
         maximize: bool = False,
         differentiable: bool = False,
     ) -> None:
-        check_not_negative(lr=lr, eps=eps, weight_decay=weight_decay)
         if not 0 <= rho <= 1:
             raise ValueError(f"Invalid rho value: {rho}")
-        options = {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay}
-        switches = {
-            "foreach": foreach,
-            "capturable": capturable,
-            "maximize": maximize,
-            "differentiable": differentiable,
-        }
-        super().__init__(params, {**options, **switches})
+        super().__init__(
+            params,
+            lr=lr,
+            rho=rho,
+            eps=eps,
+            weight_decay=weight_decay,
+            foreach=foreach,
+            capturable=capturable,
+            maximize=maximize,
+            differentiable=differentiable,
+        )
 
     def _slots(self, group: Group) -> dict[str, float]:
         return {"square_avg": 0, "acc_delta": 0}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lazy._tensor import Tensor
-from lazy.optim._fused import FusedOptimizer, check_not_negative
+from lazy.optim._fused import FusedOptimizer
 from lazy.optim.optimizer import Group, Parameters
 from lowering.primitives import updates
 
@@ -28,12 +28,18 @@ class Adagrad(FusedOptimizer):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        check_not_negative(lr=lr, eps=eps, weight_decay=weight_decay)
-        check_not_negative(lr_decay=lr_decay, initial_accumulator_value=initial_accumulator_value)
-        options = {"lr": lr, "lr_decay": lr_decay, "weight_decay": weight_decay, "eps": eps}
-        options["initial_accumulator_value"] = initial_accumulator_value
-        switches = {"foreach": foreach, "maximize": maximize, "differentiable": differentiable, "fused": fused}
-        super().__init__(params, {**options, **switches})
+        super().__init__(
+            params,
+            lr=lr,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+            fused=fused,
+        )
 
     def _slots(self, group: Group) -> dict[str, float]:
         # As in PyTorch, a group's own initial value does not count.

@@ -5,16 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from lazy._tensor import Tensor
-from lazy.optim._fused import FusedOptimizer, check_betas, check_not_negative
+from lazy.optim._fused import TwoMoments
 from lazy.optim.optimizer import Group, Parameters
 from lowering.primitives import updates
 
 
-class Adam(FusedOptimizer):
+class Adam(TwoMoments):
     """Steps against the mean gradient over its root mean square, both of them running averages."""
 
     _update = updates.adam
-    _settings = ("lr", "beta1", "beta2", "eps", "weight_decay")
 
     def __init__(
         self,
@@ -32,23 +31,27 @@ class Adam(FusedOptimizer):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
-        check_not_negative(lr=lr, eps=eps, weight_decay=weight_decay)
-        check_betas(betas)
-        options = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "amsgrad": amsgrad}
-        hints = {"foreach": foreach, "capturable": capturable, "differentiable": differentiable, "fused": fused}
         super().__init__(
-            params, {**options, "maximize": maximize, **hints, "decoupled_weight_decay": decoupled_weight_decay}
+            params,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=decoupled_weight_decay,
         )
 
     def _slots(self, group: Group) -> dict[str, float]:
-        return {"exp_avg": 0, "exp_avg_sq": 0, **({"max_exp_avg_sq": 0} if group["amsgrad"] else {})}
-
-    def _flags(self, group: Group) -> dict[str, Any]:
-        return {"decoupled": bool(group["decoupled_weight_decay"])}
+        return super()._slots(group) | ({"max_exp_avg_sq": 0} if group["amsgrad"] else {})
 
 
 class AdamW(Adam):
-    """Adam that shrinks the weights directly. It takes Adam's keyword options."""
+    """Adam that shrinks the weights directly."""
 
     def __init__(
         self,
@@ -58,9 +61,27 @@ class AdamW(Adam):
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
         amsgrad: bool = False,
-        **options: Any,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
     ) -> None:
-        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options)
+        super().__init__(
+            params,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
+            maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=True,
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lazy._tensor import Tensor
-from lazy.optim._fused import FusedOptimizer, check_betas, check_not_negative
+from lazy.optim._fused import FusedOptimizer
 from lazy.optim.optimizer import Group, Parameters
 from lowering.primitives import updates
 
@@ -27,16 +27,17 @@ class Adamax(FusedOptimizer):
         differentiable: bool = False,
         capturable: bool = False,
     ) -> None:
-        check_not_negative(lr=lr, eps=eps, weight_decay=weight_decay)
-        check_betas(betas)
-        options = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        switches = {
-            "foreach": foreach,
-            "maximize": maximize,
-            "differentiable": differentiable,
-            "capturable": capturable,
-        }
-        super().__init__(params, {**options, **switches})
+        super().__init__(
+            params,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+            capturable=capturable,
+        )
 
     def _slots(self, group: Group) -> dict[str, float]:
         return {"exp_avg": 0, "exp_inf": 0}

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from lazy._tensor import Tensor
-from lazy.optim._fused import FusedOptimizer, check_betas, check_not_negative
-from lazy.optim.optimizer import Group, Parameters
+from lazy.optim._fused import TwoMoments
+from lazy.optim.optimizer import Parameters
 from lowering.primitives import updates
 
 
-class RAdam(FusedOptimizer):
+class RAdam(TwoMoments):
     """Adam that adapts its steps only as the estimate of the variance becomes reliable."""
 
     _update = updates.radam
-    _settings = ("lr", "beta1", "beta2", "eps", "weight_decay")
 
     def __init__(
         self,
@@ -30,25 +27,15 @@ class RAdam(FusedOptimizer):
         capturable: bool = False,
         differentiable: bool = False,
     ) -> None:
-        check_not_negative(lr=lr, eps=eps, weight_decay=weight_decay)
-        check_betas(betas)
-        options = {
-            "lr": lr,
-            "betas": betas,
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "decoupled_weight_decay": decoupled_weight_decay,
-        }
-        switches = {
-            "foreach": foreach,
-            "maximize": maximize,
-            "capturable": capturable,
-            "differentiable": differentiable,
-        }
-        super().__init__(params, {**options, **switches})
-
-    def _slots(self, group: Group) -> dict[str, float]:
-        return {"exp_avg": 0, "exp_avg_sq": 0}
-
-    def _flags(self, group: Group) -> dict[str, Any]:
-        return {"decoupled": bool(group["decoupled_weight_decay"])}
+        super().__init__(
+            params,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            decoupled_weight_decay=decoupled_weight_decay,
+            foreach=foreach,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+        )

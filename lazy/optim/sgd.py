@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lazy._tensor import Tensor
-from lazy.optim._fused import FusedOptimizer, check_not_negative
+from lazy.optim._fused import FusedOptimizer
 from lazy.optim.optimizer import Group, Parameters
 from lowering.primitives import updates
 
@@ -30,12 +30,20 @@ class SGD(FusedOptimizer):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        check_not_negative(lr=lr, momentum=momentum, weight_decay=weight_decay)
         if nesterov and (momentum <= 0 or dampening != 0):
             raise ValueError("Nesterov momentum requires a momentum and zero dampening")
-        options = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
-        hints = {"foreach": foreach, "differentiable": differentiable, "fused": fused}
-        super().__init__(params, {**options, "nesterov": nesterov, "maximize": maximize, **hints})
+        super().__init__(
+            params,
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+            maximize=maximize,
+            foreach=foreach,
+            differentiable=differentiable,
+            fused=fused,
+        )
 
     def _slots(self, group: Group) -> dict[str, float]:
         return {"momentum_buffer": 0} if group["momentum"] else {}
