@@ -11,7 +11,7 @@ from lazy._core.record import apply, require
 from lazy._core.transfers import peek
 from lazy._ops.creation import arange, as_tensor
 from lazy._ops.gathering import selected
-from lazy.nn._functional.classification import in_float32, reduced
+from lazy.nn._functional._losses import in_float32, reduced
 from lowering import dtypes
 from lowering.dtypes import Kind
 from lowering.primitives import ctc as primitives

@@ -9,7 +9,7 @@ from lazy._core.arguments import check_same_dtype
 from lazy._core.elementwise import elementwise
 from lazy._core.operator import operator
 from lazy._core.record import require
-from lazy.nn._functional.classification import chosen_reduction, in_float32, reduced
+from lazy.nn._functional._losses import chosen_reduction, in_float32, reduced
 from lowering.primitives import losses as primitives
 from lowering.types import broadcast_shapes
 

@@ -12,7 +12,7 @@ from lazy._core.operator import operator
 from lazy._core.record import require
 from lazy._ops.creation import arange
 from lazy._ops.gathering import check_index_dtype
-from lazy.nn._functional.classification import chosen_reduction, in_float32, reduced
+from lazy.nn._functional._losses import chosen_reduction, in_float32, reduced
 from lowering import dtypes
 from lowering.primitives import losses as primitives
 from lowering.types import broadcast_shapes

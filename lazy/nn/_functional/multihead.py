@@ -155,6 +155,5 @@ def multi_head_attention_forward(
     else:
         mixed = scaled_dot_product_attention(q, k, v, mask, dropout_p, is_causal)
     joined = (mixed.permute(2, 0, 1, 3) if is_transposed else mixed.transpose(1, 2)).reshape(query.shape)
-    return linear(joined, out_proj_weight, out_proj_bias), attention if is_batched or attention is None else attention[
-        0
-    ]
+    attention = attention if is_batched or attention is None else attention[0]
+    return linear(joined, out_proj_weight, out_proj_bias), attention
