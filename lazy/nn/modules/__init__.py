@@ -1,10 +1,12 @@
 """The layers and losses, with a file for each family."""
 
+from lazy.nn._functional.linear_cross_entropy import LinearCrossEntropyOptions as LinearCrossEntropyOptions
 from lazy.nn.modules._margin_loss import *
 from lazy.nn.modules._multihead import *
 from lazy.nn.modules.activation import *
 from lazy.nn.modules.adaptive import *
 from lazy.nn.modules.batchnorm import *
+from lazy.nn.modules.channelshuffle import *
 from lazy.nn.modules.container import *
 from lazy.nn.modules.conv import *
 from lazy.nn.modules.distance import *
@@ -17,6 +19,7 @@ from lazy.nn.modules.loss import *
 from lazy.nn.modules.module import Module as Module
 from lazy.nn.modules.normalization import *
 from lazy.nn.modules.padding import *
+from lazy.nn.modules.pixelshuffle import *
 from lazy.nn.modules.pooling import *
 from lazy.nn.modules.rnn import *
 from lazy.nn.modules.sparse import *

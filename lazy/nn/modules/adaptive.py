@@ -1,8 +1,7 @@
-"""Losses that own the linear layers that make their logits."""
+"""The softmax for very many classes, some of them far more common than the rest."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,15 +10,12 @@ from lazy._core.device import DeviceLike
 from lazy._core.record import require
 from lazy._ops.joining import cat
 from lazy._tensor import Tensor
-from lazy.nn import functional as F
-from lazy.nn._functional.linear_cross_entropy import LinearCrossEntropyOptions
 from lazy.nn.modules.container import ModuleList, Sequential
 from lazy.nn.modules.linear import Linear
-from lazy.nn.modules.loss import _WeightedLoss
 from lazy.nn.modules.module import Module
 from lowering.dtypes import DType
 
-__all__ = ["AdaptiveLogSoftmaxWithLoss", "LinearCrossEntropyLoss", "LinearCrossEntropyOptions"]
+__all__ = ["AdaptiveLogSoftmaxWithLoss"]
 
 
 class _OutputAndLoss(NamedTuple):
@@ -82,45 +78,3 @@ class AdaptiveLogSoftmaxWithLoss(Module):
     def predict(self, input: Tensor) -> Tensor:
         """The most probable class."""
         return self.log_prob(input).argmax(-1)
-
-
-class LinearCrossEntropyLoss(_WeightedLoss):
-    """A linear layer and the cross-entropy of its result."""
-
-    def __init__(
-        self,
-        in_features: int,
-        num_classes: int,
-        *,
-        out_features: tuple[int, ...] = (),
-        bias: bool = False,
-        device: DeviceLike | None = None,
-        dtype: DType | None = None,
-        reduction: str = "mean",
-        weight: Tensor | None = None,
-        ignore_index: int | None = None,
-        label_smoothing: float = 0.0,
-        options: LinearCrossEntropyOptions | None = None,
-    ) -> None:
-        if weight is not None and weight.shape != (num_classes,):
-            raise RuntimeError(f"LinearCrossEntropyLoss: expected {num_classes} weights, got {tuple(weight.shape)}")
-        if not 0 <= label_smoothing <= 1:
-            raise RuntimeError(f"LinearCrossEntropyLoss: expected label_smoothing in [0, 1], got {label_smoothing}")
-        super().__init__(weight, reduction=reduction)
-        self.num_classes, self.out_features, self.options = num_classes, out_features, options
-        self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
-        self.linear = Linear(in_features, num_classes * math.prod(out_features), bias, device, dtype)
-
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        outputs, bias = (self.num_classes, *self.out_features), self.linear.bias
-        return F.linear_cross_entropy(
-            input,
-            self.linear.weight.unflatten(0, outputs),
-            target,
-            linear_bias=None if bias is None else bias.view(outputs),
-            weight=self.weight,
-            reduction=self.reduction,
-            ignore_index=self.ignore_index,
-            label_smoothing=self.label_smoothing,
-            options=self.options,
-        )

@@ -7,34 +7,16 @@ from typing import ClassVar
 from lazy._core.device import DeviceLike
 from lazy._ops.creation import ones, zeros
 from lazy._tensor import Tensor
-from lazy.nn import init
 from lazy.nn._functional.channel_norms import batch_norm
 from lazy.nn.modules.module import Module
-from lazy.nn.parameter import Parameter
+from lazy.nn.modules.normalization import _Affine
 from lowering import dtypes
 from lowering.dtypes import DType
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
 
 
-class _ChannelAffine(Module):
-    """A layer that may learn a scale and a shift for each channel."""
-
-    def __init__(self, channels: int, affine: bool, bias: bool, device: DeviceLike | None, dtype: DType | None) -> None:
-        super().__init__()
-        self.affine = affine
-        for name, fill, is_wanted in (("weight", ones, affine), ("bias", zeros, affine and bias)):
-            self.register_parameter(name, Parameter(fill(channels, device=device, dtype=dtype)) if is_wanted else None)
-
-    def reset_parameters(self) -> None:
-        """Sets the scale to 1 and the shift to 0."""
-        if self.weight is not None:
-            init.ones_(self.weight)
-        if self.bias is not None:
-            init.zeros_(self.bias)
-
-
-class _NormBase(_ChannelAffine):
+class _NormBase(_Affine):
     """A normalization that may keep running statistics. Its input has one of `_ranks` dimensions."""
 
     _ranks: ClassVar[tuple[int, ...]]
@@ -54,7 +36,7 @@ class _NormBase(_ChannelAffine):
         bias: bool = True,
     ) -> None:
         super().__init__(num_features, affine, bias, device, dtype)
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.num_features, self.eps, self.momentum, self.affine = num_features, eps, momentum, affine
         self.track_running_stats = tracks = track_running_stats
         self.register_buffer("running_mean", zeros(num_features, device=device, dtype=dtype) if tracks else None)
         self.register_buffer("running_var", ones(num_features, device=device, dtype=dtype) if tracks else None)

@@ -1,4 +1,4 @@
-"""Layers that move elements between the channels and the spatial axes."""
+"""Layers that turn the sliding blocks of an image into columns, and back."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from lazy._tensor import Tensor
 from lazy.nn._functional import blocks
 from lazy.nn.modules.module import Module
 
-__all__ = ["Unfold", "Fold", "PixelShuffle", "PixelUnshuffle", "ChannelShuffle"]
+__all__ = ["Unfold", "Fold"]
 
 
 class _Blocks(Module):
@@ -40,45 +40,3 @@ class Fold(_Blocks):
 
     def extra_repr(self) -> str:
         return f"output_size={self.output_size}, {super().extra_repr()}"
-
-
-class PixelShuffle(Module):
-    """`pixel_shuffle` as a layer."""
-
-    def __init__(self, upscale_factor: int) -> None:
-        super().__init__()
-        self.upscale_factor = upscale_factor
-
-    def forward(self, input: Tensor) -> Tensor:
-        return blocks.pixel_shuffle(input, self.upscale_factor)
-
-    def extra_repr(self) -> str:
-        return f"upscale_factor={self.upscale_factor}"
-
-
-class PixelUnshuffle(Module):
-    """`pixel_unshuffle` as a layer."""
-
-    def __init__(self, downscale_factor: int) -> None:
-        super().__init__()
-        self.downscale_factor = downscale_factor
-
-    def forward(self, input: Tensor) -> Tensor:
-        return blocks.pixel_unshuffle(input, self.downscale_factor)
-
-    def extra_repr(self) -> str:
-        return f"downscale_factor={self.downscale_factor}"
-
-
-class ChannelShuffle(Module):
-    """`channel_shuffle` as a layer."""
-
-    def __init__(self, groups: int) -> None:
-        super().__init__()
-        self.groups = groups
-
-    def forward(self, input: Tensor) -> Tensor:
-        return blocks.channel_shuffle(input, self.groups)
-
-    def extra_repr(self) -> str:
-        return f"groups={self.groups}"

@@ -74,9 +74,6 @@ class _AvgPoolNd(_SlidingPoolNd):
         super().__init__(kernel_size, stride, padding)
         self.ceil_mode, self.count_include_pad, self.divisor_override = ceil_mode, count_include_pad, divisor_override
 
-    def _stored(self, size: Dims) -> Dims:
-        return (size,) if self._rank == 1 and isinstance(size, int) else size
-
     def forward(self, input: Tensor) -> Tensor:
         window = self.kernel_size, self.stride, self.padding
         return pooling.avg_pool(
@@ -176,6 +173,19 @@ class AvgPool1d(_AvgPoolNd):
     """`avg_pool1d` as a layer."""
 
     _rank = 1
+
+    def __init__(
+        self,
+        kernel_size: Dims,
+        stride: Dims | None = None,
+        padding: Dims = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+    def _stored(self, size: Dims) -> Dims:
+        return (size,) if isinstance(size, int) else size
 
 
 class AvgPool2d(_AvgPoolNd):

@@ -40,12 +40,8 @@ class _Table(Module):
         if _weight is not None and _weight.shape != shape:
             raise AssertionError(f"Embedding: expected a weight of shape {shape}, got {tuple(_weight.shape)}")
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
-        self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse = (
-            max_norm,
-            norm_type,
-            scale_grad_by_freq,
-            sparse,
-        )
+        self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         self.weight = Parameter(empty(shape, device=device, dtype=dtype) if _weight is None else _weight, not _freeze)
         if _weight is None:
             self.reset_parameters()
