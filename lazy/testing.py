@@ -55,6 +55,11 @@ def _as_tensors(actual: Any, expected: Any, allow_subclasses: bool) -> tuple[Ten
     return as_tensor(actual).detach(), as_tensor(expected).detach()
 
 
+def _strides(given: Any, tensor: Tensor) -> tuple[int, ...]:
+    """An array's own strides are lost when it is copied into a tensor."""
+    return tuple(step // given.itemsize for step in given.strides) if isinstance(given, np.ndarray) else tensor.stride()
+
+
 def _difference(
     actual: Tensor, expected: Tensor, rtol: float | None, atol: float | None, equal_nan: bool
 ) -> str | None:
@@ -68,7 +73,8 @@ def _difference(
     count = int(wrong.sum())
     if not count:
         return None
-    error = (actual.to(promote_types(dtype, dtypes.float64)) - expected).abs().where(wrong, 0)
+    wide = promote_types(dtype, dtypes.float64)
+    error = (actual.to(wide) - expected.to(wide)).abs().where(wrong, 0)
     index = tuple(map(int, np.unravel_index(int(error.argmax()), error.shape)))
     return (
         f"are not close!\n\nMismatched elements: {count} / {wrong.numel()}\n"
@@ -104,10 +110,11 @@ def assert_close(
             ("shape", True, a.shape, b.shape),
             ("device", check_device, a.device, b.device),
             ("dtype", check_dtype, a.dtype, b.dtype),
-            ("stride", check_stride, a.stride(), b.stride()),
+            ("stride", check_stride, _strides(one, a), _strides(other, b)),
         )
         unequal = (f"differ in {name}: {x} != {y}" for name, checked, x, y in attributes if checked and x != y)
-        problem = next(unequal, None) or _difference(a, b, rtol, atol, equal_nan)
+        tolerances = (None, None) if isinstance(as_number(one), bool) else (rtol, atol)
+        problem = next(unequal, None) or _difference(a, b, *tolerances, equal_nan)
         if problem:
             message = f"The values{path} {problem}"
             raise AssertionError(message if msg is None else msg(message) if callable(msg) else msg)

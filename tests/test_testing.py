@@ -23,6 +23,9 @@ APART = {
     "lengths": lambda T, x: ([x], [x, x], {}),
     "keys": lambda T, x: ({"a": x}, {"b": x}, {}),
     "a tensor and a number": lambda T, x: (x[0], 1.0, {}),
+    "masks": lambda T, x: (x > 1, x > 2, {}),
+    "bools, whatever the tolerance": lambda T, x: (True, False, {"rtol": 1, "atol": 1}),
+    "strides of arrays": lambda T, x: (X.repeat(2)[::2], X, {"check_stride": True}),
     "one tolerance": lambda T, x: (x, x, {"rtol": 0.1}),
 }
 
