@@ -53,6 +53,22 @@ def test_certain_and_impossible_outcomes():
     compare(run, np.array([[0, 1, 0], [0, 0.5, 0.5]], np.float32))
 
 
+def test_a_number_is_a_value_if_nothing_is_validated():
+    compare(lambda T: T.distributions.Normal(0, 2, validate_args=False).log_prob(0.5))
+
+
+def test_a_users_own_constraint_needs_only_check():
+    def run(T, x):
+        class AboveOne(T.distributions.constraints.Constraint):
+            def check(self, value):
+                return value > 1
+
+        rows = T.distributions.constraints.independent(AboveOne(), 1)
+        return rows.check(x), rows.event_dim, rows.is_discrete
+
+    compare(run, np.float32([[2, 3], [2, 0]]))
+
+
 def test_draws_follow_their_distribution():
     families = [distributions.Normal(1, 2), distributions.Uniform(-1, 3), distributions.Bernoulli(0.2)]
     draws = [family.sample((20000,)) for family in families]
@@ -91,6 +107,8 @@ def test_rsample_passes_gradients_and_sees_later_updates():
         lambda T, D: D.Categorical(T.tensor([-1.0, 2])),
         lambda T, D: D.Categorical(T.tensor([0.0, 0])),
         lambda T, D: D.Categorical(T.tensor([1.0, 1])).log_prob(T.tensor(2)),
+        lambda T, D: D.Distribution(validate_args=False).expand((2,)),
+        lambda T, D: D.constraints.real_vector.check(T.tensor(1.0)),
         lambda T, D: D.Independent(D.Normal(0, 1), 1),
         lambda T, D: D.kl_divergence(D.Normal(0, 1), D.Bernoulli(0.5)),
     ],

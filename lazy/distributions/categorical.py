@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 import lazy
 from lazy.distributions import constraints
 from lazy.distributions._odds import ByOdds
-from lazy.distributions.constraints import Constraint
+from lazy.distributions.constraints import Constraint, _Rule
 
 if TYPE_CHECKING:
     from lazy import Tensor
 
 # What can be normalized. Checking the parameter as it was given lets a bad one from the host raise at once.
 _NORMALIZABLE = {
-    "probs": Constraint("Simplex()", lambda p: ((p >= 0) & (p < math.inf)).all(-1) & (p > 0).any(-1)),
-    "logits": Constraint("Real()", lambda z: (z < math.inf).all(-1) & (z > -math.inf).any(-1)),
+    "probs": _Rule("Simplex()", lambda p: ((p >= 0) & (p < math.inf)).all(-1) & (p > 0).any(-1)),
+    "logits": _Rule("Real()", lambda z: (z < math.inf).all(-1) & (z > -math.inf).any(-1)),
 }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from lazy._core.meta import Size
 from lazy._core.promotion import as_number
 from lazy._core.record import require
 from lazy._core.tensor import is_tensor
-from lazy._core.transfers import peek
 from lazy.distributions.constraints import Constraint
 from lowering.types import broadcast_shapes
 
@@ -34,20 +33,22 @@ def _broadcast(*values: Tensor | float) -> Sequence[Tensor]:
 
 def _undecided(constraint: Constraint, value: Tensor, message: str) -> Tensor | None:
     """Whether `value` meets a constraint. If all is on the host this raises now or gives None, and reads nothing."""
-    if type(constraint) is Constraint:
-        known: list[Any] = [peek(x) if is_tensor(x) else x for x in (value, *constraint._bounds)]
-        if all(array is not None for array in known):
-            with np.errstate(all="ignore"):
-                if not np.all(constraint._test(*known)):
-                    raise ValueError(message)
-            return None
+    with np.errstate(all="ignore"):
+        known = constraint._check_on_host(value)
+    if known is not None:
+        if not np.all(known):
+            raise ValueError(message)
+        return None
     with lazy.no_grad():
         verdict: Tensor = constraint.check(value).all()
     return verdict
 
 
 class Distribution:
-    """The base of all distributions. A computed parameter or sample that is invalid raises at the next read."""
+    """The base of all distributions. A computed parameter or sample that is invalid raises at the next read.
+
+    In a direct subclass of the user's own, only values on the host are checked, against the built-in constraints.
+    """
 
     has_rsample = False
     has_enumerate_support = False
@@ -77,11 +78,11 @@ class Distribution:
 
     def _validate_sample(self, value: Tensor) -> Tensor:
         """`value`, carrying the check that it lies in the support."""
-        name = f"{type(self).__name__}.log_prob"
-        if not is_tensor(value):
-            raise ValueError(str(not_an_operand(name, value, "a Tensor")))
         if not self._validate_args:
             return value
+        name = type(self).__name__
+        if not is_tensor(value):
+            raise ValueError(str(not_an_operand(name, value, "a Tensor as the value")))
         shape, event = self.batch_shape + self.event_shape, self.event_shape
         if value.shape[value.ndim - len(event) :] != event or broadcast_shapes(value.shape, shape) is None:
             raise ValueError(f"{name}: a value of shape {tuple(value.shape)} does not fit samples of {tuple(shape)}")
@@ -145,9 +146,12 @@ class Distribution:
 
     def expand(self, batch_shape: Sequence[int]) -> Self:
         """The same distribution with its parameters broadcast to a larger batch."""
+        names = self.arg_constraints.keys() & vars(self).keys()
+        if not names:
+            raise self._lacks("expand, and no parameter in arg_constraints to broadcast")
         expanded = copy.copy(self)
         expanded._batch_shape = Size(batch_shape)
-        for name in self.arg_constraints.keys() & vars(self).keys():
+        for name in names:
             parameter = vars(self)[name]
             vars(expanded)[name] = parameter.expand(*batch_shape, *parameter.shape[len(self.batch_shape) :])
         return expanded
