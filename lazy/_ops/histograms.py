@@ -74,9 +74,11 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     if not input.dtype.is_floating_point and (input.dtype.kind is not Kind.INTEGER or input.device.type == "cpu"):
         raise NotImplementedError(f"histc: not defined for {input.dtype} on {input.device}")
     count, values = _bin_count("histc", bins), input.detach().reshape(-1)
-    values = values if values.dtype.is_floating_point else values.double()
+    values = values.to(dtypes.working(values.dtype) if values.dtype.is_floating_point else dtypes.float64)
     low, high = _span("histc", values, None if min == max else (min, max), 1)
     places = ((values - low) * count / (high - low)).long().clamp(0, count - 1)
+    # Equal values may be so large that the margin is lost in rounding.
+    places = places.where(low < high, count // 2)
     return _tally(places.where((values >= low) & (values <= high), count), None, count, input.dtype)
 
 

@@ -37,6 +37,14 @@ def test_values_on_the_edges_fall_in_pytorchs_bins():
     compare(lambda T, x: (x.histc(41, 0, 41), x.histogram(41, range=(0, 41)), x[:1].histc(3)), x)
 
 
+def test_equal_values_too_large_for_a_margin_fall_in_the_middle_bin():
+    compare(lambda T, x: x.histc(3), np.float32([1e9, 1e9]))
+
+
+def test_half_precision_finds_its_bins_without_overflow():
+    assert lazy.tensor([1.0, 200.0]).half().histc(1000, 0, 300).nonzero().tolist() == [[1000 // 300], [200_000 // 300]]
+
+
 def test_a_new_range_compiles_nothing():
     x = lazy.tensor([1.0, 2.0, 3.0])
     x.histc(2, 0, 4).tolist()
