@@ -23,6 +23,14 @@ if TYPE_CHECKING:
 __all__ = ["norm", "dist", "renorm"]
 
 
+def no_narrower(name: str, x: Tensor, dtype: DType) -> DType:
+    """The `dtype` argument of a norm, checked to hold every value of `x`."""
+    dtype = as_dtype(dtype)
+    if dtype.kind is not x.dtype.kind or promote_types(x.dtype, dtype) is not dtype:
+        raise RuntimeError(f"{name}: dtype must be of the same kind as {x.dtype} and no narrower, got {dtype}")
+    return dtype
+
+
 def _vector_norm(name: str, x: Tensor, order: float, dim: Dims | None, keepdim: bool, dtype: DType | None) -> Tensor:
     check_floating(name, x, complex_too=True)
     if isinstance(order, complex | str):
@@ -30,9 +38,7 @@ def _vector_norm(name: str, x: Tensor, order: float, dim: Dims | None, keepdim: 
         raise error(f"{name}: expected a real number as the order, got {order!r}")
     if dtype is None:
         dtype = dtypes.float32 if autocast.wants_float32(x) else x.dtype
-    dtype = as_dtype(dtype)
-    if dtype.kind is not x.dtype.kind or promote_types(x.dtype, dtype) is not dtype:
-        raise RuntimeError(f"{name}: dtype must be of the same kind as {x.dtype} and no narrower, got {dtype}")
+    dtype = no_narrower(name, x, dtype)
     axes, order = reduced_axes(name, x, dim), float(order)
     if order < 0 or order == math.inf:
         check_not_empty(name, x, axes, RuntimeError)

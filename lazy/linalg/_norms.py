@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import lazy
 from lazy._core.arguments import Dims, axes_of, check_floating, integers
 from lazy._core.operator import operator
-from lazy._ops.norms import vector_norm
+from lazy._ops.norms import no_narrower, vector_norm
 from lazy.linalg._matrices import check_matrices, matrices
 from lazy.linalg._solvers import inv_ex
 from lazy.linalg._spectral import svdvals
@@ -43,9 +43,7 @@ def matrix_norm(
         return vector_norm(input, 2, axes, keepdim, dtype=dtype)
     a = input.movedim(axes, (-2, -1))
     if ord in ("nuc", 2, -2):
-        if dtype is not None and (dtype.kind != a.dtype.kind or dtype.itemsize < a.dtype.itemsize):
-            raise RuntimeError(f"{name}: dtype must be of the same kind as {a.dtype} and no narrower, got {dtype}")
-        values = svdvals(a.to(dtype or a.dtype))
+        values = svdvals(a.to(no_narrower(name, a, dtype or a.dtype)))
     else:
         values = vector_norm(a, 1, -2 if ord in (1, -1) else -1, dtype=dtype)
     if isinstance(ord, str) or (ord > 0 and not values.shape[-1]):

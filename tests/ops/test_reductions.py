@@ -58,6 +58,10 @@ def test_norms_and_products_have_pytorchs_gradients_at_zeros():
     compare(lambda T, x: [x.norm(p, 1) for p in ORDERS] + [x.prod(1), x.cumprod(1), x.std(1)], ZEROS, grad=True)
 
 
+def test_a_python_type_is_a_dtype_of_a_matrix_norm():
+    compare(lambda T, x: T.linalg.matrix_norm(x, 2, dtype=float), ZEROS)
+
+
 def test_similarity_layers_are_finite_at_the_zero_vector():
     def function(T, x):
         unit = T.nn.functional.normalize(x, eps=1e-2)
