@@ -13,6 +13,7 @@ from lazy._core.promotion import floating
 from lazy._core.record import apply
 from lazy._ops.creation import arange
 from lowering import dtypes
+from lowering.dims import as_size
 from lowering.primitive import Primitive
 from lowering.primitives import fourier as primitives
 from lowering.types import Shape
@@ -206,11 +207,11 @@ def _frequencies(name: str, cycles: Tensor, duration: float, options: Options) -
 @operator
 def fftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
     """The frequency of each element of the `fft` of `n` samples that are `d` apart."""
-    cycles = arange(n, device=options.get("device"))
+    cycles = arange(as_size(n), device=options.get("device"))
     return _frequencies("fftfreq", cycles.where(2 * cycles < n, cycles - n), n * d, options)
 
 
 @operator
 def rfftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
     """The frequency of each element of the `rfft` of `n` samples that are `d` apart."""
-    return _frequencies("rfftfreq", arange(n // 2 + 1, device=options.get("device")), n * d, options)
+    return _frequencies("rfftfreq", arange(as_size(n) // 2 + 1, device=options.get("device")), n * d, options)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from lazy._core.arguments import check_fits, check_floating, check_same_dtype
 from lazy._core.autocast import lowered
 from lazy._core.elementwise import binary, elementwise, unary
+from lazy._core.factory import number_of
 from lazy._core.generator import Generator
 from lazy._core.operator import in_place, operator
 from lowering import dtypes
@@ -77,7 +78,8 @@ def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
 @operator
 def threshold(input: Tensor, threshold: float, value: float) -> Tensor:
     """`input` where it is above `threshold`, and `value` elsewhere."""
-    numbers = (check_fits("threshold", number, dtypes.working(input.dtype)) for number in (threshold, value))
+    working = dtypes.working(input.dtype)
+    numbers = (check_fits("threshold", number_of("threshold", given), working) for given in (threshold, value))
     return elementwise(primitives.threshold, input, *numbers, dtype=input.dtype)
 
 

@@ -41,6 +41,8 @@ def _add_scaled(name: str, input: Tensor | Number, other: Tensor | Number, alpha
     dtype = result_type(input, other)
     if result_type(alpha).kind > max(dtype.kind, Kind.INTEGER) or (isinstance(alpha, bool) and dtype.kind > Kind.BOOL):
         raise RuntimeError(f"{name}: for {dtype} inputs, alpha must not be {alpha!r}")
+    if dtype.kind is Kind.INTEGER and not is_tensor(alpha):
+        check_fits(name, alpha, dtype)
     return elementwise(primitives.add_scaled, input, other, alpha, dtype=dtype)
 
 
@@ -206,7 +208,7 @@ def where(
 ) -> Tensor: ...
 def where(condition: Tensor, input: Any = None, other: Any = None, *, out: Tensor | None = None) -> Any:
     """`input` where `condition` is true and `other` elsewhere. With a condition alone, the indices where it is true."""
-    if input is None and other is None:
+    if input is None and other is None and out is None:
         return condition.nonzero(as_tuple=True)
     return _choose(condition, input, other, out=out)
 

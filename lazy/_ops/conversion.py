@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from lazy._core import device as devices
 from lazy._core.device import DeviceLike, name_of
 from lazy._core.elementwise import not_an_operand
+from lazy._core.factory import have_channels_last
 from lazy._core.meta import contiguous_format, formatted, lies_in_order, memory_format, meta_like, preserve_format
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number, as_dtype
@@ -80,15 +81,15 @@ def _to(
     place, dtype, flags = destination(*args, device=device, dtype=dtype)
     result = self if place is None else move(self, place)
     result = result if dtype is None else converted(result, dtype)
-    if memory_format not in (None, preserve_format) and not _lies_as(result, memory_format):
+    if memory_format not in (None, preserve_format) and (result is not self or not _lies_as(self, memory_format)):
         return clone(result, memory_format=memory_format)
     return clone(self, memory_format=memory_format) if result is self and (copy or flags[1:] == [True]) else result
 
 
 def _lies_as(input: Tensor, format: memory_format | None) -> bool:
-    """Whether `to` would take the tensor to be in this format already, which for it any row-major order is."""
-    if format is contiguous_format and input.ndim not in (4, 5):
-        return True
+    """Whether `to` would take the tensor to be in this format already. To it, all but channels last is contiguous."""
+    if format is contiguous_format:
+        return not have_channels_last([input])
     return _is_contiguous(input, format or contiguous_format)
 
 

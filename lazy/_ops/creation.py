@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from array import array as PackedArray
 from collections.abc import Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Unpack
@@ -118,8 +119,9 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool | None = None,
 ) -> Tensor:
-    """`as_tensor`, with `copy` to demand or to forbid a copy."""
-    result = as_tensor(obj, dtype, device)
+    """`as_tensor`, with `copy` to demand or to forbid a copy. A buffer's bytes are read as `dtype`, not converted."""
+    is_buffer = isinstance(obj, bytes | bytearray | memoryview | PackedArray)
+    result = as_tensor(frombuffer(obj, dtype=dtype or get_default_dtype()) if is_buffer else obj, dtype, device)
     if copy is False and result is not obj:
         raise ValueError("asarray: copy=False, but this input cannot be shared")
     result = result.clone() if copy and result is obj else result

@@ -55,7 +55,7 @@ def _triangle_indices(name: str, row: int, col: int, offset: int, options: Optio
     shape, (dtype, place) = new_shape(name, (row, col)), resolved(options, dtypes.int64)
     if dtype is dtypes.bool_ or dtype.is_complex:
         raise NotImplementedError(f"{name}: not defined for {dtype}")
-    is_upper = name == "triu_indices"
+    (row, col), offset, is_upper = shape, as_int(offset), name == "triu_indices"
     below = sum(min(max(i + offset + (not is_upper), 0), col) for i in range(row))
     mask = _triangle(name[:4], ones(shape, dtype=dtypes.bool_, device=place), offset)
     coordinates = apply(indexing.nonzero, mask, count=row * col - below if is_upper else below)

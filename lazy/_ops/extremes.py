@@ -59,10 +59,12 @@ def _extreme(name: str, input: Tensor, dim: Dims | None, keepdim: bool, largest:
     return apply(primitives.extreme, input, axes=axes, keepdim=keepdim, dtype=input.dtype, **params)
 
 
-def _max_or_min(name: str, input: Tensor, dim: Any, keepdim: bool | None, other: Tensor | None) -> Any:
+def _max_or_min(name: str, input: Tensor, second: Any, keepdim: bool | None, dim: Any, other: Tensor | None) -> Any:
     largest = name == "max"
-    if is_tensor(dim) and other is None and keepdim is None:
-        dim, other = None, dim
+    if second is not None:
+        if dim is not None or other is not None:
+            raise TypeError(f"{name}: got a dim or a second tensor both by position and by name")
+        dim, other = (None, second) if is_tensor(second) and keepdim is None else (second, None)
     if dim is not None and other is None:
         results = chosen(name, primitives.indexed_extreme, input, dim, keepdim or False, largest=largest)
         return (return_types.max if largest else return_types.min)(*results)
@@ -75,18 +77,28 @@ def _max_or_min(name: str, input: Tensor, dim: Any, keepdim: bool | None, other:
 
 @operator
 def max(
-    input: Tensor, dim: int | Tensor | None = None, keepdim: bool | None = None, *, other: Tensor | None = None
+    input: Tensor,
+    dim_or_other: int | Tensor | None = None,
+    keepdim: bool | None = None,
+    *,
+    dim: int | Tensor | None = None,
+    other: Tensor | None = None,
 ) -> Any:
     """The largest element; or those along `dim` with their indices; or the larger of two tensors' elements."""
-    return _max_or_min("max", input, dim, keepdim, other)
+    return _max_or_min("max", input, dim_or_other, keepdim, dim, other)
 
 
 @operator
 def min(
-    input: Tensor, dim: int | Tensor | None = None, keepdim: bool | None = None, *, other: Tensor | None = None
+    input: Tensor,
+    dim_or_other: int | Tensor | None = None,
+    keepdim: bool | None = None,
+    *,
+    dim: int | Tensor | None = None,
+    other: Tensor | None = None,
 ) -> Any:
     """The smallest element; or those along `dim` with their indices; or the smaller of two tensors' elements."""
-    return _max_or_min("min", input, dim, keepdim, other)
+    return _max_or_min("min", input, dim_or_other, keepdim, dim, other)
 
 
 @exact_operator

@@ -115,6 +115,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 @operator
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     """The first `size` rows of `nonzero`, filled up with `fill_value`. It reads nothing from the device."""
+    size, fill_value = integers((size, fill_value))
     if size < 0:
         raise RuntimeError(f"nonzero_static: expected a non-negative size, got {size}")
     mask = input.bool()

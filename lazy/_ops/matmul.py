@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from lazy._core import autocast
+from lazy._core.arguments import check_fits
 from lazy._core.factory import number_of
 from lazy._core.operator import in_place, operator
 from lazy._core.precision import matmul_precision
@@ -87,7 +88,8 @@ def _product_added(name: str, input: Tensor, a: Tensor, b: Tensor, rank: int, be
     shape, dtype = (*a._meta.shape[:-1], b._meta.shape[-1]), product_dtype(name, input, a, b)
     if broadcast_shapes(input._meta.shape, shape) != shape:
         raise RuntimeError(f"{name}: cannot add {input._meta.shape} to a product of shape {shape}")
-    factors = (scalar(number_of(name, factor), dtype, a._meta.place) for factor in (alpha, beta))
+    numbers = (check_fits(name, number_of(name, factor), dtypes.working(dtype)) for factor in (alpha, beta))
+    factors = (scalar(number, dtype, a._meta.place) for number in numbers)
     return apply(products.matmul_add, a, b, input, *factors, dtype=dtype, precision=matmul_precision(a._meta))
 
 

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import lazy
 from lazy._core import autocast
-from lazy._core.arguments import broadcast
+from lazy._core.arguments import broadcast, check_fits
 from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number, promote_types
+from lazy._core.tensor import is_tensor
 from lazy._ops.einsum import contract, tensordot
 from lazy._ops.matmul import product_dtype
 from lowering import dtypes
@@ -88,6 +89,8 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: 
             raise RuntimeError(f"addr: a bool beta or alpha needs bool tensors, got {dtype}")
         if isinstance(factor, float | complex) and not dtypes.is_inexact(dtype):
             raise RuntimeError(f"addr: expected an integer beta and alpha for {dtype} tensors, got {factor}")
+        if not is_tensor(factor):
+            check_fits("addr", factor, dtypes.working(dtype))
     if dtype is dtypes.bool_:
         beta, alpha = bool(beta), bool(alpha)
     addend, column, row = (x.to(dtypes.working(dtype)) for x in (input, vec1, vec2))

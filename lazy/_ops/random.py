@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Unpack
 
 from lazy._core.arguments import Dims, broadcast, check_floating, integers, new_shape
-from lazy._core.factory import LikeOptions, Options, finished, like, resolved
+from lazy._core.factory import LikeOptions, Options, finished, like, number_of, resolved
 from lazy._core.generator import Generator, next_key
 from lazy._core.operator import in_place, operator
 from lazy._core.record import apply, require, scalar
 from lazy._core.tensor import is_tensor
+from lazy._ops.creation import options_like
 from lowering import dtypes
+from lowering.dims import as_size
 from lowering.dtypes import DType, Kind
 from lowering.primitive import Primitive
 from lowering.primitives import random as primitives
@@ -158,13 +161,13 @@ def normal(
         raise RuntimeError(f"normal: expected std >= 0, got {std}")
     if size is None:
         shape = broadcast("normal", *(x._meta.shape for x in tensors))
-        noise = _normal_draw(shape, tensors[0].dtype, tensors[0]._meta.place, generator)
+        noise = _normal_draw(shape, *resolved(options_like(tensors[0], options)), generator)
     else:
         noise = _normal_draw(new_shape("normal", (size,)), *resolved(options), generator)
     if is_tensor(std):
         noise = require(noise, std >= 0, "normal: expected all elements of std >= 0")
     scale, shift = (x.detach() if is_tensor(x) else x for x in (std, mean))
-    return finished("normal", noise * scale + shift, options)
+    return finished("normal", (noise * scale + shift).to(noise.dtype), options)
 
 
 def _bernoulli(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
@@ -193,6 +196,7 @@ def multinomial(
     """Indices drawn with the weights in each row."""
     if input.ndim not in (1, 2) or not input.dtype.is_floating_point:
         raise RuntimeError(f"multinomial: expected floating-point weights of 1 or 2 dimensions, got {input._meta.type}")
+    num_samples = as_size(num_samples)
     if num_samples <= 0 or not input.shape[-1] or (not replacement and num_samples > input.shape[-1]):
         raise RuntimeError(
             f"multinomial: cannot draw {num_samples} of {input.shape[-1]} with replacement={replacement}"
@@ -208,16 +212,23 @@ def _uniform(input: Tensor, from_: float = 0, to: float = 1, *, generator: Gener
     return _uniform_draw(input._meta.shape, input.dtype, input._meta.place, from_, to, generator)
 
 
-def _normal(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
+def _normal(input: Tensor, mean: Any = 0, std: Any = 1, *, generator: Generator | None = None) -> Tensor:
+    mean, std = number_of("normal_", mean), number_of("normal_", std)
     return normal(mean, std, input.shape, generator=generator, dtype=input.dtype, device=input._meta.place)
 
 
 def _random(
-    input: Tensor, from_: int | None = None, to: int | None = None, *, generator: Generator | None = None
+    input: Tensor,
+    first: int | None = None,
+    /,
+    to: int | EllipsisType | None = ...,
+    *,
+    generator: Generator | None = None,
 ) -> Tensor:
-    low, high = (0, from_) if to is None else (from_ or 0, to)
+    # `random_(5)` draws below 5, but `random_(5, None)` from 5 up.
+    low, high = (0, first) if isinstance(to, EllipsisType) else (first or 0, to)
     high = _whole_numbers(input.dtype)[1] + 1 if high is None else high
-    return _integer_draw(input._meta.shape, input.dtype, input._meta.place, low, high, generator)
+    return _integer_draw(input._meta.shape, input.dtype, input._meta.place, as_size(low), as_size(high), generator)
 
 
 @operator

@@ -119,7 +119,7 @@ def _repeated_positions(counts: Tensor, output_size: int | None) -> Tensor:
         counts = require(
             counts, counts.sum() == output_size, "repeat_interleave: output_size is not the sum of repeats"
         )
-    return apply(primitives.repeated_positions, counts, total=output_size)
+    return apply(primitives.repeated_positions, counts, total=as_size(output_size))
 
 
 @operator

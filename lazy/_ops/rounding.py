@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import index
 from typing import TYPE_CHECKING
 
 from lazy import return_types
@@ -47,7 +48,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
         return unary(primitives.round, input)
     if not input.dtype.is_floating_point:
         raise NotImplementedError(f"round: decimals is not defined for {input.dtype}")
-    return elementwise(primitives.round, input, decimals=decimals)
+    return elementwise(primitives.round, input, decimals=index(decimals))
 
 
 @operator

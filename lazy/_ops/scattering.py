@@ -82,7 +82,7 @@ def scatter(
         raise TypeError("scatter: expected one of src and value")
     if reduce not in (None, "add", "multiply"):
         raise RuntimeError(f'scatter: reduce must be "add" or "multiply", got {reduce!r}')
-    values = given if is_tensor(given) else input.new_full(index.shape, given)
+    values = src if is_tensor(src) else input.new_full(index.shape, given)
     return _scatter("scatter", input, dim, index, values, reduce and {"add": "sum", "multiply": "prod"}[reduce])
 
 

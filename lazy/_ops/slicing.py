@@ -182,7 +182,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 
 def _unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """A view of the windows of `size` that start every `step` along a dimension. A new last one runs along each."""
-    axis = axis_of("unfold", dimension, self.ndim)
+    axis, size, step = axis_of("unfold", dimension, self.ndim), as_size(size), as_size(step)
     length = self._meta.shape[axis] if self.ndim else 1
     if not 0 <= size <= length or step <= 0:
         raise RuntimeError(f"unfold: cannot take windows of size {size} and step {step} from a size of {length}")
@@ -199,7 +199,7 @@ def _windows(input: Tensor, axis: int, size: int, hop: int) -> Tensor:
 def as_strided(input: Tensor, size: Dims, stride: Dims, storage_offset: int | None = None) -> Tensor:
     """A view of the tensor's storage with any strides."""
     shape, strides, whole = integers((size,)), integers((stride,)), _whole_storage(input)
-    offset = input.storage_offset() if storage_offset is None else storage_offset
+    offset = input.storage_offset() if storage_offset is None else as_size(storage_offset)
     if len(shape) != len(strides) or min((*shape, *strides, offset)) < 0:
         raise RuntimeError(f"as_strided: invalid size {shape}, stride {strides} or storage offset {offset}")
     meta = whole._meta

@@ -69,6 +69,7 @@ def _polygamma(input: Tensor, n: int) -> Tensor:
 @operator
 def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the gamma function in `p` dimensions."""
+    p = index(p)
     if p < 1 or input.dtype is dtypes.bool_:
         raise RuntimeError(f"mvlgamma: expected numbers and p >= 1, got {input.dtype} and p = {p}")
     dtype = floating(input.dtype)

@@ -10,7 +10,7 @@ from lazy._core.elementwise import unary
 from lazy._core.factory import Options, finished, resolved
 from lazy._ops.creation import arange, ones_like, zeros_like
 from lowering import dtypes
-from lowering.dims import equal
+from lowering.dims import as_size, equal
 from lowering.primitives.special import i0e
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ Curve = Callable[["Tensor", int], "Tensor"]
 
 def sampled(name: str, curve: Curve, length: int, symmetric: bool, options: Options) -> Tensor:
     """A window. One that is not symmetric is the next longer one without its last sample."""
-    dtype, place = resolved(options)
+    length, (dtype, place) = as_size(length), resolved(options)
     if length < 0 or not dtype.is_floating_point:
         raise RuntimeError(
             f"{name}: expected a non-negative length and a floating-point dtype, got {length} and {dtype}"

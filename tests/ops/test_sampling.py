@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare_errors
+from tests.compare import compare, compare_errors
 
 COUNT = 40_000
 #: By the Dvoretzky-Kiefer-Wolfowitz inequality, a right sampler strays further less than once in 100,000 seeds.
@@ -25,6 +25,8 @@ def poisson_cdf(rate):
         (lambda x: x.cauchy_(1, 3), lambda x: 0.5 + np.arctan((x - 1) / 3) / np.pi),
         (lambda x: x.log_normal_(1, 2), np.vectorize(lambda x: math.erfc((1 - math.log(x)) / 8**0.5) / 2)),
         (lambda x: x.long().geometric_(0.2), lambda x: 1 - 0.8**x),
+        (lambda x: x.byte().random_(200), lambda x: (x + 1) / 200),
+        (lambda x: x.byte().random_(200, None), lambda x: (x - 199) / 56),
         *[(lambda x, rate=rate: lazy.poisson(x + rate), poisson_cdf(rate)) for rate in (0.3, 40.0, 900.0, 30_000.0)],
     ],
 )
@@ -38,6 +40,10 @@ def test_exponential_draws_are_positive_and_a_seed_repeats_them():
         lazy.empty(COUNT, dtype=lazy.bfloat16).exponential_(generator=lazy.Generator().manual_seed(3)) for _ in range(2)
     )
     assert ((first > 0) & (first == second)).all()
+
+
+def test_normal_draws_have_the_dtype_of_the_mean():
+    compare(lambda T: T.normal(T.ones(2).half(), T.zeros(2)))
 
 
 def test_a_negative_rate_raises_at_the_read():

@@ -25,12 +25,43 @@ def test_old_and_short_spellings_give_pytorchs_answers():
             T.cosine_similarity(x, x + 1),
             T.max_pool2d(x, 2),
             T.frombuffer(bytearray(range(8)), dtype=T.int16, offset=2),
+            T.asarray(bytearray(range(8)), dtype=T.int16),
+            T.asarray(bytearray(b"abcd")),
             T.tensor([T.ones(1, requires_grad=True), T.zeros(1, 1)]),
             T.nn.functional.mse_loss(x, x + 1, size_average=0),
             np.exp(T.ones(2, device="cpu")),
         )
 
     compare(run, normal(2, 3, 4))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda T, x, one: x.unfold(1, one + 1, one),
+        lambda T, x, one: x.as_strided((2,), (1,), one),
+        lambda T, x, one: x.round(decimals=one),
+        lambda T, x, one: x.max(dim=one),
+        lambda T, x, one: x.min(dim=one),
+        lambda T, x, one: x.scatter(1, T.tensor([[0, 2]]), value=one),
+        lambda T, x, one: x.nonzero_static(size=one),
+        lambda T, x, one: x.repeat_interleave(T.tensor([0, 1]), 0, output_size=one),
+        lambda T, x, one: x.normal_(one, one - 1),
+        lambda T, x, one: T.threshold(x, one, one),
+        lambda T, x, one: T.multinomial(T.eye(2), one),
+        lambda T, x, one: T.tril_indices(one + 1, one + 2, one),
+    ],
+)
+def test_a_tensor_without_dimensions_stands_for_a_number(call):
+    compare(lambda T, x: call(T, x, T.tensor(1)), normal(2, 3))
+
+
+def test_to_gives_the_memory_format_to_a_copy_and_otherwise_leaves_a_transposed_tensor_alone():
+    def run(T, x):
+        turned, last, plain = x.mT, x.to(memory_format=T.channels_last), {"memory_format": T.contiguous_format}
+        return [y.stride() for y in (turned[0].double(**plain), turned.to(**plain), last.to(**plain))]
+
+    compare(run, normal(2, 3, 4, 5))
 
 
 def joined_into_a_part(T):
@@ -46,6 +77,17 @@ def joined_into_a_part(T):
         lambda T: T.nn.CrossEntropyLoss(T.ones(2, 3), T.tensor([0, 1])),
         lambda T: T.tensor([T.ones(2), T.ones(2)]),
         lambda T: T.relu_(np.ones(2)),
+        lambda T: T.hann_window(4.5),
+        lambda T: T.fft.fftfreq(3.5),
+        lambda T: T.fft.rfftfreq(3.5),
+        lambda T: T.ones(2).round(decimals=1.5),
+        lambda T: T.ones(2).mvlgamma(1.5),
+        lambda T: T.ones(2).random_(1.5),
+        lambda T: T.ones(2).nonzero_static(size=3, fill_value=1.5),
+        lambda T: T.ones(2).byte().add(1, alpha=300),
+        lambda T: T.eye(2).addmm(T.eye(2), T.eye(2), alpha=1j),
+        lambda T: T.eye(2).addr(T.ones(2), T.ones(2), beta=1j),
+        lambda T: T.where(T.ones(2).bool(), out=T.ones(2)),
         lambda T: T._assert(False, "message"),
     ],
 )
