@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 
-from lowering import labels, lockstep, meshes, passes, pieces
+from lowering import labels, lengths, lockstep, meshes, passes, pieces
 from lowering.executable import Executable
 from lowering.graph import POSITION, Node, Structure
 from lowering.metrics import counters
@@ -79,6 +79,8 @@ def executable_for(
     mesh = meshes.mesh_of(structure)
     if mesh is None:
         pieces.refuse_foreign_weights(nodes, outputs)
+        if found is None:
+            lengths.refuse_new(structure, nodes, outputs)
     if mesh is not None and (settled := meshes.with_all_on(mesh, structure)) != structure:
         executable = executable_for(settled, outputs, donors, nodes)
     else:
@@ -136,6 +138,7 @@ def clear() -> None:
     _executables.clear()
     _forget_fits()
     history.clear()
+    lengths.clear()
 
 
 def size() -> int:

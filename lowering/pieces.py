@@ -8,9 +8,10 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import deque
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from operator import attrgetter
+from typing import Any
 
 from lowering.graph import INPUT, Node
 from lowering.primitives.structure import get
@@ -27,6 +28,7 @@ JUMBLE, _USES = 1024, 20
 WIDE = 32
 # How many ops back an operand's place counts as part of the pattern. Further off, it differs from turn to turn.
 _REACH = 16
+_TIME = attrgetter("time")
 
 #: The outputs of one program, each with the earlier value of its storage, whose buffer it may take.
 Piece = dict[Node, "weakref.ref[Node] | None"]
@@ -41,7 +43,7 @@ class Split(Exception):
 
 def refuse_loop(nodes: Sequence[Node], outputs: Sequence[int]) -> None:
     """Raises `Split` if a walked graph is one. Only a miss of the cache asks, so a model's steps pay nothing."""
-    if len(nodes) > PLAIN_OPS and sum(map(_cost, _ops(nodes))) > _allowance(nodes):
+    if len(nodes) > PLAIN_OPS and sum(map(_cost, in_order(nodes))) > _allowance(nodes):
         pieces = cut(nodes, {nodes[number] for number in outputs})
         if len(pieces) > 1:
             raise Split(pieces)
@@ -56,16 +58,21 @@ def refuse_foreign_weights(nodes: Sequence[Node], outputs: Sequence[int]) -> Non
             raise Split(deque([*first, kept]))
 
 
+def weights_of(nodes: Sequence[Node]) -> set[Any]:
+    """The storages of the parameters, buffers and trained tensors among a graph's values."""
+    return {storage for node in nodes if (storage := node.storage()) and (storage.persistent or storage.is_trained)}
+
+
 def _allowance(nodes: Sequence[Node]) -> int:
-    storages = {storage for node in nodes if (storage := node.storage()) is not None}
-    weights = sum(storage.persistent or storage.is_trained for storage in storages)
+    weights = len(weights_of(nodes))
     matrices = sum(node.op.primitive is INPUT and node.op.types[0].rank > 1 for node in nodes)
     plain = min(PLAIN_OPS + _OPS_A_MATRIX * matrices, _MOST_PLAIN_OPS)
     return max(plain, MODEL_OPS + _OPS_A_WEIGHT * weights if weights else 0)
 
 
-def _ops(nodes: Sequence[Node]) -> list[Node]:
-    return [node for node in nodes if not node.op.is_leaf and node.op.primitive is not get]
+def in_order(nodes: Sequence[Node]) -> list[Node]:
+    """A graph's ops, as they were recorded."""
+    return sorted((node for node in nodes if not node.op.is_leaf and node.op.primitive is not get), key=_TIME)
 
 
 def _cost(node: Node) -> int:
@@ -73,14 +80,18 @@ def _cost(node: Node) -> int:
     return width if width >= WIDE else 1
 
 
-def cut(nodes: Sequence[Node], wanted: Container[Node]) -> deque[Piece]:
-    """The pieces of a walked graph, in the order of recording. They return what is `wanted` or needed later."""
-    ops = sorted(_ops(nodes), key=attrgetter("time"))
+def cut(nodes: Sequence[Node], wanted: Container[Node], cuts: Iterable[int] | None = None) -> deque[Piece]:
+    """The pieces of a walked graph, which return what is `wanted` or needed later.
+
+    They start at the places `cuts` among its ops `in_order`, or by default wherever a loop comes round.
+    """
+    ops = in_order(nodes)
     places = {node: place for place, node in enumerate(ops)}
     # An op's results stay with it.
     places.update({node: places[node.inputs[0]] for node in nodes if node.op.primitive is get})
     around_wide = [place + side for place, node in enumerate(ops) if _cost(node) > 1 for side in (0, 1)]
-    bounds = sorted({0, *_cuts(ops, _spelled(ops, places, wanted)), *around_wide, len(ops)})
+    cuts = _cuts(ops, _spelled(ops, places, wanted)) if cuts is None else cuts
+    bounds = sorted({0, *cuts, *around_wide, len(ops)})
     numbers = [number for number, (start, end) in enumerate(pairwise(bounds)) for _ in range(start, end)]
 
     outputs = {node for node in places if node in wanted}
@@ -92,7 +103,7 @@ def cut(nodes: Sequence[Node], wanted: Container[Node]) -> deque[Piece]:
                 outputs.add(operand)
                 earlier[number, operand.storage()] = operand
     pieces: list[Piece] = [{} for _ in bounds[1:]]
-    for node in sorted(outputs & places.keys(), key=attrgetter("time")):
+    for node in sorted(outputs & places.keys(), key=_TIME):
         number, storage = numbers[places[node]], node.storage()
         old = None if storage is None else earlier.get((number, storage))
         pieces[number][node] = None if old is None else weakref.ref(old)
