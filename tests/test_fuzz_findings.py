@@ -1,8 +1,11 @@
 """Programs in which the fuzzer found a difference from PyTorch. Statements are separated by semicolons."""
 
+import math
+
 import numpy as np
 import pytest
 
+import lazy
 from benchmarks.fuzz.verdict import check
 from tests.compare import DEVICE, compare
 
@@ -96,3 +99,8 @@ def test_a_second_derivative_where_two_pieces_meet(loss):
 def test_a_view_follows_a_base_that_was_reshaped_in_place(reshape, write):
     start = "a0 = data([2, 3], T.float32, 1).requires_grad_(); v0 = a0 + 1; v1 = v0[1]"
     run(f"{start}; {reshape}; {write}; (v0.sum() + v1.sum()).backward()", "plain")
+
+
+def test_the_errors_of_lgamma_do_not_add_up():
+    values = np.linspace(1, 2, 1000, dtype=np.float32)
+    assert lazy.tensor(values).lgamma().double().sum().item() == pytest.approx(sum(map(math.lgamma, values)), abs=1e-5)

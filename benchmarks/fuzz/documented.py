@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 
+import numpy as np
+
 from benchmarks.fuzz.machine import TRIVIAL, Seen
 
 #: PyTorch's errors that lazy does not raise, or raises only at the next read.
 _ALLOWED_HERE = re.compile(
     "not implemented for|Unsupported input type|does not support (complex|automatic differentiation for outputs)"
     "|ZeroDivisionError|index out of range in self|function that returns multiple views"
-    "|modified by an inplace operation|backward through the graph a second time"
+    "|modified by an inplace operation|backward through the graph a second time|ZeroTensors are immutable"
 )
 _REFUSED_HERE = re.compile(
     f"{re.escape(TRIVIAL)}|only the batch may be empty|rms_norm: expected a floating-point tensor, got torch.complex"
@@ -24,12 +26,20 @@ def is_allowed_here(message: str) -> bool:
     return _ALLOWED_HERE.search(message) is not None
 
 
+def _overflows_in_pytorch(ours: object, theirs: object) -> bool:
+    """Whether two complex arrays part only where PyTorch has NaN for a result that has come to 0."""
+    if not (isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray) and theirs.dtype.kind == "c"):
+        return False
+    lost = np.isnan(theirs) & (ours == 0) if ours.shape == theirs.shape else np.False_
+    return bool(lost.any() and np.allclose(ours[~lost], theirs[~lost], equal_nan=True))
+
+
 def is_documented(ours: Seen, theirs: Seen) -> bool:
     """Whether the manual explains why two observations differ."""
     if ours.aspect == "layout":
         return "create_graph" in ours.subject and ours.value.split("requires")[0] == theirs.value.split("requires")[0]
     if ours.aspect != "error":
-        return False
+        return _overflows_in_pytorch(ours.value, theirs.value)
     if theirs.value is None:
         return _REFUSED_HERE.search(ours.remark) is not None
     return is_allowed_here(theirs.remark) or bool(ours.value and _NO_SUCH_PLACE.search(ours.remark + theirs.remark))

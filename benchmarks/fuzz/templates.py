@@ -96,7 +96,7 @@ JOINS = [
 # Which of several equal elements is picked is open, except in a stable sort.
 SORTING = [
     "{x}.sort(dim={d}, descending={flag}, stable=True)[{bit}]", "{x}.argsort(dim={d}, stable=True)",
-    "{x}.detach().topk(2, {d}, {flag})[0]", "{x}.detach().kthvalue(1, {d})[0]", "{x}.detach().median({d})[0]",
+    "{x}.detach().topk(2, {d}, {flag})[0]", "{x}.detach().kthvalue(1, {d})[0]", "{x}.detach().clone().median({d})[0]",
     "T.searchsorted({row}.nan_to_num().sort()[0], {x}, right={flag})", "T.isin({x}, {any}.contiguous())",
     "T.bucketize({x}, T.tensor([-1, 0, 2]))",
 ]  # fmt: skip

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lazy._control.history import BodyBackward, History
 from lazy._control.regions import Builder, check_alike, check_callable, flattened, tensor_of, write_back, zeros
@@ -18,9 +18,6 @@ from lazy._core.tensor import node_of
 from lowering.graph import Node
 from lowering.primitives import control
 from lowering.types import TensorType, tensor_type
-
-if TYPE_CHECKING:
-    pass
 
 #: Makes the context in which a body's gradient is recorded, which matters if that calls the user's code again.
 Staging = Callable[[], AbstractContextManager[Any]]

@@ -25,6 +25,8 @@ Dims = int | Sequence[int]
 
 def axis_of(name: str, dim: int, rank: int) -> int:
     """`dim` counted from the front. A 0-dim tensor accepts 0 and -1."""
+    if type(dim) is bool:
+        raise TypeError(f"{name}: expected an int as a dimension, got {dim}")
     dim, size = index(dim), rank or 1
     if not -size <= dim < size:
         raise IndexError(
@@ -35,7 +37,7 @@ def axis_of(name: str, dim: int, rank: int) -> int:
 
 def axes_of(name: str, dims: Dims, rank: int) -> tuple[int, ...]:
     """Distinct dims counted from the front, in the order given."""
-    axes = tuple(axis_of(name, dim, rank) for dim in integers((dims,)))
+    axes = tuple(axis_of(name, dim, rank) for dim in ((dims,) if isinstance(dims, int) else integers((dims,))))
     if len(set(axes)) != len(axes):
         raise RuntimeError(f"{name}: a dim appears multiple times in {dims}")
     return axes

@@ -149,7 +149,7 @@ def checked(
         for extreme in (int(known.max()), int(known.min())) if known.size else ():
             if not (-size if wrap else 0) <= extreme < size:
                 raise checks.index_error(extreme, size=size, what=what, error=error)
-    if size == 0 and index._meta.type.size and ignored is None:
+    if size == 0 and index._meta.type.size:
         raise error(f"cannot index dimension {dim}, which has size 0")
     return apply(checks.check_index, index, size=size, wrap=wrap, ignored=ignored, what=what, error=error)
 

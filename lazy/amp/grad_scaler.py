@@ -13,7 +13,7 @@ from lazy._core.tensor import is_tensor
 from lazy._core.writes import update_all
 from lazy.optim._fused import FusedOptimizer
 from lowering import devices, dtypes
-from lowering.primitives import updates
+from lowering.primitives import all_gradients
 
 if TYPE_CHECKING:
     from lazy import Tensor
@@ -101,7 +101,7 @@ class GradScaler:
         for place, gradients in by_device.items():
             earlier = self._overflows.get(id(optimizer))
             overflowed = lazy.zeros((), dtype=dtypes.bool_, device=place) if earlier is None else earlier.to(place)
-            update_all(updates.unscale, [overflowed, *gradients], [scale.to(place)])
+            update_all(all_gradients.unscale, [overflowed, *gradients], [scale.to(place)])
             self._overflows[id(optimizer)] = overflowed
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:

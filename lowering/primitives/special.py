@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lowering import target
 from lowering.primitive import Saves
 from lowering.primitives.elementwise import (
     FLOATS,
@@ -76,6 +77,11 @@ def _gamma_derivative(x: Array, *, n: int) -> Array:
 _polygamma: Callable[..., Array] = with_derivatives(_gamma_derivative, lambda y, x, *, n: _polygamma(x, n=n + 1))
 
 
+def _lgamma(x: Array) -> Array:
+    """XLA's series is about 5e-7 too high in float32, which shows near the zeros and adds up in a sum."""
+    return lax.lgamma(x.astype(jnp.float64)).astype(x.dtype) if target.platform() == "cpu" else lax.lgamma(x)
+
+
 def _incomplete_gamma(name: str, function: Callable[..., Array], direction: int) -> Elementwise:
     """`direction` is 1 for the lower integral and -1 for the upper.
 
@@ -115,7 +121,7 @@ ndtri = _real(
 )
 entr = _real("entr", _entropy, lambda y, x: -1 - jnp.log(x))
 
-lgamma = _real("lgamma", lax.lgamma, lambda y, x: _polygamma(x, n=0))
+lgamma = _real("lgamma", _lgamma, lambda y, x: _polygamma(x, n=0))
 polygamma = _real("polygamma", _polygamma)
 zeta = _real("zeta", _zeta)
 igamma = _incomplete_gamma("igamma", lax.igamma, 1)

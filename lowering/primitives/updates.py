@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array, lax
 
 from lowering import target
-from lowering.padding.rule import Call, Operand, ignores_padding, pads
-from lowering.primitive import Primitive, Result, Saves, primitive
+from lowering.padding.rule import ignores_padding
+from lowering.primitive import Primitive, Result, Saves
 from lowering.primitives.elementwise import stored, widen
 from lowering.primitives.stacking import FEWEST_HIDDEN, Position, positions, row
 from lowering.types import Shape, TensorType
@@ -268,33 +268,3 @@ def _adadelta(parameter: Array, gradient: Array, state: Values, *, rho: Array, e
 
 
 adadelta = Update("adadelta", _adadelta, lambda step, rho, **settings: {"intake": 1 - rho})
-
-
-@primitive(shape=lambda *operands: [(x.shape, x.dtype) for x in operands[:-1]], saves=Saves.NO_GRADIENT)
-def unscale(overflowed: Array, *operands: Array) -> list[Array]:
-    """Whether any gradient is not finite, and then each divided by the scale, which is the last operand."""
-    *gradients, scale = operands
-    for gradient in gradients:
-        overflowed |= ~jnp.isfinite(gradient).all()
-    return [overflowed, *((widen(gradient) * (1 / scale)).astype(gradient.dtype) for gradient in gradients)]
-
-
-@primitive(shape=lambda *tensors, order, dtype: ((), dtype))
-def total_norm(*tensors: Array, order: float, dtype: Any) -> Array:
-    """The norm of all the elements of all the tensors."""
-    sizes = [jnp.abs(widen(x)) for x in tensors]
-    if abs(order) == jnp.inf:
-        # XLA's CPU reductions can drop a NaN.
-        extreme = jnp.max if order > 0 else jnp.min
-        peaks = jnp.stack([jnp.where(jnp.isnan(x).any(), jnp.nan, extreme(x, initial=max(-order, 0))) for x in sizes])
-        return jnp.where(jnp.isnan(peaks).any(), jnp.nan, extreme(peaks)).astype(dtype.numpy)
-    if order == 0:
-        return jnp.sum(jnp.stack([jnp.any(x != 0) for x in sizes])).astype(dtype.numpy)
-    total = jnp.sum(jnp.stack([jnp.sum(x * x if order == 2 else x**order) for x in sizes]))
-    return (jnp.sqrt(total) if order == 2 else total ** (1 / order)).astype(dtype.numpy)
-
-
-@pads(unscale, total_norm)
-def _of_all_elements(call: Call, *operands: Operand, order: float = 2, **params: Any) -> Any:
-    call.refuse_if(order < 0)
-    return call.lower(*(x.filled(0) for x in operands))

@@ -25,6 +25,8 @@ from tests.compare import DEVICE, compare_errors, counting, normal
         ("a.expand(4, 5)", ["(2, 3)", "(4, 5)"]),
         ("a.t().view(6)", ["reshape"]),
         ("a.sum(2)", ["2"]),
+        ("a.sum(True)", ["True"]),
+        ("T.nn.functional.nll_loss(a[:, :0], (a[:, 0] * 0).long())", ["size 0"]),
         ("a.transpose(0, -3)", ["-3"]),
         ("a @ a.t().double()", ["float32", "float64"]),
         ("a.mul_(1j)", ["complex64", "float32"]),

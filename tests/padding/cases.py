@@ -13,7 +13,7 @@ import lazy.nn.functional as F
 from lazy import linalg
 from lazy._core.record import apply, apply_many
 from lazy.utils.checkpoint import checkpoint
-from lowering.primitives import structure, updates
+from lowering.primitives import all_gradients, structure
 
 
 def ints(high, *shape):
@@ -114,7 +114,7 @@ GROUPS = {
         "made": lambda x, new, n, m: (lazy.eye(n, m), lazy.arange(n, n + m), lazy.full((n, m), 2.5), x.double()),
         "checkpoint": lambda x, new, n, m: checkpoint(lambda y: y.clone().sin(), x, use_reentrant=False),
         "guard": lambda x, new, n, m: apply(structure.guard, x, new(n, m, 4), apply(structure.witness, ints(2, n))),
-        "unscale": lambda x, new, n, m: apply_many(updates.unscale, lazy.tensor(False), x, lazy.tensor(4.0)),
+        "unscale": lambda x, new, n, m: apply_many(all_gradients.unscale, lazy.tensor(False), x, lazy.tensor(4.0)),
         "spaced": lambda x, new, n, m: (lazy.linspace(0, 1, n), lazy.logspace(0, 1, m), lazy.ones(n, m)),
     },
     "reductions": {

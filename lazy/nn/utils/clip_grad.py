@@ -11,7 +11,7 @@ from lazy._core.tensor import is_tensor
 from lazy._ops.creation import zeros
 from lazy._tensor import Tensor
 from lazy.autograd.grad_mode import no_grad
-from lowering.primitives import updates
+from lowering.primitives import all_gradients
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
 
@@ -44,7 +44,7 @@ def get_total_norm(
 
 def _norm(tensors: list[Tensor], order: float) -> Tensor:
     dtype = reduce(promote_types, {tensor._meta.dtype for tensor in tensors}).to_real()
-    return apply(updates.total_norm, *tensors, order=float(order), dtype=dtype)
+    return apply(all_gradients.total_norm, *tensors, order=float(order), dtype=dtype)
 
 
 @no_grad()
