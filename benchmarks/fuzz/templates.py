@@ -36,12 +36,13 @@ REDUCTIONS = [
     *_each("{x}.@({d}, keepdim={flag})", "sum sum mean amax amin any all argmax argmin logsumexp var std nansum"),
     *_each("{x}.@({dims}, keepdim={flag})", "sum mean amax"),
     *_each("{x}.@({d}, keepdim={flag})[{bit}]", "max min"),
-    *_each("{x}.@({d})", "cumsum cumsum softmax log_softmax logcumsumexp"),
+    *_each("{x}.@({d})", "cumsum cumsum softmax log_softmax"),
     *_each("{x}.clamp(-2, 2).@({d})", "prod cumprod"),
     *_each("{x}.@({d})[{bit}]", "cummax cummin"),
     *_each("{x}.norm(@, {d})", "1 2 float('inf')"),
     "{x}.sum({d}, dtype=T.float64)", "{x}.var({d}, correction=0)", "{x}.diff(dim={d})",
-    "T.aminmax({x}.detach(), dim={d})[{bit}]",
+    # Rounding decides on which side of its cut a complex logarithm falls.
+    "T.aminmax({x}.detach(), dim={d})[{bit}]", "{x}.real.logcumsumexp({d})",
 ]  # fmt: skip
 
 PRODUCTS = [
