@@ -18,6 +18,9 @@ from lazy._core.views import Step, View
 from lazy._core.writes import store
 from lowering.graph import Node
 from lowering.launch import Launch
+from lowering.passes.unused_gradients import without_unused
+from lowering.primitives.call import call
+from lowering.primitives.structure import getters
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -79,11 +82,24 @@ class CompiledBackward(GradFn):
             else:
                 output: Any = self.trace.outputs[self.plan.outputs[source.key]]
                 values.append(node_of(lazy.zeros(output.meta.shape, dtype=output.meta.dtype, device=output.meta.place)))
-        present = {place for place, given in enumerate(cotangents) if given is not None}
+        present = frozenset(place for place, given in enumerate(cotangents) if given is not None)
+        parts = self.plan.parts if len(present) == len(cotangents) else self._parts_for(present)
         return [
             pending(node, meta_of(node.op.types[0])) if present & outputs else None
-            for node, outputs in zip(_called(self.plan.parts, values), self.plan.reached_from)
+            for node, outputs in zip(_called(parts, values), self.plan.reached_from)
         ]
+
+    def _parts_for(self, present: frozenset[int]) -> list[Part]:
+        def narrowed(part: Part) -> Part:
+            sources = enumerate(self.trace.sources[place] for place in part.operands)
+            is_given = {at: source.key in present for at, source in sources if source.kind == "cotangent"}
+            body = without_unused(part.op.params["body"], is_given)
+            op = call.bind(part.op.operands, (("body", body),), part.op.device)
+            return part._replace(op=op, getters=getters(op))
+
+        if present not in self.plan.partial:
+            self.plan.partial[present] = list(map(narrowed, self.plan.parts))
+        return self.plan.partial[present]
 
 
 class Replay:

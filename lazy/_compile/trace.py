@@ -82,6 +82,8 @@ class Backward:
     edges: list[Edge | int]
     reached_from: list[set[int]]
     parts: list[Part]
+    #: The parts for each set of outputs, short of all, that has come with gradients.
+    partial: dict[frozenset[int], list[Part]] = field(default_factory=dict)
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -59,6 +59,11 @@ def cut(outputs: Sequence[Node], boundary: Container[Node]) -> tuple[Body, list[
         return Body(replace(program, instructions=tuple(sited)), tuple(parameters))
 
     return _bodies.get((key, named), make), [nodes[number] for number in parameters]
+
+
+def derived(body: Body, change: Hashable, rewrite: Callable[[], Program]) -> Body:
+    """The one body that a change makes of another, with the same operands."""
+    return _bodies.get((body, change), lambda: Body(rewrite(), body.parameters))
 
 
 def _not_inlined(*operands: Any, **params: Any) -> NoReturn:

@@ -148,6 +148,20 @@ def an_unused_output_gives_no_gradient(T, x):
     return a.grad, b.grad
 
 
+def an_unused_output_with_an_infinite_derivative(T, x):
+    weight = T.nn.Parameter(x.relu())
+
+    def results(scale):
+        y = weight * scale
+        low, high = T.aminmax(y, dim=0)
+        return y.sum() + high.sum(), y.sqrt(), low.log()
+
+    results = compiled(T, results)
+    for _ in range(3):
+        results(x.abs())[0].backward()
+    return weight.grad
+
+
 def a_copy_of_a_compiled_module(T, x):
     fast = compiled(T, classifier(T)[3:])
     first, twin = fast(T.ones(8)), copy.deepcopy(fast)
@@ -290,6 +304,7 @@ def a_large_array_and_a_long_list(T, x):
         an_optimizer_of_the_users,
         backward_into_an_argument,
         an_unused_output_gives_no_gradient,
+        an_unused_output_with_an_infinite_derivative,
         a_copy_of_a_compiled_module,
     ],
 )
