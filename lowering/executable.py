@@ -83,7 +83,7 @@ class Executable:
         self.name = profiling.enrol(self) if any(i.label is not None for i in program.instructions) else None
         self._compiled: Any = None
         #: The sharding of the vectors and of the log.
-        self.home: Any = jax.sharding.SingleDeviceSharding(devices.resolve(self.device))
+        self.home: Any = jax.sharding.make_single_device_sharding(devices.resolve(self.device))
         #: The log of the last run.
         self.log: Any = None
         #: For each vector, the numbers of the last call and their array, which is a buffer once they have come twice.

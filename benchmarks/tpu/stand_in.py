@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, Sharding, make_single_device_sharding
 
 from lazy._core.device import _present
 from lowering import cache, devices, meshes
@@ -44,8 +44,8 @@ def cpu_as_tpu() -> Iterator[None]:
 
 def _moved(layout: Any, places: dict[Any, Any]) -> Any:
     """The same sharding on other devices. None, and a layout that has no names, stay as they are."""
-    if isinstance(layout, SingleDeviceSharding):
-        return SingleDeviceSharding(places[next(iter(layout.device_set))])
+    if isinstance(layout, Sharding) and not isinstance(layout, NamedSharding) and layout.num_devices == 1:
+        return make_single_device_sharding(places[next(iter(layout.device_set))])
     if not isinstance(layout, NamedSharding) or not isinstance(mesh := layout.mesh, Mesh):
         return layout
     return NamedSharding(Mesh(np.vectorize(places.get)(mesh.devices), mesh.axis_names, mesh.axis_types), layout.spec)

@@ -79,7 +79,7 @@ def borrow(name: str, array: Any, may_pin: bool = False) -> Node:
     dtype, (device,) = dtypes.from_numpy(array.dtype), array.devices()
     platform = "cuda" if device.platform == "gpu" else device.platform
     place = "cpu" if platform == "cpu" else f"{platform}:{jax.local_devices(backend=platform).index(device)}"
-    if not array.committed or array.sharding != jax.sharding.SingleDeviceSharding(devices.resolve(place)):
+    if not array.committed or array.sharding != jax.sharding.make_single_device_sharding(devices.resolve(place)):
         array = devices.put(array, place)
     node = Node(INPUT.of(tensor_type(array.shape, dtype, place)))
     if may_pin and _can_pin(array):
