@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
+from inspect import signature
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+
+import numpy as np
 
 from lazy._core.elementwise import not_an_operand
 from lazy._core.promotion import can_cast
@@ -41,10 +44,23 @@ class Operator(Protocol[P, R_co]):
     ) -> Callable[Q, R]: ...
 
 
+def _checking_keepdim(function: Callable[..., R]) -> Callable[..., R]:
+    """Otherwise `x.sum(0, 1)`, meant as a sum over two dimensions, would pass for `keepdim=True`."""
+    place = list(signature(function).parameters).index("keepdim")
+
+    def call(*args: Any, **kwargs: Any) -> R:
+        keepdim = args[place] if len(args) > place else kwargs.get("keepdim")
+        if keepdim is not None and not isinstance(keepdim, (bool, np.bool_)):
+            raise TypeError(f"{function.__name__}: expected a bool as keepdim, got {keepdim!r}")
+        return function(*args, **kwargs)
+
+    return call
+
+
 def operator(function: Callable[P, R]) -> Operator[P, R]:
     """Adds `out=`, `axis=` and `keepdims=`, and a `TypeError` for an argument that should have been a tensor."""
     name = function.__name__
-    plain: Callable[..., Any] = function
+    plain: Callable[..., Any] = _checking_keepdim(function) if "keepdim" in function.__annotations__ else function
     spellings = {old: new for old, new in _NUMPY_SPELLINGS.items() if old not in function.__annotations__}
     is_factory = "options" in function.__annotations__
 

@@ -37,7 +37,7 @@ def _spread(
     axes = reduced_axes(name, input, dim)
     count = math.prod(input.shape[axis] for axis in axes)
     if type(count) is int and count <= correction:
-        warnings.warn(f"{name}: degrees of freedom is <= 0: too few elements for the correction", stacklevel=4)
+        warnings.warn(f"{name}: degrees of freedom is <= 0: too few elements for the correction", stacklevel=5)
     over = {"axes": axes, "keepdim": keepdim}
     root, dtype = name.startswith("std"), input.dtype
     spread = apply(reductions.variance, input, **over, dtype=dtype.to_real(), correction=correction, root=root)

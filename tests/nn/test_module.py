@@ -111,6 +111,15 @@ def test_a_slice_of_a_subclass_is_of_that_class_and_a_sum_is_not(kind):
     compare(run)
 
 
+def test_repeating_a_sequential_in_place_changes_that_object():
+    def run(T):
+        net = alias = T.nn.Sequential(T.nn.ReLU(), T.nn.Tanh())
+        net *= 3
+        return len(alias), net is alias, net[0] is net[4]
+
+    compare(run)
+
+
 def test_an_insertion_into_a_slice_keeps_every_layer():
     first, *rest = layers = [lazy.nn.Identity() for _ in range(4)]
     assert list(lazy.nn.Sequential(*layers)[2:].insert(0, first)) == [first, *rest[1:]]

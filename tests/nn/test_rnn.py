@@ -25,6 +25,14 @@ def test_a_state_carries_over_to_the_next_call(build):
     compare_layer(build, call, normal(4, 2, 3))
 
 
+def test_a_cell_follows_a_change_of_its_nonlinearity():
+    def call(T, cell, x):
+        cell.nonlinearity = "relu"
+        return cell(x)
+
+    compare_layer(lambda nn: nn.RNNCell(3, 4), call, normal(2, 3))
+
+
 def test_packed_sequences_stop_at_their_own_lengths_in_both_directions():
     def call(T, lstm, x, hidden):
         rnn = T.nn.utils.rnn

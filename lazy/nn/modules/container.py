@@ -120,6 +120,9 @@ class Sequential(_List):
 
     __rmul__ = __mul__
 
+    def __imul__(self, other: int) -> Self:
+        return self.extend(list(self * other)[len(self) :])
+
     def forward(self, input: Any) -> Any:
         for module in self._modules.values():
             input = module(input)

@@ -294,7 +294,12 @@ class RNNCell(RNNCellBase):
         dtype: DType | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias, 1, device, dtype)
-        self.mode, self.nonlinearity = _plain_mode("RNNCell", nonlinearity), nonlinearity
+        self.nonlinearity = nonlinearity
+
+    @property
+    def mode(self) -> str:  # type: ignore[override]
+        """Follows `nonlinearity`, which PyTorch's cell reads at each call."""
+        return _plain_mode("RNNCell", self.nonlinearity)
 
 
 class _GatedCell(RNNCellBase):
