@@ -86,21 +86,29 @@ def train_compiled():
         step(turn)
 
 
-def descend_with_cycles():
-    weight = lazy.tensor([1.0], requires_grad=True)
-    optimizer = lazy.optim.SGD([weight], lr=0.1)
-    for _ in range(6):
-        record = {"square": weight * weight}
-        record["self"] = record
-        optimizer.zero_grad()
-        record["square"].sum().backward()
-        del record
-        optimizer.step()
-
-
-@pytest.mark.parametrize("work", [train, train_compiled, descend_with_cycles])
+@pytest.mark.parametrize("work", [train, train_compiled])
 def test_compilations_are_the_same_with_the_collector_off_and_at_its_most_eager(work):
     assert compilations(work, (0,)) == compilations(work, (1, 1, 1)) > 0
+
+
+@pytest.mark.parametrize("collected_at, variants", [((), 1), (range(6), 1), ((0, 2, 3), 2)])
+def test_a_tensor_in_a_dead_cycle_adds_one_variant_if_it_is_collected_in_some_steps_only(collected_at, variants):
+    # No threshold would do: whether the oldest generation is collected also depends on what the process did before.
+    def descend():
+        weight = lazy.tensor([1.0], requires_grad=True)
+        optimizer = lazy.optim.SGD([weight], lr=0.1)
+        for turn in range(6):
+            record = {"square": weight * weight}
+            record["self"] = record
+            optimizer.zero_grad()
+            record["square"].sum().backward()
+            del record
+            if turn in collected_at:
+                gc.collect()
+            optimizer.step()
+        assert weight.item() == pytest.approx(0.8**6)
+
+    assert compilations(descend, (0,)) == variants
 
 
 @pytest.mark.parametrize("training", [TRAININGS[0], TRAININGS[3]], ids=str)
