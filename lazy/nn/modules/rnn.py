@@ -37,11 +37,14 @@ _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 class _Recurrent(Module):
     """What layers and cells share. The weights of one direction of one layer have the same suffix to their names."""
 
-    mode: str
     input_size: int
     hidden_size: int
     bias: bool
     proj_size = 0
+
+    @property
+    def _mode(self) -> str:
+        raise NotImplementedError(f"{type(self).__name__} needs a forward of its own")
 
     def _add_weights(
         self, suffix: str, inputs: int, gates: int, device: DeviceLike | None, dtype: DType | None
@@ -68,10 +71,10 @@ class _Recurrent(Module):
     def _first_states(self, input: Tensor, hx: Hidden | None, outer: Shape) -> list[Tensor]:
         """The states that were given, or zeros. Their sizes before the features are `outer`."""
         name, sizes = type(self).__name__, (self.proj_size or self.hidden_size, self.hidden_size)
-        shapes = [(*outer, size) for size in sizes[: 2 if self.mode == "LSTM" else 1]]
+        shapes = [(*outer, size) for size in sizes[: 2 if self._mode == "LSTM" else 1]]
         if hx is None:
             return [input.new_zeros(shape) for shape in shapes]
-        states: list[Any] = list(hx) if self.mode == "LSTM" else [hx]
+        states: list[Any] = list(hx) if self._mode == "LSTM" else [hx]
         given = [tuple(state.shape) if is_tensor(state) else type(state).__name__ for state in states]
         if given != shapes:
             raise RuntimeError(f"{name}: expected hidden state(s) of shape {shapes}, got {given}")
@@ -89,7 +92,7 @@ class _Recurrent(Module):
         return apply_many(
             recurrence,
             *[x for x in (gates, *states, weight_hh, bias, weight_hr, active) if x is not None],
-            mode=self.mode,
+            mode=self._mode,
             states=len(states),
             masked=active is not None,
             reverse=suffix.endswith("_reverse"),
@@ -130,6 +133,10 @@ class RNNBase(_Recurrent):
             for suffix in suffixes:
                 self._add_weights(suffix, inputs, _GATES[mode], device, dtype)
         self.reset_parameters()
+
+    @property
+    def _mode(self) -> str:
+        return self.mode
 
     def _check_settings(self, dropout: object) -> None:
         name = type(self).__name__
@@ -265,7 +272,7 @@ class RNNCellBase(_Recurrent):
 
     def forward(self, input: Tensor, hx: Hidden | None = None) -> Any:
         self._check_input(input, (1, 2))
-        for state in () if hx is None else hx if self.mode == "LSTM" else [hx]:
+        for state in () if hx is None else hx if self._mode == "LSTM" else [hx]:
             if is_tensor(state) and state.ndim not in (1, 2):
                 raise ValueError(
                     f"{type(self).__name__}: expected a 1D or 2D state, got the shape {tuple(state.shape)}"
@@ -275,7 +282,7 @@ class RNNCellBase(_Recurrent):
             states = [state[0] for state in self._run("", input[None, None], [state[None] for state in states])[1:]]
         else:
             states = self._run("", input[None], states)[1:]
-        return tuple(states) if self.mode == "LSTM" else states[0]
+        return tuple(states) if self._mode == "LSTM" else states[0]
 
     def extra_repr(self) -> str:
         return self._described(bias=True, nonlinearity="tanh")
@@ -297,7 +304,7 @@ class RNNCell(RNNCellBase):
         self.nonlinearity = nonlinearity
 
     @property
-    def mode(self) -> str:  # type: ignore[override]
+    def _mode(self) -> str:
         """Follows `nonlinearity`, which PyTorch's cell reads at each call."""
         return _plain_mode("RNNCell", self.nonlinearity)
 
@@ -311,16 +318,16 @@ class _GatedCell(RNNCellBase):
         device: DeviceLike | None = None,
         dtype: DType | None = None,
     ) -> None:
-        super().__init__(input_size, hidden_size, bias, _GATES[self.mode], device, dtype)
+        super().__init__(input_size, hidden_size, bias, _GATES[self._mode], device, dtype)
 
 
 class LSTMCell(_GatedCell):
     """One step of an `LSTM`."""
 
-    mode = "LSTM"
+    _mode = "LSTM"
 
 
 class GRUCell(_GatedCell):
     """One step of a `GRU`."""
 
-    mode = "GRU"
+    _mode = "GRU"
