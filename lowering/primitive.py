@@ -141,7 +141,7 @@ class Op:
 
     def lower(self, *operands: Any) -> tuple[jax.Array, ...]:
         """The results, computed with JAX."""
-        if target.may_be_tpu():
+        if target.may_be("tpu"):
             tpu_limits.require_supported(self)
         results = self.primitive.lower(*operands, **self.params)
         return tuple(results) if self.multiple else (results,)

@@ -24,9 +24,9 @@ def platform() -> str:
     return _platform.get()
 
 
-def may_be_tpu() -> bool:
-    """Whether the TPU compiler has to take the program, which a portable one may also be exported for."""
-    return platform() == "tpu" or "tpu" in _exported_for.get()
+def may_be(name: str) -> bool:
+    """Whether the compiler of a platform has to take the program, which a portable one may also be exported for."""
+    return platform() == name or name in _exported_for.get()
 
 
 @contextmanager

@@ -104,3 +104,9 @@ def test_a_view_follows_a_base_that_was_reshaped_in_place(reshape, write):
 def test_the_errors_of_lgamma_do_not_add_up():
     values = np.linspace(1, 2, 1000, dtype=np.float32)
     assert lazy.tensor(values).lgamma().double().sum().item() == pytest.approx(sum(map(math.lgamma, values)), abs=1e-5)
+
+
+@pytest.mark.parametrize(("name", "end"), [("exp", -math.inf), ("exp2", -math.inf), ("sigmoid", math.inf)])
+def test_a_complex_exponential_reaches_its_limit_at_any_angle(name, end):
+    values = np.array([complex(end, angle) for angle in (0, 2, math.inf, math.nan)] + [1 + 2j], np.complex64)
+    compare(lambda T, x: getattr(x, name)(), values, grad=True)

@@ -20,6 +20,8 @@ _REFUSED_HERE = re.compile(
 )
 #: An input that lacks a dimension, or has no element, trips over one of these besides the check that is meant for it.
 _NO_SUCH_PLACE = re.compile("(Dimension|tuple index) out of range|has no dimensions|size 0|more than 1 value")
+#: How the programs write an index whose value is not known at the call.
+_COMPUTED_INDEX = ") + 0]"
 
 
 def is_allowed_here(message: str) -> bool:
@@ -42,4 +44,6 @@ def is_documented(ours: Seen, theirs: Seen) -> bool:
         return _overflows_in_pytorch(ours.value, theirs.value)
     if theirs.value is None:
         return _REFUSED_HERE.search(ours.remark) is not None
+    if ours.value is None and _COMPUTED_INDEX in ours.subject and "out of bounds" in theirs.remark:
+        return True
     return is_allowed_here(theirs.remark) or bool(ours.value and _NO_SUCH_PLACE.search(ours.remark + theirs.remark))

@@ -101,7 +101,8 @@ def convolution(
     by_taps = groups > 1 and target.platform() == "cpu"
     general: Any = grouped.correlate if by_taps else partial(lax.conv_general_dilated, precision=precision)
     dtype, ones = dtypes.from_numpy(x.dtype), (1,) * len(stride)
-    if wide_products.are_needed(dtype):
+    # cuDNN has no convolution of integers.
+    if wide_products.are_needed(dtype) or (target.may_be("cuda") and not dtypes.is_inexact(dtype)):
         general = partial(grouped.correlate, summed=wide_products.sum_of_taps)
     correlate: Callable[..., Array] = partial(general, rhs_dilation=dilation, feature_group_count=groups)
 

@@ -129,7 +129,7 @@ def _polar_svd(a: Array, full: bool) -> tuple[Array, ...]:
 
 def _svd(a: Array, full: bool = False) -> tuple[Array, ...]:
     # With 64-bit types on, JAX's own gives the TPU compiler a program that ends the process.
-    if target.may_be_tpu() and 0 not in a.shape:
+    if target.may_be("tpu") and 0 not in a.shape:
         return _polar_svd(_finite(a), full)
     return tuple(lax.linalg.svd(_finite(a), full_matrices=full))
 

@@ -99,6 +99,18 @@ def power_of_two(x: Array) -> Array:
     return lax.pow(jnp.full_like(x, 2), x)
 
 
+def _along_exp2(y: Array, x: Array) -> Array:
+    return y * math.log(2)
+
+
+def _with_limit(
+    function: Callable[[Array], Array], derivative: Callable[..., Array], end: float, limit: int
+) -> Callable[[Array], Array]:
+    """`function`, which is `limit` at a complex number whose real part is `end`, whatever its angle. XLA's is NaN."""
+    of_complex = with_derivatives(lambda x: jnp.where(x.real == end, limit, function(x)), derivative)
+    return lambda x: of_complex(x) if jnp.iscomplexobj(x) else function(x)
+
+
 def _logarithm(base: int) -> Elementwise:
     """Exact at the powers of `base`, so that its `floor` and `ceil` are right."""
     scale = 1 / math.log(base)
@@ -136,10 +148,10 @@ hypot = Elementwise(
     "hypot", with_derivatives(jnp.hypot, lambda y, a, b: a / y, lambda y, a, b: b / y), kinds=FLOATS, saves=Saves.INPUTS
 )
 
-exp = analytic("exp", lax.exp, saves=Saves.OUTPUT)
-exp2 = analytic("exp2", power_of_two, lambda y, x: y * math.log(2), saves=Saves.OUTPUT)
+exp = analytic("exp", _with_limit(lax.exp, lambda y, x: y, -math.inf, 0), saves=Saves.OUTPUT)
+exp2 = analytic("exp2", _with_limit(power_of_two, _along_exp2, -math.inf, 0), _along_exp2, saves=Saves.OUTPUT)
 expm1 = analytic("expm1", lax.expm1, saves=Saves.OUTPUT)
-sigmoid = analytic("sigmoid", lax.logistic, saves=Saves.OUTPUT)
+sigmoid = analytic("sigmoid", _with_limit(lax.logistic, lambda y, x: y * (1 - y), math.inf, 1), saves=Saves.OUTPUT)
 
 log = analytic("log", lax.log)
 log2 = _logarithm(2)

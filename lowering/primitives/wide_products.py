@@ -14,7 +14,7 @@ from lowering.types import Shape
 
 
 def are_needed(dtype: DType) -> bool:
-    return dtype is dtypes.int64 and target.may_be_tpu()
+    return dtype is dtypes.int64 and target.may_be("tpu")
 
 
 def dot_general(a: Array, b: Array, dimension_numbers: Any, *precision: Any, **options: Any) -> Array:
@@ -38,7 +38,7 @@ def matmul(a: Array, b: Array, **options: Any) -> Array:
 
 
 def sum_of_taps(x: Array, weight: Array, stride: Shape, dilation: Shape) -> Array:
-    """For `grouped.correlate`."""
+    """For `grouped.correlate`. It serves all integers on a GPU too."""
     kernel = weight.shape[3:]
 
     def term(tap: Shape) -> Array:

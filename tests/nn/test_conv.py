@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, normal, on_the_cpu
+from tests.compare import compare, compare_errors, normal
 from tests.nn.layer_pairs import compare_layer
 
 
@@ -25,12 +25,25 @@ def test_convolutions_of_every_rank_honour_their_geometry():
     )
 
 
-@on_the_cpu
 def test_integers_convolve_exactly():
     def run(T, x, weight):
         return T.conv1d(x, weight), T.conv_transpose1d(x, weight, stride=2)
 
     compare(run, np.arange(6).reshape(1, 2, 3) + 2**40, np.arange(8).reshape(2, 2, 2))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32])
+def test_an_export_for_a_gpu_convolves_integers_without_cudnn(dtype):
+    def run(T, x, weight):
+        layer = T.nn.Module()
+        layer.forward = lambda x, weight: T.conv2d(x, weight, weight[:, 0, 0, 0], padding=1, groups=2)
+        if T is not lazy:
+            return layer(x, weight)
+        program = lazy.export.export(layer, (x, weight), platforms=("cpu", "cuda"))
+        assert "stablehlo.convolution" not in program.stablehlo()
+        return program.module()(x, weight)
+
+    compare(run, (np.arange(48) * 5).reshape(1, 4, 3, 4).astype(dtype), np.arange(32).reshape(4, 2, 2, 2).astype(dtype))
 
 
 def test_padding_modes_and_output_size():

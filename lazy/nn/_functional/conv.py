@@ -101,8 +101,8 @@ def convolve(
         autocast.lowered(x) for x in (input if is_batched else input.unsqueeze(0), weight, bias) if x is not None
     ]
     check_same_dtype(name, *operands)
-    if input.dtype is dtypes.bool_ or (input.is_cuda and not dtypes.is_inexact(input.dtype)):
-        raise NotImplementedError(f"{name}: not defined for {input.dtype} on {input.device}")
+    if input.dtype is dtypes.bool_:
+        raise NotImplementedError(f"{name}: not defined for {input.dtype}")
     result = apply(
         primitives.convolution,
         *operands,
