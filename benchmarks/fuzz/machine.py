@@ -135,7 +135,7 @@ def _returned(T: Any, variables: dict[str, Any], is_spent: bool) -> dict[str, An
     users = Counter(storage_of(x) for x in variables.values() if T.is_tensor(x))
 
     def is_lone_view(x: Any) -> bool:
-        return T.is_tensor(x) and users[storage_of(x)] == 1 and (not x.is_contiguous() or x.is_conj() or x.is_neg())
+        return T.is_tensor(x) and users[storage_of(x)] == 1 and (not x.is_contiguous() or x.is_conj())
 
     return {name: x.clone() if is_lone_view(x) else x for name, x in variables.items() if name[0] == "v"}
 
