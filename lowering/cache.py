@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 
-from lowering import labels, lengths, lockstep, meshes, passes, pieces
+import jax
+
+from lowering import devices, labels, lengths, lockstep, meshes, passes, pieces
 from lowering.executable import Executable
 from lowering.graph import POSITION, Node, Structure
 from lowering.metrics import counters
@@ -19,11 +22,14 @@ from lowering.shared_work import Shared
 # An executable holds up to about 230 memory mappings, and Linux allows a process 65,530.
 CAPACITY = 256
 _MOST_FITS = 1024
+# JAX keeps about 30 kB of traces for each program with new shapes, and never drops them by itself.
+_DROPS_OF_A_SWEEP = 1024
 
 _Key = tuple[Structure, tuple[int, ...], tuple[int, ...]]
 _executables: OrderedDict[Hashable, Executable] = OrderedDict()
 #: The shapes that a padded executable serves. They are kept apart, since they are many and hold no code of their own.
 _fits: OrderedDict[Hashable, Executable] = OrderedDict()
+_drops = itertools.count(1)
 #: Told of each graph that is compiled for its exact shape, and of the primitive that kept it from being padded, if any.
 miss_observers: list[Callable[[Structure, str | None], None]] = []
 #: Whether the padding pass is on.
@@ -55,6 +61,9 @@ def _keep(key: Hashable, executable: Executable) -> None:
         _, dropped = table.popitem(last=False)
         for other in [other for other, fit in _fits.items() if getattr(fit, "shared", None) is dropped]:
             del _fits[other]
+        # Our executables outlive this, but a user's own `jax.jit` would compile again.
+        if next(_drops) % _DROPS_OF_A_SWEEP == 0 and not devices.is_jax_used_directly():
+            jax.clear_caches()
 
 
 def executable_for(

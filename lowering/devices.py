@@ -44,7 +44,7 @@ def refuse_if_forked() -> None:
         )
 
 
-def _is_jax_used_directly() -> bool:
+def is_jax_used_directly() -> bool:
     """Whether a module other than ours and JAX's has imported JAX."""
     others = (x for name, x in list(sys.modules.items()) if not name.startswith(("lazy.", "lowering.", "jax", "_jax")))
     values = (value for module in others if type(module) is ModuleType for value in list(vars(module).values()))
@@ -53,7 +53,7 @@ def _is_jax_used_directly() -> bool:
 
 @cache
 def _find(platform: str) -> tuple[tuple[Any, ...], str]:
-    is_ours = _ASYNC_DISPATCH not in os.environ and not _is_jax_used_directly()
+    is_ours = _ASYNC_DISPATCH not in os.environ and not is_jax_used_directly()
     if is_ours:
         os.environ[_ASYNC_DISPATCH] = "1"
     try:

@@ -8,7 +8,7 @@ import pytest
 
 import lazy
 from benchmarks.endurance.training import Training, run_distinct_program
-from lowering import cache
+from lowering import cache, devices
 from lowering.executable import Executable
 from tests.compare import counting
 
@@ -60,6 +60,24 @@ def test_a_program_that_leaves_the_cache_is_freed_here_and_in_jax(monkeypatch):
             run_distinct_program(number)
         counts.append((census()[Executable.__name__], len(client.live_executables())))
     assert counts[1] == counts[0] and counts[0][0] == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*keeps recompiling")
+@pytest.mark.parametrize("uses_jax", [False, True])
+def test_the_traces_of_dropped_programs_go_unless_the_user_has_some_too(monkeypatch, uses_jax):
+    monkeypatch.setattr(cache, "CAPACITY", 2)
+    monkeypatch.setattr(cache, "_DROPS_OF_A_SWEEP", 4)
+    monkeypatch.setattr(cache, "_executables", type(cache._executables)())
+    monkeypatch.setattr(devices, "is_jax_used_directly", lambda: uses_jax)
+    traces = []
+    for first in range(100 + 20 * uses_jax, 112 + 20 * uses_jax, 4):
+        for number in range(first, first + 4):
+            run_distinct_program(number)
+        traces.append(census()["Jaxpr"])
+    assert (traces[2] > traces[1]) == uses_jax
+    with counting() as done:
+        run_distinct_program(number)
+    assert done.compilations == 0
 
 
 def compilations(work, thresholds):
