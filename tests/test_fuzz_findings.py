@@ -110,3 +110,12 @@ def test_the_errors_of_lgamma_do_not_add_up():
 def test_a_complex_exponential_reaches_its_limit_at_any_angle(name, end):
     values = np.array([complex(end, angle) for angle in (0, 2, math.inf, math.nan)] + [1 + 2j], np.complex64)
     compare(lambda T, x: getattr(x, name)(), values, grad=True)
+
+
+def test_the_mean_of_ones_is_one_inside_other_operators():
+    def centred(T, x):
+        F, longer = T.nn.functional, x.repeat(1, 1, 2)
+        means = F.adaptive_avg_pool1d(x, 1), F.adaptive_avg_pool1d(longer, 2), F.adaptive_avg_pool1d(longer[..., 1:], 2)
+        return F.batch_norm(x, None, None, training=True), F.layer_norm(x, [41]), F.group_norm(x, 2), means
+
+    compare(centred, np.ones((1, 2, 41), np.float32), tolerance=0)

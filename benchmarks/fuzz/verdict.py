@@ -19,7 +19,8 @@ from benchmarks.fuzz.rounding import Disturbed
 from lazy._core.recorder import Recorder, local
 from lowering import cache
 
-_DISTURBED_RUNS = 12
+# An equality that hinges on the last place shows in only a few of them.
+_DISTURBED_RUNS = 40
 #: How many times the spread of the disturbed runs is allowed.
 _SLACK = 8
 

@@ -130,11 +130,6 @@ class Operand:
         array: Array = self.array
         return array if mask is None else jnp.where(mask, array, jnp.asarray(value, array.dtype))
 
-    def mean(self, axes: Sequence[int]) -> Array:
-        """The mean of the true elements along `axes`, which are kept."""
-        total = jnp.sum(self.filled(0, axes), axes, keepdims=True)
-        return total / jnp.asarray(count(self.shape[axis] for axis in axes), total.dtype)
-
 
 @dataclass(frozen=True, slots=True)
 class Call:

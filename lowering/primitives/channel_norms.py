@@ -13,6 +13,7 @@ from lowering import dtypes
 from lowering.padding.rule import Call, Operand, count, fitted, ignores_padding, pads, plain, true, varies
 from lowering.primitive import Result, Saves, like_first, primitive
 from lowering.primitives.elementwise import widen
+from lowering.primitives.reductions import average
 from lowering.types import Shape, TensorType
 
 
@@ -25,8 +26,7 @@ def _channel_sums(x: Array) -> Array:
 
 
 def _channel_means(x: Array, shape: Shape) -> Array:
-    axes = (0, *range(2, x.ndim))
-    return Operand(x, shape).mean(axes).ravel() if varies(*shape) else jnp.mean(x, axes)
+    return average(Operand(x, shape), (0, *range(2, x.ndim)), keepdim=False)
 
 
 def _moments(x: Array, shape: Shape) -> tuple[Array, Array]:
@@ -101,7 +101,7 @@ def running_moments(
 @primitive(shape=like_first, saves=Saves.INPUTS)
 def group_norm(x: Array, weight: Array, bias: Array, eps: Array, *, groups: int) -> Array:
     grouped = widen(x).reshape(x.shape[0], groups, math.prod(x.shape[1:]) // groups)
-    centred = grouped - grouped.mean(2, keepdims=True)
+    centred = grouped - average(Operand(grouped, grouped.shape), (2,))
     normalized = centred * lax.rsqrt(jnp.square(centred).mean(2, keepdims=True) + eps)
     return (normalized.reshape(x.shape) * _spread(weight, x) + _spread(bias, x)).astype(x.dtype)
 
@@ -128,9 +128,9 @@ def _group_norm_padded(call: Call, x: Operand, weight: Operand, bias: Operand, e
     call.refuse_if(x.varies(1))
     shape = (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:])
     axes, grouped = tuple(range(2, len(shape))), widen(x.array).reshape(plain(shape))
-    centred = grouped - Operand(grouped, shape).mean(axes)
+    centred = grouped - average(Operand(grouped, shape), axes)
     # With no `eps` a sample of zeros has no finite scale, and would spoil the weight's gradient.
-    spread = Operand(Operand(centred * centred, shape).mean(axes) + eps.array, (shape[0], *[1] * (len(shape) - 1)))
+    spread = Operand(average(Operand(centred * centred, shape), axes) + eps.array, (shape[0], *[1] * len(shape[1:])))
     normalized = (centred * lax.rsqrt(spread.filled(1))).reshape(x.array.shape)
     return (normalized * _spread(weight.array, x.array) + _spread(bias.array, x.array)).astype(x.array.dtype)
 

@@ -15,6 +15,7 @@ from lowering.dtypes import DType
 from lowering.padding.rule import Call, Operand, pads
 from lowering.primitive import Saves, primitive
 from lowering.primitives.elementwise import cast, stored, widen
+from lowering.primitives.reductions import average
 
 # With less, a row of zeros in the padding may have no finite scale, and would spoil the weight's gradient.
 _SAFE_EPS = 1e-20
@@ -26,7 +27,7 @@ def _statistics(x: Array, eps: float, centred: bool, rough: bool) -> tuple[Array
         origin = lax.stop_gradient(x[:, :1])
         mean, square = (jnp.mean(term, -1, keepdims=True) for term in (x - origin, jnp.square(x - origin)))
         return origin + mean, lax.rsqrt(jnp.maximum(square - mean * mean, 0) + eps)
-    mean = jnp.mean(x, -1, keepdims=True) if centred else jnp.zeros((), x.dtype)
+    mean = average(Operand(x, x.shape), (-1,)) if centred else jnp.zeros((), x.dtype)
     return mean, lax.rsqrt(jnp.mean(jnp.square(x - mean), -1, keepdims=True) + eps)
 
 
@@ -84,8 +85,8 @@ def _layer_norm_padded(
     if eps >= _SAFE_EPS and not x.varies(*axes):
         return call.lower(x, *affine)
     y = widen(x.array)
-    y = y - Operand(y, x.shape).mean(axes) if centred else y
-    y *= lax.rsqrt(Operand(Operand(y * y, x.shape).mean(axes) + eps, x.shape[:-rank] + (1,) * rank).filled(1))
+    y = y - average(Operand(y, x.shape), axes) if centred else y
+    y *= lax.rsqrt(Operand(average(Operand(y * y, x.shape), axes) + eps, x.shape[:-rank] + (1,) * rank).filled(1))
     for place, term in enumerate(affine):
         y = y * term.array.astype(y.dtype) if scaled and place == 0 else y + term.array.astype(y.dtype)
     return cast(stored(y), dtype)

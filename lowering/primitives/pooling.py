@@ -20,6 +20,7 @@ from lowering.padding.rule import Call, Operand, along, batched, fitted, pads, t
 from lowering.primitive import Result, Saves, primitive
 from lowering.primitives.convolution import Padding, spans
 from lowering.primitives.elementwise import divide, widen
+from lowering.primitives.reductions import average
 from lowering.types import Shape, TensorType
 
 Candidate = tuple[Array, Array]
@@ -170,15 +171,17 @@ def _adaptive_windows(length: int, count: int) -> tuple[NDArray[Any], NDArray[An
 def adaptive_avg_pool(x: Array, *, size: Shape) -> Array:
     result = widen(x)
     if set(size) == {1}:
-        return jnp.mean(result, range(-len(size), 0), keepdims=True).astype(x.dtype)
+        return average(Operand(result, x.shape), tuple(range(-len(size), 0))).astype(x.dtype)
     for axis, count in enumerate(size, x.ndim - len(size)):
         length, before, after = result.shape[axis], result.shape[:axis], result.shape[axis + 1 :]
         if count and length % count == 0:
-            result = result.reshape(*before, count, length // count, *after).mean(axis + 1)
+            windows = result.reshape(*before, count, length // count, *after)
+            result = average(Operand(windows, windows.shape), (axis + 1,), keepdim=False)
         else:
             rows, ends = _adaptive_windows(length, count)
             windows = jnp.take(result, np.where(rows < ends, rows, length), axis, mode="fill", fill_value=0)
-            result = windows.sum(axis + 1) / (ends - rows[:, :1]).reshape(count, *[1] * len(after)).astype(result.dtype)
+            lengths = (ends - rows[:, :1]).reshape(count, *[1] * len(after))
+            result = divide(windows.sum(axis + 1), jnp.asarray(lengths, result.dtype))
     return result.astype(x.dtype)
 
 

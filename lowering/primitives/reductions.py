@@ -43,7 +43,8 @@ def reduce_with_slopes(
     return result if keepdim else jnp.squeeze(result, axes)
 
 
-def _average(x: Operand, axes: Axes, keepdim: bool, correction: float = 0) -> Array:
+def average(x: Operand, axes: Axes, keepdim: bool = True, correction: float = 0) -> Array:
+    """The mean of the true elements. `jnp.mean` multiplies by a reciprocal, so that 41 ones average less than 1."""
     total = jnp.sum(x.filled(0, axes), axes, keepdims=keepdim)
     return divide(total, jnp.full_like(total, _freedom(x, axes, correction)))
 
@@ -66,7 +67,7 @@ def sum(x: Array, *, axes: Axes, keepdim: bool, dtype: DType) -> Array:
 @primitive(shape=reduced, saves=Saves.NOTHING)
 def mean(x: Array, *, axes: Axes, keepdim: bool, dtype: DType, shape: Shape = ()) -> Array:
     """`shape` is that of a padded operand, here and in `variance`."""
-    return cast(_average(Operand(widen(cast(x, dtype)), shape or x.shape), axes, keepdim), dtype)
+    return cast(average(Operand(widen(cast(x, dtype)), shape or x.shape), axes, keepdim), dtype)
 
 
 @primitive(shape=reduced, saves=Saves.INPUTS)
@@ -86,10 +87,10 @@ def variance(
         # Measured from the first element, equal values deviate by exactly 0 however their mean would round.
         first = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
         shifted = x - jax.lax.stop_gradient(first)
-        return Operand(shifted - _average(Operand(shifted, shape), axes, True), shape).filled(0, axes)
+        return Operand(shifted - average(Operand(shifted, shape), axes), shape).filled(0, axes)
 
     def reduce(x: Array) -> Array:
-        result = _average(Operand(squared_magnitude(deviations(x)), shape), axes, True, correction)
+        result = average(Operand(squared_magnitude(deviations(x)), shape), axes, True, correction)
         return jnp.sqrt(result) if root else result
 
     def slopes(x: Array, result: Array) -> Array:
