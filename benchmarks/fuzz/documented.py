@@ -44,6 +44,8 @@ def is_documented(ours: Seen, theirs: Seen) -> bool:
         return _overflows_in_pytorch(ours.value, theirs.value)
     if theirs.value is None:
         return _REFUSED_HERE.search(ours.remark) is not None
+    if ours.value == "OutOfRangeError":
+        return theirs.value in ("IndexError", "RuntimeError")
     if ours.value is None and _COMPUTED_INDEX in ours.subject and "out of bounds" in theirs.remark:
         return True
     return is_allowed_here(theirs.remark) or bool(ours.value and _NO_SUCH_PLACE.search(ours.remark + theirs.remark))

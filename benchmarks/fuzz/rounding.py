@@ -16,6 +16,7 @@ _EXACT = re.compile(
     r"|tri[lu]|clone|copy|_to_copy|fill|zero|(new_)?(zeros|ones|full)(_like)?|arange|eye|scalar_tensor|nan_to_num"
     r"|constant_pad_nd|(select|slice|diagonal|threshold|unfold)_(backward|scatter)|_index_put_impl)_?"
 )
+_NORMS = re.compile("native_(batch|group|layer)_norm")
 
 
 class Disturbed(TorchDispatchMode):
@@ -29,16 +30,18 @@ class Disturbed(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__
         if not (func.is_view or torch.Tag.inplace_view in func.tags or "empty" in name or name == "_unsafe_view"):
+            # These scale before they subtract the mean. Their third result is the scale, which equal values make large.
+            terms = max([1, *result[2].flatten().tolist()]) if _NORMS.fullmatch(name) else 1
             for x in tree_leaves(result):
                 if (
                     isinstance(x, torch.Tensor)
                     and x.numel()
                     and not (x.is_conj() or x._is_zerotensor() or 0 in x.stride())
                 ):
-                    self._disturb(torch.view_as_real(x.data) if x.is_complex() else x.data, name)
+                    self._disturb(torch.view_as_real(x.data) if x.is_complex() else x.data, name, terms)
         return result
 
-    def _disturb(self, x: torch.Tensor, name: str) -> None:
+    def _disturb(self, x: torch.Tensor, name: str, terms: float) -> None:
         if not x.is_floating_point():
             return
         unit, wide = torch.finfo(x.dtype).eps, x.double()
@@ -46,7 +49,7 @@ class Disturbed(TorchDispatchMode):
         if _EXACT.fullmatch(name):
             scale = wide.abs() * ((wide * 16 % 1 != 0) | (wide.abs() > 0.25 / unit))
         else:
-            # Inside such an operator, terms of the order of 1 may have cancelled.
-            scale = wide.abs() + 1
+            # Inside such an operator, terms of this size may have cancelled.
+            scale = wide.abs() + terms
         moved = torch.where(wide.isfinite(), wide + noise * unit * scale, wide)
         x.copy_(torch.where(moved == 0, noise * 0, moved))
