@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import Any
 
@@ -17,6 +18,24 @@ _EXACT = re.compile(
     r"|constant_pad_nd|(select|slice|diagonal|threshold|unfold)_(backward|scatter)|_index_put_impl)_?"
 )
 _NORMS = re.compile("native_(batch|group|layer)_norm")
+_PRODUCTS = re.compile("mm|bmm|mv|dot|addmm")
+
+
+def _is_long(x: torch.Tensor) -> torch.Tensor:
+    return x * 16 % 1 != 0
+
+
+def _size_of_terms(name: str, operands: Any, result: Any) -> float:
+    """How large the rounded terms are that may have cancelled inside an operator."""
+    if _NORMS.fullmatch(name):
+        # These scale before they subtract the mean. Their third result is the scale, which equal values make large.
+        return max([1, *result[2].flatten().tolist()])
+    if _PRODUCTS.fullmatch(name) and result.is_floating_point():
+        # A fused multiply-add rounds one of two equal products and not the other.
+        factors = [x.detach().double().nan_to_num(0, 0, 0) for x in operands[-2:]]
+        if all(x.numel() for x in factors) and any(_is_long(x).any() for x in factors):
+            return math.prod(x.abs().max().item() for x in factors)
+    return 0 if _EXACT.fullmatch(name) else 1
 
 
 class Disturbed(TorchDispatchMode):
@@ -30,26 +49,21 @@ class Disturbed(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__
         if not (func.is_view or torch.Tag.inplace_view in func.tags or "empty" in name or name == "_unsafe_view"):
-            # These scale before they subtract the mean. Their third result is the scale, which equal values make large.
-            terms = max([1, *result[2].flatten().tolist()]) if _NORMS.fullmatch(name) else 1
+            terms = _size_of_terms(name, args, result)
             for x in tree_leaves(result):
                 if (
                     isinstance(x, torch.Tensor)
                     and x.numel()
                     and not (x.is_conj() or x._is_zerotensor() or 0 in x.stride())
                 ):
-                    self._disturb(torch.view_as_real(x.data) if x.is_complex() else x.data, name, terms)
+                    self._disturb(torch.view_as_real(x.data) if x.is_complex() else x.data, terms)
         return result
 
-    def _disturb(self, x: torch.Tensor, name: str, terms: float) -> None:
+    def _disturb(self, x: torch.Tensor, terms: float) -> None:
         if not x.is_floating_point():
             return
         unit, wide = torch.finfo(x.dtype).eps, x.double()
         noise = torch.rand(x.shape, generator=self.generator, dtype=torch.float64) * 4 - 2
-        if _EXACT.fullmatch(name):
-            scale = wide.abs() * ((wide * 16 % 1 != 0) | (wide.abs() > 0.25 / unit))
-        else:
-            # Inside such an operator, terms of this size may have cancelled.
-            scale = wide.abs() + terms
+        scale = wide.abs() + terms if terms else wide.abs() * (_is_long(wide) | (wide.abs() > 0.25 / unit))
         moved = torch.where(wide.isfinite(), wide + noise * unit * scale, wide)
         x.copy_(torch.where(moved == 0, noise * 0, moved))
