@@ -35,7 +35,8 @@ def _size_of_terms(name: str, operands: Any, result: Any) -> float:
         factors = [x.detach().double().nan_to_num(0, 0, 0) for x in operands[-2:]]
         if all(x.numel() for x in factors) and any(_is_long(x).any() for x in factors):
             return math.prod(x.abs().max().item() for x in factors)
-    return 0 if _EXACT.fullmatch(name) else 1
+    takes_a_root = name in ("abs", "sgn", "sgn_") and operands[0].is_complex()
+    return 0 if _EXACT.fullmatch(name) and not takes_a_root else 1
 
 
 class Disturbed(TorchDispatchMode):
