@@ -45,6 +45,8 @@ class Disturbed(TorchDispatchMode):
     def __init__(self, seed: int) -> None:
         super().__init__()
         self.generator = torch.Generator().manual_seed(seed)
+        #: Whether results move onto a short fraction that is as near, as other kernels' may and noise hardly would.
+        self.lands = seed % 4 == 3
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -67,4 +69,7 @@ class Disturbed(TorchDispatchMode):
         noise = torch.rand(x.shape, generator=self.generator, dtype=torch.float64) * 4 - 2
         scale = wide.abs() + terms if terms else wide.abs() * (_is_long(wide) | (wide.abs() > 0.25 / unit))
         moved = torch.where(wide.isfinite(), wide + noise * unit * scale, wide)
+        if self.lands:
+            short = (wide * 16).round() / 16
+            moved = torch.where((wide - short).abs() <= 2 * unit * scale, short, moved)
         x.copy_(torch.where(moved == 0, noise * 0, moved))
