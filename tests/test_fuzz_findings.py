@@ -7,7 +7,7 @@ import pytest
 
 import lazy
 from benchmarks.fuzz.verdict import check
-from tests.compare import DEVICE, compare
+from tests.compare import DEVICE, compare, compare_errors
 
 PERMUTED = "a0 = data([2, 3, 4, 5], T.float32, 1).permute(0, 3, 1, 2); a1 = places((3, 2), 2, 1).t()"
 
@@ -119,3 +119,9 @@ def test_the_mean_of_ones_is_one_inside_other_operators():
         return F.batch_norm(x, None, None, training=True), F.layer_norm(x, [41]), F.group_norm(x, 2), means
 
     compare(centred, np.ones((1, 2, 41), np.float32), tolerance=0)
+
+
+@pytest.mark.parametrize("fill", [lambda x, value: x.masked_fill(x > 0, value), lambda x, value: x.fill_(value)])
+def test_only_a_negative_integer_wraps_into_uint8(fill):
+    compare(lambda T, x: fill(x, -1), np.ones(2, np.uint8))
+    compare_errors(lambda T, x: fill(x, -1.0), np.ones(2, np.uint8))

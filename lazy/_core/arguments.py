@@ -106,6 +106,9 @@ def check_fits(name: str, value: Any, dtype: DType) -> Number:
     if isinstance(number, Symbolic):
         return number
     least, most = _range_of(dtype)
+    if not least and isinstance(number, int):
+        # PyTorch lets a negative integer wrap around into uint8.
+        least = -most
     parts = (number.real, number.imag) if dtype.is_complex else (number.real,)
     is_float = dtypes.is_inexact(dtype)
     fits = all(least <= part <= most or (is_float and not math.isfinite(part)) for part in parts)
@@ -119,8 +122,7 @@ def _range_of(dtype: DType) -> tuple[float, float]:
     limits = dtypes.limits(dtype)
     if dtypes.is_inexact(dtype):
         return float(limits.min), float(limits.max)
-    # PyTorch lets a negative number wrap around into uint8.
-    return int(limits.min) or -int(limits.max), int(limits.max)
+    return int(limits.min), int(limits.max)
 
 
 def check_strided(name: str, given: layout | None) -> None:
