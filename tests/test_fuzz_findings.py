@@ -125,3 +125,13 @@ def test_the_mean_of_ones_is_one_inside_other_operators():
 def test_only_a_negative_integer_wraps_into_uint8(fill):
     compare(lambda T, x: fill(x, -1), np.ones(2, np.uint8))
     compare_errors(lambda T, x: fill(x, -1.0), np.ones(2, np.uint8))
+
+
+def test_a_complex_sum_of_exponentials_keeps_the_angle_of_its_larger_term():
+    values = np.array([[1 + 5j, 9 - 6j, 2 + 8j, 9 + 7j], [-math.inf, 3 + 4j, 3 - 9j, 0]], np.complex64)
+    compare(lambda T, x: (T.logaddexp(x, x.flip(1)), x.logcumsumexp(0), x.logcumsumexp(1)), values)
+    compare(lambda T, x: (T.logaddexp(x, x.flip(1)), x.logcumsumexp(0), x.logcumsumexp(1)), values[:, 1:], grad=True)
+    run(
+        "a0 = data([n, 2], T.complex64, 1).requires_grad_(); v0 = a0.logcumsumexp(0); v0.real.sum().backward()",
+        "padded",
+    )

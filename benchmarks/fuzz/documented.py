@@ -20,8 +20,8 @@ _REFUSED_HERE = re.compile(
 )
 #: An input that lacks a dimension, or has no element, trips over one of these besides the check that is meant for it.
 _NO_SUCH_PLACE = re.compile("(Dimension|tuple index) out of range|has no dimensions|size 0|more than 1 value")
-#: For a piece of a line, the part of its result's layout that may differ.
-_FREE_IN_A_LAYOUT = {"create_graph": "requires_grad .*", "pool1d(": r"strides \[.*\]", "conv1d(": r"strides \[.*\]"}
+#: For a pattern in a line, the part of its result's layout that may differ.
+_FREE_IN_A_LAYOUT = {"create_graph": "requires_grad .*", "pool1d|conv1d|einsum": r"strides \[.*\]"}
 #: How the programs write an index whose value is not known at the call.
 _COMPUTED_INDEX = ") + 0]"
 
@@ -41,7 +41,7 @@ def _overflows_in_pytorch(ours: object, theirs: object) -> bool:
 def is_documented(ours: Seen, theirs: Seen) -> bool:
     """Whether the manual explains why two observations differ."""
     if ours.aspect == "layout":
-        free = next((part for call, part in _FREE_IN_A_LAYOUT.items() if call in ours.subject), None)
+        free = next((part for call, part in _FREE_IN_A_LAYOUT.items() if re.search(call, ours.subject)), None)
         return free is not None and re.sub(free, "", ours.value) == re.sub(free, "", theirs.value)
     if ours.aspect != "error":
         return _overflows_in_pytorch(ours.value, theirs.value)

@@ -15,6 +15,7 @@ from lowering.padding.rule import Call, Operand, ignores_padding, pads, true
 from lowering.primitive import Primitive, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.extremes import positions, selected
+from lowering.primitives.powers import logaddexp
 from lowering.primitives.reductions import Axes
 from lowering.primitives.softmax import converted
 from lowering.primitives.sorting import all_selected
@@ -28,9 +29,19 @@ def _running(name: str, scan: Callable[[Array, int], Array], saves: Saves) -> Pr
     return Primitive(name, lower, shape=converted, saves=saves)
 
 
+def _log_of_running_sum(x: Array, axis: int) -> Array:
+    """Complex numbers are added in order, which decides the multiple of 2 pi in each angle."""
+    if not jnp.iscomplexobj(x):
+        return lax.cumlogsumexp(x, axis)
+    rows = jnp.moveaxis(x, axis, 0)
+    nothing = jnp.full(rows.shape[1:], -jnp.inf, x.dtype)
+    totals = lax.scan(lambda total, row: (logaddexp.function(row, total),) * 2, nothing, rows)[1]
+    return jnp.moveaxis(totals, 0, axis)
+
+
 cumsum = _running("cumsum", lax.cumsum, Saves.NOTHING)
 cumprod = _running("cumprod", lax.cumprod, Saves.INPUTS)
-logcumsumexp = _running("logcumsumexp", lax.cumlogsumexp, Saves.INPUTS)
+logcumsumexp = _running("logcumsumexp", _log_of_running_sum, Saves.INPUTS)
 
 
 @primitive(shape=all_selected)

@@ -89,6 +89,14 @@ def _times_logarithm(name: str, logarithm: Callable[[Array], Array], pole: int) 
     )
 
 
+def _add_exponentials(a: Array, b: Array) -> Array:
+    """PyTorch keeps the angle of the larger complex operand, where JAX brings it between -pi and pi."""
+    if not jnp.iscomplexobj(a):
+        return jnp.logaddexp(a, b)
+    larger, smaller = jnp.where(a.real < b.real, b, a), jnp.where(a.real < b.real, a, b)
+    return jnp.where(smaller.real == -math.inf, larger, larger + lax.log1p(lax.exp(smaller - larger)))
+
+
 def _log_of_sum(name: str, function: Callable[..., Array], scale: float, kinds: frozenset[Kind]) -> Elementwise:
     shares = lambda y, a, b: lax.logistic(scale * (a - b)), lambda y, a, b: lax.logistic(scale * (b - a))
     return Elementwise(name, with_derivatives(function, *shares), kinds=kinds, saves=Saves.INPUTS)
@@ -158,7 +166,7 @@ log2 = _logarithm(2)
 log10 = _logarithm(10)
 log1p = analytic("log1p", lax.log1p)
 logit = analytic("logit", with_tangents(_log_odds, _along_log_odds), kinds=ORDERED)
-logaddexp = _log_of_sum("logaddexp", jnp.logaddexp, 1, INEXACT)
+logaddexp = _log_of_sum("logaddexp", _add_exponentials, 1, INEXACT)
 logaddexp2 = _log_of_sum("logaddexp2", jnp.logaddexp2, math.log(2), FLOATS)
 xlogy = _times_logarithm("xlogy", lax.log, 0)
 xlog1py = _times_logarithm("xlog1py", lax.log1p, -1)
