@@ -135,3 +135,12 @@ def test_a_complex_sum_of_exponentials_keeps_the_angle_of_its_larger_term():
         "a0 = data([n, 2], T.complex64, 1).requires_grad_(); v0 = a0.logcumsumexp(0); v0.real.sum().backward()",
         "padded",
     )
+
+
+def test_the_origin_has_an_angle_where_the_compiler_can_see_it():
+    def angles(T, x):
+        zero = T.logical_xor(x < x, x < x).float()
+        origin = T.complex(zero, zero)
+        return T.atan2(zero, zero), T.atan2(-zero, -zero), origin.angle(), origin.log().imag, origin.log2().imag
+
+    compare(angles, np.ones(2, np.float32))

@@ -11,6 +11,7 @@ from lowering.primitives.elementwise import (
     Elementwise,
     with_tangents,
 )
+from lowering.primitives.trigonometry import direction
 
 
 def _from_polar(size: Array, angle: Array) -> Array:
@@ -21,7 +22,7 @@ def _from_polar(size: Array, angle: Array) -> Array:
 
 def _angle(x: Array) -> Array:
     if jnp.iscomplexobj(x):
-        return lax.atan2(x.imag, x.real)
+        return direction(x.imag, x.real)
     return jnp.where(x != x, x, jnp.where(x < 0, jnp.pi, 0))
 
 

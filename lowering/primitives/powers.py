@@ -21,6 +21,7 @@ from lowering.primitives.elementwise import (
     with_derivatives,
     with_tangents,
 )
+from lowering.primitives.trigonometry import direction
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:
@@ -119,12 +120,19 @@ def _with_limit(
     return lambda x: of_complex(x) if jnp.iscomplexobj(x) else function(x)
 
 
+_complex_log = with_derivatives(lambda x: lax.complex(lax.log(x).real, direction(x.imag, x.real)), lambda y, x: 1 / x)
+
+
+def _log(x: Array) -> Array:
+    return _complex_log(x) if jnp.iscomplexobj(x) else lax.log(x)
+
+
 def _logarithm(base: int) -> Elementwise:
     """Exact at the powers of `base`, so that its `floor` and `ceil` are right."""
     scale = 1 / math.log(base)
 
     def logarithm(x: Array) -> Array:
-        natural = jnp.log(x)
+        natural = _log(x)
         if jnp.iscomplexobj(x):
             return lax.complex(natural.real * scale, natural.imag * scale)
         nearest = jnp.rint(natural * scale)
@@ -161,7 +169,7 @@ exp2 = analytic("exp2", _with_limit(power_of_two, _along_exp2, -math.inf, 0), _a
 expm1 = analytic("expm1", lax.expm1, saves=Saves.OUTPUT)
 sigmoid = analytic("sigmoid", _with_limit(lax.logistic, lambda y, x: y * (1 - y), math.inf, 1), saves=Saves.OUTPUT)
 
-log = analytic("log", lax.log)
+log = analytic("log", _log)
 log2 = _logarithm(2)
 log10 = _logarithm(10)
 log1p = analytic("log1p", lax.log1p)

@@ -12,6 +12,11 @@ from lowering.primitives.elementwise import (
 )
 
 
+def direction(y: Array, x: Array) -> Array:
+    """`atan2`. Where XLA can tell that both are zero, it folds its own to NaN."""
+    return lax.atan2(y, jnp.where((x == 0) & (y == 0), jnp.copysign(jnp.ones_like(x), x), x))
+
+
 def _over_squared_radius(x: Array, a: Array, b: Array) -> Array:
     squared = a * a + b * b
     return x * jnp.where(squared == 0, 0, 1 / jnp.where(squared == 0, 1, squared))
@@ -40,7 +45,7 @@ acos = analytic("acos", jnp.arccos)
 atan = analytic("atan", jnp.arctan)
 atan2 = analytic(
     "atan2",
-    lax.atan2,
+    direction,
     lambda y, a, b: _over_squared_radius(b, a, b),
     lambda y, a, b: _over_squared_radius(-a, a, b),
     kinds=ORDERED,
