@@ -137,6 +137,13 @@ def test_a_complex_sum_of_exponentials_keeps_the_angle_of_its_larger_term():
     )
 
 
+def test_an_out_of_another_shape_is_refused_and_left_as_it_was():
+    out = lazy.ones(2)
+    with pytest.raises(RuntimeError, match=r"out has shape \(2,\), but the result has \(3,\)"):
+        lazy.cumsum(lazy.ones(3), 0, out=out)
+    assert out.tolist() == [1, 1]
+
+
 def test_the_origin_has_an_angle_where_the_compiler_can_see_it():
     def angles(T, x):
         zero = T.logical_xor(x < x, x < x).float()
