@@ -1,4 +1,4 @@
-"""Gives each test a fixed seed and no pending work."""
+"""Gives each test a fixed seed, no pending work and nothing compiled, so that no count depends on their order."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ import pytest
 
 import lazy
 from lazy._core.recorder import Recorder, local
+from lowering import cache
 from tests.compare import DEVICE, torch
 
 if torch:
@@ -29,6 +30,7 @@ def _fresh_state():
         # PyTorch's compiler turns this off for the whole process.
         torch.distributions.Distribution.set_default_validate_args(True)
     local.recorder = Recorder()
+    cache.clear()
     yield
     local.recorder = Recorder()
     # A failed check that a test never read must not surface in the next one.

@@ -23,13 +23,29 @@ def short(monkeypatch):
     local.recorder.limit = 256
 
 
-@pytest.mark.parametrize("loop", [loop for loop in long_loops.LOOPS if not loop.__name__.startswith("recurrence")])
+#: The most compilations and executions that each may take.
+COUNTS = {
+    "add": (3, 125),
+    "mixed": (3, 199),
+    "in_place": (3, 125),
+    "index_writes": (4, 375),
+    "running_total": (4, 125),
+    "random_order": (6, 3001),
+    "stack_with_backward": (9, 192),
+    "recurrence": (5, 126),
+    "recurrence_with_backward": (7, 251),
+    "in_a_module_with_backward": (9, 251),
+}
+
+
+@pytest.mark.parametrize("loop", long_loops.LOOPS)
 def test_a_long_loop_gives_pytorchs_answer_from_a_few_programs(short, loop):
     with counting() as work:
         result = loop(lazy, 3000).numpy()
     np.testing.assert_allclose(result, loop(torch, 3000).numpy(), rtol=1e-4, atol=1e-5)
-    assert work.compilations <= 12
-    assert work.executions >= 50
+    compilations, executions = COUNTS[loop.__name__]
+    assert work.compilations <= compilations
+    assert 50 <= work.executions <= executions
 
 
 def test_a_chain_of_100000_ops_is_cut_at_places_that_repeat():

@@ -11,7 +11,19 @@ import pytest
 import torch
 
 FOLDER = Path(__file__).parent
-SCRIPTS = ["cnn_classifier", "lstm_language_model", "transformer_translation", "vae", "gan"]
+#: The most compilations and executions that each may take.
+SCRIPTS = {
+    "cnn_classifier": (12, 148),
+    "lstm_language_model": (14, 33),
+    "transformer_translation": (11, 46),
+    "vae": (5, 28),
+    "gan": (13, 57),
+}
+RUN_AND_COUNT = """
+import sys, lazy.__main__
+lazy.__main__.main(["run", sys.argv[1]])
+print(lazy.metrics().compilations, lazy.metrics().executions, file=sys.stderr)
+"""
 
 
 def figures(printed):
@@ -30,8 +42,10 @@ def test_a_script_prints_the_losses_that_pytorch_gives(name, capsys, monkeypatch
     expected_labels, expected = figures(capsys.readouterr().out)
 
     environment = {**os.environ, "PYTHONPATH": str(FOLDER.parents[1])}
-    run = subprocess.run([sys.executable, "-m", "lazy", "run", script], capture_output=True, text=True, env=environment)
+    run = subprocess.run([sys.executable, "-c", RUN_AND_COUNT, script], capture_output=True, text=True, env=environment)
     assert run.returncode == 0, run.stderr
     labels, numbers = figures(run.stdout)
     assert labels == expected_labels
     np.testing.assert_allclose(numbers, expected, rtol=1e-3, atol=1e-5)
+    counts = list(map(int, run.stderr.split()[-2:]))
+    assert np.less_equal(counts, SCRIPTS[name]).all(), counts
