@@ -51,7 +51,7 @@ def _generated(model, count, keeps_cache, device):
 
 def generate(options):
     from examples import gpt2
-    from lowering import cache
+    from lowering.planner import cache
 
     model = gpt2.load(options.model, gpt2.read_config(options.model), options.device)
     lazy.sync(wait=True)

@@ -18,7 +18,7 @@ import lazy
 from benchmarks.programs import make_gpt
 from lazy import spmd
 from lazy._core.record import from_host
-from lowering.partitioned import Partitioned
+from lowering.backend.sharded import Partitioned
 
 RULES = {
     "*.qkv.weight": ("model", None),

@@ -6,7 +6,6 @@ from math import nan as nan
 from math import pi as pi
 
 from lazy import _dynamo as _dynamo
-from lazy import _missing
 from lazy import accelerator as accelerator
 from lazy import amp as amp
 from lazy import autograd as autograd
@@ -33,24 +32,25 @@ from lazy import testing as testing
 from lazy import utils as utils
 from lazy import version as version
 from lazy import xpu as xpu
-from lazy._bridge import *
-from lazy._cache_dir import *
 from lazy._checkpoint import load as load
 from lazy._checkpoint import save as save
-from lazy._compile.function import compile as compile
-from lazy._control import *
-from lazy._core import recompiles as _recompiles  # noqa: F401
+from lazy._compat import missing as _missing
+from lazy._compat import pickles as _pickles  # noqa: F401
+from lazy._compat.limits import *
+from lazy._compat.tensor_types import *
+from lazy._compat.types import *
+from lazy._config import *
 from lazy._core.device import device as device
 from lazy._core.device import get_default_device as get_default_device
 from lazy._core.device import set_default_device as set_default_device
-from lazy._core.elementwise import result_type as result_type
 from lazy._core.generator import Generator as Generator
 from lazy._core.generator import default_generator as default_generator
-from lazy._core.precision import get_float32_matmul_precision as get_float32_matmul_precision
-from lazy._core.precision import set_float32_matmul_precision as set_float32_matmul_precision
 from lazy._core.tensor import is_tensor as is_tensor
-from lazy._inspection import *
-from lazy._limits import *
+from lazy._debug import recompiles as _recompiles  # noqa: F401
+from lazy._debug.inspection import *
+from lazy._debug.printing import set_printoptions as set_printoptions
+from lazy._interop.jax import *
+from lazy._interop.torch import from_torch as from_torch
 from lazy._ops.activations import *
 from lazy._ops.arithmetic import *
 from lazy._ops.clamping import *
@@ -58,6 +58,9 @@ from lazy._ops.complex_numbers import *
 from lazy._ops.conversion import *
 from lazy._ops.creation import *
 from lazy._ops.cumulative import *
+from lazy._ops.define.elementwise import result_type as result_type
+from lazy._ops.define.precision import get_float32_matmul_precision as get_float32_matmul_precision
+from lazy._ops.define.precision import set_float32_matmul_precision as set_float32_matmul_precision
 from lazy._ops.diagonals import *
 from lazy._ops.differences import *
 from lazy._ops.division import *
@@ -66,7 +69,7 @@ from lazy._ops.extremes import *
 from lazy._ops.gathering import *
 from lazy._ops.grids import *
 from lazy._ops.histograms import *
-from lazy._ops.indexing import *
+from lazy._ops.indexing.advanced import *
 from lazy._ops.joining import *
 from lazy._ops.linalg import *
 from lazy._ops.logic import *
@@ -93,13 +96,9 @@ from lazy._ops.strides import *
 from lazy._ops.trigonometry import *
 from lazy._ops.views import *
 from lazy._ops.windows import *
-from lazy._padding import *
-from lazy._printing import set_printoptions as set_printoptions
-from lazy._settings import *
 from lazy._tensor import Tensor as Tensor
-from lazy._tensor_types import *
-from lazy._torch import from_torch as from_torch
-from lazy._types import *
+from lazy._tracing.compile.function import compile as compile
+from lazy._tracing.control import *
 from lazy.amp.autocast_mode import *
 from lazy.amp.grad_scaler import GradScaler as GradScaler
 from lazy.autograd._methods import detach as detach
@@ -129,7 +128,7 @@ from lazy.utils import checkpoint as _recomputation  # noqa: F401
 from lazy.utils import data as _data  # noqa: F401
 from lazy.utils.dlpack import from_dlpack as from_dlpack
 from lazy.utils.dlpack import to_dlpack as to_dlpack
-from lowering.failures import OutOfMemoryError as OutOfMemoryError
+from lowering.backend.errors import OutOfMemoryError as OutOfMemoryError
 
 __version__ = version.__version__
 newaxis = None

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from lazy._compat.missing import LackedMethods
 from lazy._core.device import DeviceLike
 from lazy._core.promotion import get_default_dtype
 from lazy._core.record import from_host
 from lazy._core.sharding import follow
-from lazy._core.tensor import TensorState, alias, is_tensor
+from lazy._core.tensor import TensorState, alias, is_tensor, set_tensor_class
 from lazy._core.transfers import read
-from lazy._missing import LackedMethods
+from lazy._debug.printing import as_text
 from lazy._ops.activations import ActivationMethods
 from lazy._ops.arithmetic import ArithmeticMethods
 from lazy._ops.clamping import ClampingMethods
@@ -27,7 +28,7 @@ from lazy._ops.division import DivisionMethods
 from lazy._ops.extremes import ExtremeMethods
 from lazy._ops.gathering import GatheringMethods
 from lazy._ops.histograms import HistogramMethods
-from lazy._ops.indexing import IndexingMethods
+from lazy._ops.indexing.advanced import IndexingMethods
 from lazy._ops.linalg import LinalgMethods
 from lazy._ops.logic import LogicMethods
 from lazy._ops.matmul import MatmulMethods
@@ -51,10 +52,9 @@ from lazy._ops.statistics import StatisticMethods
 from lazy._ops.strides import StrideMethods
 from lazy._ops.trigonometry import TrigonometryMethods
 from lazy._ops.views import ViewMethods
-from lazy._printing import as_text
 from lazy.autograd._methods import AutogradMethods
 from lazy.utils.dlpack import _Methods as DLPackMethods
-from lowering import dtypes
+from lowering.ir import dtypes
 
 
 class Tensor(
@@ -148,3 +148,6 @@ def _unpickled(cls: type[Tensor], data: tuple[tuple[int, ...], str, bytes], devi
     shape, dtype, contents = data
     tensor = from_host(np.frombuffer(contents, dtypes.named(dtype).numpy).reshape(shape), "cpu").to(device)
     return alias(tensor, cls).requires_grad_(requires_grad)
+
+
+set_tensor_class(Tensor)

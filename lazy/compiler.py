@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from lazy._compile.function import compile as compile
-from lazy._compile.function import reset as reset
-from lazy._compile.recording import Recording
 from lazy._core.recorder import local
+from lazy._tracing.compile.function import compile as compile
+from lazy._tracing.compile.function import reset as reset
+from lazy._tracing.compile.recording import Recording
 
 __all__ = ["compile", "reset", "disable", "is_compiling", "is_dynamo_compiling", "cudagraph_mark_step_begin"]
 

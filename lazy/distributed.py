@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lazy import _missing
+from lazy._compat import missing
 
 # Makes this a package, so that `lazy run` can supply its submodules.
 __path__: list[str] = []
@@ -17,4 +17,4 @@ is_initialized = is_nccl_available = is_gloo_available = is_mpi_available = is_t
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(_missing.Distributed("torch.distributed"), name)
+    return getattr(missing.Distributed("torch.distributed"), name)

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
-from lazy._core.arguments import Dims, axes_of, integers
-from lazy._core.autocast import raised
-from lazy._core.factory import Options, finished, resolved
-from lazy._core.operator import operator
 from lazy._core.promotion import floating
 from lazy._core.record import apply
 from lazy._ops.creation import arange
-from lowering import dtypes
-from lowering.dims import as_size
-from lowering.primitive import Primitive
+from lazy._ops.define.arguments import Dims, axes_of, integers
+from lazy._ops.define.autocast import raised
+from lazy._ops.define.factory import Options, finished, resolved
+from lazy._ops.define.operator import operator
+from lowering.ir import dtypes
+from lowering.ir.dims import as_size
+from lowering.ir.primitive import Primitive
+from lowering.ir.types import Shape
 from lowering.primitives import fourier as primitives
-from lowering.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -3,12 +3,12 @@
 import multiprocessing
 from typing import Any, NoReturn
 
-from lazy import _missing
+from lazy._compat import missing
 
 
 def spawn(*args: Any, **kwargs: Any) -> NoReturn:
     """Raises: it exists to start one process for each device."""
-    raise _missing.use_spmd("torch.multiprocessing.spawn")
+    raise missing.use_spmd("torch.multiprocessing.spawn")
 
 
 def set_sharing_strategy(new_strategy: str) -> None:
@@ -17,5 +17,5 @@ def set_sharing_strategy(new_strategy: str) -> None:
 
 def __getattr__(name: str) -> Any:
     if name not in multiprocessing.__all__:
-        raise _missing.no_attribute(__name__, name)
+        raise missing.no_attribute(__name__, name)
     return getattr(multiprocessing, name)

@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from lazy._core import origins, schedule
+from lazy._core import schedule
 from lazy._core.recorder import local
-from lowering import profiling, progress
+from lazy._debug import origins
+from lowering.backend import profiling, progress
 
 __all__ = ["profile", "record_function"]
 

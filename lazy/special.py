@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core.elementwise import unary, with_a_tensor
-from lazy._core.operator import operator
 from lazy._core.promotion import Number
 from lazy._core.record import without_gradient
+from lazy._ops.define.elementwise import unary, with_a_tensor
+from lazy._ops.define.operator import operator
 from lazy._ops.powers import exp2, expm1, log1p, logit, sigmoid, xlogy
 from lazy._ops.rounding import round
 from lazy._ops.softmax import log_softmax, logsumexp, softmax

@@ -10,7 +10,7 @@ import numpy as np
 from lazy._core.promotion import as_dtype, as_number, promote_types
 from lazy._core.tensor import is_tensor
 from lazy._ops.creation import as_tensor
-from lowering import dtypes
+from lowering.ir import dtypes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -8,7 +8,7 @@ import pytest
 
 import lazy
 from lazy._core.recorder import Recorder, local
-from lowering import cache
+from lowering.planner import cache
 from tests.compare import DEVICE, torch
 
 if torch:

@@ -19,7 +19,7 @@ import psutil
 import lazy
 from benchmarks.endurance.long_loops import LOOPS
 from benchmarks.endurance.training import TRAININGS, run_distinct_program
-from lowering import cache
+from lowering.planner import cache
 
 
 def _print_row(*cells: object) -> None:

@@ -17,7 +17,7 @@ from benchmarks.fuzz.documented import is_documented
 from benchmarks.fuzz.machine import MODES, READ, Mode, Seen, observe
 from benchmarks.fuzz.rounding import Disturbed
 from lazy._core.recorder import Recorder, local
-from lowering import cache
+from lowering.planner import cache
 
 # An equality that hinges on the last place shows in only a few of them.
 _DISTURBED_RUNS = 40

@@ -13,8 +13,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, Sharding, make_single_device_sharding
 
 from lazy._core.device import _present
-from lowering import cache, devices, meshes
-from lowering.executable import Executable
+from lowering.backend.executable import Executable
+from lowering.device import devices, meshes
+from lowering.planner import cache
 
 
 class Rejected(Exception):

@@ -15,7 +15,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from lowering import dtypes
+from lowering.ir import dtypes
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -17,7 +17,7 @@ from lazy._checkpoint.container import Unreadable
 from lazy._checkpoint.tensors import Placer, finished, window
 from lazy._cli.takeover import real_torch
 from lazy._core.meta import meta_of
-from lowering import dtypes
+from lowering.ir import dtypes
 
 _ZIP = b"PK\x03\x04"
 # The format before PyTorch 1.6 opens with a pickle of this number.

@@ -16,7 +16,7 @@ from lazy._core.meta import meta_of
 from lazy._core.record import from_host
 from lazy._core.tensor import is_tensor, wrap
 from lazy._core.transfers import read
-from lowering import dtypes
+from lowering.ir import dtypes
 
 if TYPE_CHECKING:
     from lazy import Tensor

@@ -22,7 +22,7 @@ from lazy._checkpoint.tensors import TensorReader, TensorWriter
 from lazy._core.device import device
 from lazy._core.meta import Size
 from lazy._core.tensor import is_tensor
-from lowering import dtypes
+from lowering.ir import dtypes
 
 #: The keys and indices that lead to a value.
 Trail = tuple[Any, ...]

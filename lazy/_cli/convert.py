@@ -19,11 +19,11 @@ from lazy._checkpoint import container
 from lazy._cli.failures import briefly
 from lazy._cli.narrowing import narrowed
 from lazy._cli.sources import Sizes, Source, read_source
-from lazy._core import trees
+from lazy._core import pytree
 from lazy._core.transfers import read
 from lazy.export import Dim, ExportedProgram
-from lowering import dims, dtypes
-from lowering.dtypes import DType
+from lowering.ir import dims, dtypes
+from lowering.ir.dtypes import DType
 
 Arrays = list[NDArray[Any]]
 
@@ -165,7 +165,7 @@ def _error(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
 def _check(source: Source, program: ExportedProgram, sample: Arrays, tolerance: float | None) -> float:
     args, kwargs = source.pack(list(map(lazy.tensor, sample)))
     results: list[lazy.Tensor] = []
-    trees.flatten(program.module()(*args, **kwargs), results)
+    pytree.flatten(program.module()(*args, **kwargs), results)
     is_rough = any(x.dtype in dtypes.HALVES for x in (*results, *program.state_dict.values()))
     allowed = (3e-2 if is_rough else 1e-3) if tolerance is None else tolerance
     errors = [_error(read(x), np.asarray(y)) for x, y in zip(results, source.reference(sample), strict=True)]

@@ -6,7 +6,7 @@ import operator
 import re
 from collections.abc import Mapping
 
-from lowering import dims
+from lowering.ir import dims
 
 _SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 #: A threshold up to this is taken for the reach of a window, which is a least size. One beyond it is left to the user.

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 import lazy
 from lazy._checkpoint.container import other_format
 from lazy.nn.modules.module import Module
-from lowering import dims, dtypes
-from lowering.dtypes import DType
+from lowering.ir import dims, dtypes
+from lowering.ir.dtypes import DType
 
 #: A dynamic size is a name, or an expression such as "2*batch".
 Sizes = list[int | str]
@@ -93,7 +93,7 @@ def _from_pytorch(path: Path) -> Source:
     program = _pytorch_program(path)
     import torch
 
-    from lazy._torch.program import bounds_of
+    from lazy._interop.torch.program import bounds_of
 
     examples = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     given = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]

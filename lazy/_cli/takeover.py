@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 import lazy
-from lazy import _missing
+from lazy._compat import missing
 
 #: The release of PyTorch whose behaviour lazy follows. Scripts compare `torch.__version__` with PyTorch's numbers.
 FOLLOWED_RELEASE = "2.13.0"
@@ -89,7 +89,7 @@ class _Importer:
                 f"{name} is built on the real PyTorch, but under `lazy run` the name torch means lazy. {fix}", name=name
             )
         if name.startswith("torch.distributed."):
-            vars(module)["__getattr__"] = _missing.Distributed(name).__getattr__
+            vars(module)["__getattr__"] = missing.Distributed(name).__getattr__
             return
         ours = "lazy" + name.removeprefix("torch")
         if importlib.util.find_spec(ours) is None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from lazy._core.recorder import local
-from lowering import devices
+from lowering.device import devices
 
 
 class device:

@@ -14,7 +14,7 @@ from lazy._core.record import from_host, live_scalar
 from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import read
-from lowering import dtypes
+from lowering.ir import dtypes
 from lowering.primitives.random import key_of
 
 if TYPE_CHECKING:

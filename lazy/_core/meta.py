@@ -11,9 +11,9 @@ from functools import lru_cache
 from typing import Any, SupportsIndex, TypeVar, overload
 
 from lazy._core.device import device
-from lowering.dims import typical
-from lowering.dtypes import DType
-from lowering.types import Interner, Shape, TensorType, tensor_type
+from lowering.ir.dims import typical
+from lowering.ir.dtypes import DType
+from lowering.ir.types import Interner, Shape, TensorType, tensor_type
 
 #: The bound on each table that remembers a result for a signature.
 MEMO_SIZE = 8192

@@ -7,9 +7,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from lowering import dtypes
-from lowering.dims import Symbolic, SymbolicFloat, SymbolicSize
-from lowering.dtypes import DType, Kind
+from lowering.ir import dtypes
+from lowering.ir.dims import Symbolic, SymbolicFloat, SymbolicSize
+from lowering.ir.dtypes import DType, Kind
 
 Number = bool | int | float | complex
 

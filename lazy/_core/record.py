@@ -16,13 +16,13 @@ from lazy._core.recorder import local
 from lazy._core.sites import user_line
 from lazy._core.tape import Gradients, Pullback, Rule, edge_of, record
 from lazy._core.tensor import is_tensor, node_of, pending, wrap
-from lowering import dtypes
-from lowering.dims import DynamicSizeError
-from lowering.dtypes import DType, Kind
-from lowering.graph import INPUT, SCALAR, Node
-from lowering.primitive import Op, Params, Primitive, Saves
+from lowering.ir import dtypes
+from lowering.ir.dims import DynamicSizeError
+from lowering.ir.dtypes import DType, Kind
+from lowering.ir.graph import INPUT, SCALAR, Node
+from lowering.ir.primitive import Op, Params, Primitive, Saves
+from lowering.ir.types import Shape, tensor_type
 from lowering.primitives import checks
-from lowering.types import Shape, tensor_type
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

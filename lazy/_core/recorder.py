@@ -7,15 +7,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
-from lowering.dtypes import DType
-from lowering.graph import Node
+from lowering.ir.dtypes import DType
+from lowering.ir.graph import Node
 
 if TYPE_CHECKING:
-    from lazy._core.capture import Capture
     from lazy._core.generator import Generator
-    from lazy._core.origins import Origins
     from lazy._core.tape import GradFn
+    from lazy._debug.origins import Origins
     from lazy._tensor import Tensor
+    from lazy._tracing.tracer import Capture
 
 #: How many ops may be pending when no module or gradient is involved, and when one is.
 PLAIN_BUDGET = 4096

@@ -10,8 +10,10 @@ import numpy as np
 
 from lazy._core import collector
 from lazy._core.recorder import MODEL_BUDGET, PLAIN_BUDGET, Recorder, Storage, local
-from lowering import meshes, pieces, runtime
-from lowering.graph import INPUT, Node, walk
+from lowering import runtime
+from lowering.device import meshes
+from lowering.ir.graph import INPUT, Node, walk
+from lowering.planner import partition
 
 _LARGEST_INITIALIZER = 64
 
@@ -273,7 +275,7 @@ def _evaluate_whole_turns(recorder: Recorder, storages: list[Storage]) -> bool:
     if recorder.setup:
         _evaluate_setup(recorder)
     with runtime.lock:
-        turns = pieces.cut(walk(storage.node for storage in storages)[0], _held(recorder, storages))
+        turns = partition.cut(walk(storage.node for storage in storages)[0], _held(recorder, storages))
         if len(turns) < 2:
             return False
         turns.pop()

@@ -15,9 +15,10 @@ from lazy._core.tensor import TensorState, node_of
 from lazy._core.transfers import peek
 from lazy._core.views import View, step
 from lazy._core.writes import constrained, store
-from lowering import devices, meshes, runtime
-from lowering.graph import INPUT, Node, walk
-from lowering.padding.buffers import unpadded
+from lowering import runtime
+from lowering.device import devices, meshes
+from lowering.device.padded_buffers import unpadded
+from lowering.ir.graph import INPUT, Node, walk
 from lowering.primitives import creation, structure
 from lowering.primitives.sharding import constrain
 

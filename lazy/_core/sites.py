@@ -7,17 +7,17 @@ import sys
 
 import lowering
 
-_PACKAGES = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(lowering.__file__) + os.sep
+PACKAGES = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(lowering.__file__) + os.sep
 
 
 def is_ours(file: str) -> bool:
     """Whether a source file is part of the library."""
-    return file.startswith(_PACKAGES)
+    return file.startswith(PACKAGES)
 
 
 def user_line() -> str:
     """The innermost line outside the library, as "file:line"."""
     frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(_PACKAGES) and frame.f_back is not None:
+    while frame.f_code.co_filename.startswith(PACKAGES) and frame.f_back is not None:
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -12,14 +12,14 @@ from lazy._core.meta import MEMO_SIZE, Meta, meta_of
 from lazy._core.recorder import local
 from lazy._core.sites import user_line
 from lazy._core.tensor import TensorState, node_of, pending
-from lowering.dtypes import int64, is_inexact
-from lowering.graph import POSITION, Node
-from lowering.primitive import Op, Saves
+from lowering.ir.dtypes import int64, is_inexact
+from lowering.ir.graph import POSITION, Node
+from lowering.ir.primitive import Op, Saves
+from lowering.ir.types import TensorType
 from lowering.primitives.elementwise import Elementwise
 from lowering.primitives.gradient import Mask, vjp
 from lowering.primitives.structure import getters
 from lowering.primitives.views import View
-from lowering.types import TensorType
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

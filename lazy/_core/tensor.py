@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, cast
 from weakref import ref
 
-import lazy
 from lazy._core import schedule
 from lazy._core.meta import Meta, Size
 from lazy._core.recorder import Storage, local
-from lowering.dtypes import DType
-from lowering.graph import Node
+from lowering.ir.dtypes import DType
+from lowering.ir.graph import Node
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -79,11 +78,22 @@ def node_of(tensor: TensorState) -> Node:
 
 
 _new = object.__new__
+_tensor_class: type[Tensor]
+
+
+def set_tensor_class(cls: type[Tensor]) -> None:
+    """Names the class of new tensors. It is made of the operators, and so comes after them."""
+    global _tensor_class
+    _tensor_class = cls
+
+
+def tensor_class() -> type[Tensor]:
+    return _tensor_class
 
 
 def wrap(node: Node, meta: Meta, edge: Edge | None = None) -> Tensor:
     """A tensor with a new storage that no step will evaluate: for leaves, and for operands that live for one op."""
-    tensor = _new(lazy.Tensor)
+    tensor = _new(_tensor_class)
     tensor._meta = meta
     tensor._storage = Storage(node)
     tensor._view = None
@@ -93,7 +103,7 @@ def wrap(node: Node, meta: Meta, edge: Edge | None = None) -> Tensor:
 
 def pending(node: Node, meta: Meta, edge: Edge | None = None) -> Tensor:
     """A tensor with a new storage, which the end of the step evaluates if it is still alive."""
-    tensor = _new(lazy.Tensor)
+    tensor = _new(_tensor_class)
     tensor._meta = meta
     # A call of `Storage.__init__` would be 3% of the time that an op takes.
     tensor._storage = storage = _new(Storage)
@@ -111,14 +121,14 @@ def pending(node: Node, meta: Meta, edge: Edge | None = None) -> Tensor:
 
 def on_storage(storage: Storage, meta: Meta, view: View | None) -> Tensor:
     """A tensor with no history that shows a storage."""
-    tensor = _new(lazy.Tensor)
+    tensor = _new(_tensor_class)
     tensor._meta, tensor._storage, tensor._view, tensor._edge = meta, storage, view, None
     return tensor
 
 
 def alias(source: TensorState, cls: type[Any] | None = None) -> Tensor:
     """A tensor on the same storage and through the same views, with no history."""
-    tensor = _new(cls or lazy.Tensor)
+    tensor = _new(cls or _tensor_class)
     tensor._meta = source._meta
     tensor._storage = source._storage
     tensor._view = source._view

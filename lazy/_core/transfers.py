@@ -15,8 +15,8 @@ from lazy._core.recorder import local
 from lazy._core.tape import edge_of
 from lazy._core.tensor import TensorState, node_of, pending
 from lowering import runtime
-from lowering.graph import Node
-from lowering.tpu_limits import BeyondTpu
+from lowering.ir.graph import Node
+from lowering.ir.tpu_limits import BeyondTpu
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

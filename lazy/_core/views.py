@@ -9,11 +9,11 @@ from lazy._core.meta import MEMO_SIZE, Meta, meta_of
 from lazy._core.recorder import local
 from lazy._core.tape import Edge, Pullback, edge_of
 from lazy._core.tensor import on_storage
-from lowering import dtypes
-from lowering.graph import POSITION, Node
-from lowering.primitive import Op, Saves
+from lowering.ir import dtypes
+from lowering.ir.graph import POSITION, Node
+from lowering.ir.primitive import Op, Saves
+from lowering.ir.types import Shape, tensor_type
 from lowering.primitives import views as primitives
-from lowering.types import Shape, tensor_type
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -14,12 +14,12 @@ from lazy._core.recorder import Storage, local
 from lazy._core.tape import AccumulateGrad, Edge, Pullback, Rule, clock, edge_of, set_edge, shares_history
 from lazy._core.tensor import alias, is_tensor, node_of
 from lazy._core.views import View
-from lowering.dims import typical
-from lowering.graph import Node
-from lowering.primitive import Op, Primitive
+from lowering.ir.dims import typical
+from lowering.ir.graph import Node
+from lowering.ir.primitive import Op, Primitive
+from lowering.ir.types import TensorType
 from lowering.primitives import structure, views
 from lowering.primitives.sharding import constrain
-from lowering.types import TensorType
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core.arguments import check_fits, check_floating, check_same_dtype
-from lazy._core.autocast import lowered
-from lazy._core.elementwise import binary, elementwise, unary
-from lazy._core.factory import number_of
 from lazy._core.generator import Generator
-from lazy._core.operator import in_place, operator
-from lowering import dtypes
+from lazy._ops.define.arguments import check_fits, check_floating, check_same_dtype
+from lazy._ops.define.autocast import lowered
+from lazy._ops.define.elementwise import binary, elementwise, unary
+from lazy._ops.define.factory import number_of
+from lazy._ops.define.operator import in_place, operator
+from lowering.ir import dtypes
 from lowering.primitives import activations as primitives
 
 if TYPE_CHECKING:

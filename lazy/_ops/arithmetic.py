@@ -6,8 +6,11 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any, overload
 
-from lazy._core.arguments import broadcast, check_fits, check_same_dtype
-from lazy._core.elementwise import (
+from lazy._core.promotion import Number
+from lazy._core.record import require
+from lazy._core.tensor import is_tensor
+from lazy._ops.define.arguments import broadcast, check_fits, check_same_dtype
+from lazy._ops.define.elementwise import (
     binary,
     elementwise,
     infix,
@@ -17,13 +20,10 @@ from lazy._core.elementwise import (
     unary,
     with_a_tensor,
 )
-from lazy._core.factory import in_plain_order
-from lazy._core.operator import in_place, operator
-from lazy._core.promotion import Number
-from lazy._core.record import require
-from lazy._core.tensor import is_tensor
-from lowering import dtypes
-from lowering.dtypes import DType, Kind
+from lazy._ops.define.factory import in_plain_order
+from lazy._ops.define.operator import in_place, operator
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType, Kind
 from lowering.primitives import arithmetic as primitives
 
 if TYPE_CHECKING:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core.arguments import check_fits, check_same_dtype
-from lazy._core.elementwise import binary, elementwise, of_tensors, result_type
-from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number
 from lazy._core.record import without_gradient
 from lazy._core.tensor import is_tensor
-from lowering.dtypes import Kind
+from lazy._ops.define.arguments import check_fits, check_same_dtype
+from lazy._ops.define.elementwise import binary, elementwise, of_tensors, result_type
+from lazy._ops.define.operator import in_place, operator
+from lowering.ir.dtypes import Kind
 from lowering.primitives import clamping as primitives
 from lowering.primitives.elementwise import Elementwise
 

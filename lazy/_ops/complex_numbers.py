@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core.arguments import check_same_dtype
-from lazy._core.autocast import raised
-from lazy._core.elementwise import binary, unary
-from lazy._core.operator import exact_operator, in_place, operator
-from lowering import dtypes
+from lazy._ops.define.arguments import check_same_dtype
+from lazy._ops.define.autocast import raised
+from lazy._ops.define.elementwise import binary, unary
+from lazy._ops.define.operator import exact_operator, in_place, operator
+from lowering.ir import dtypes
 from lowering.primitives import complex_numbers as primitives
 from lowering.primitives import views
 from lowering.primitives.elementwise import Elementwise

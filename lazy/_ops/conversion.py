@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from lazy._core import device as devices
 from lazy._core.device import DeviceLike, name_of
-from lazy._core.elementwise import not_an_operand
-from lazy._core.factory import have_channels_last
 from lazy._core.meta import contiguous_format, formatted, lies_in_order, memory_format, meta_like, preserve_format
-from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number, as_dtype
 from lazy._core.record import apply, with_gradient
 from lazy._core.sharding import brought_to
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import move
 from lazy._core.writes import assign, check_no_overlap, check_writable
-from lowering import dtypes
-from lowering.dtypes import DType
+from lazy._ops.define.elementwise import not_an_operand
+from lazy._ops.define.factory import have_channels_last
+from lazy._ops.define.operator import in_place, operator
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
+from lowering.ir.types import broadcast_shapes
 from lowering.primitives import creation, structure
 from lowering.primitives.views import covers_source
-from lowering.types import broadcast_shapes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

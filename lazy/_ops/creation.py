@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from lazy._core.arguments import Dims, check_fits, new_shape
 from lazy._core.device import DeviceLike, name_of
-from lazy._core.elementwise import not_an_operand
-from lazy._core.factory import LikeOptions, Options, finished, like, number_of, resolved
 from lazy._core.meta import Size
-from lazy._core.operator import operator
 from lazy._core.promotion import Number, as_dtype, dtype_of_number, get_default_dtype, promote_types
 from lazy._core.record import apply, from_host, scalar, source
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.arguments import Dims, check_fits, new_shape
+from lazy._ops.define.elementwise import not_an_operand
+from lazy._ops.define.factory import LikeOptions, Options, finished, like, number_of, resolved
+from lazy._ops.define.operator import operator
 from lazy._ops.joining import stack
-from lowering import dims, dtypes
-from lowering.dtypes import DType, Kind
+from lowering.ir import dims, dtypes
+from lowering.ir.dtypes import DType, Kind
+from lowering.ir.types import Shape
 from lowering.primitives import creation as primitives
-from lowering.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy import return_types
-from lazy._core.arguments import check_floating
-from lazy._core.operator import exact_operator, in_place, operator
+import lazy.return_types as return_types
 from lazy._core.record import apply
+from lazy._ops.define.arguments import check_floating
+from lazy._ops.define.operator import exact_operator, in_place, operator
 from lazy._ops.extremes import check_ordered, selection
 from lazy._ops.reductions import accumulated_dtype, one_axis
-from lowering import dtypes
-from lowering.dtypes import DType
-from lowering.primitive import Primitive
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Primitive
 from lowering.primitives import cumulative as primitives
 
 if TYPE_CHECKING:

@@ -6,16 +6,16 @@ from functools import reduce
 from operator import index as as_int
 from typing import TYPE_CHECKING, Unpack
 
-from lazy._core.arguments import axis_of, new_shape
-from lazy._core.factory import Options, finished, resolved
 from lazy._core.meta import contiguous_format
-from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number, promote_types
 from lazy._core.record import apply, scalar, source, with_gradient
 from lazy._ops.creation import ones, zeros
+from lazy._ops.define.arguments import axis_of, new_shape
+from lazy._ops.define.factory import Options, finished, resolved
+from lazy._ops.define.operator import in_place, operator
 from lazy._ops.joining import cat
 from lazy._ops.padding import constant_pad_nd
-from lowering import dtypes
+from lowering.ir import dtypes
 from lowering.primitives import creation, indexing, rearranging
 
 if TYPE_CHECKING:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import lazy
-from lazy._core.arguments import Dims, axes_of, axis_of
-from lazy._core.operator import operator
 from lazy._core.promotion import Number, floating
 from lazy._core.tensor import is_tensor
-from lowering import dtypes
+from lazy._ops.define.arguments import Dims, axes_of, axis_of
+from lazy._ops.define.elementwise import result_type
+from lazy._ops.define.operator import operator
+from lazy._ops.joining import cat
+from lowering.ir import dtypes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -36,7 +37,7 @@ def diff(
     for part in parts:
         if part.ndim != input.ndim or any(a != b for i, (a, b) in enumerate(zip(part.shape, input.shape)) if i != axis):
             raise RuntimeError(f"diff: cannot join {tuple(part.shape)} to {tuple(input.shape)} along dim {dim}")
-    result = lazy.cat(parts, axis) if n and len(parts) > 1 else input.clone()
+    result = cat(parts, axis) if n and len(parts) > 1 else input.clone()
     for _ in range(min(n, result.shape[axis])):
         earlier, later = _neighbours(result, axis)
         result = later != earlier if result.dtype is dtypes.bool_ else later - earlier
@@ -57,12 +58,12 @@ def _derivative(values: Tensor, spacing: Tensor | Number, edge_order: int) -> Te
     if edge_order == 2:
         # On a parabola, the slope of a chord is the mean of the derivatives at its ends.
         first, last = 2 * first - inner[..., :1], 2 * last - inner[..., -1:]
-    return lazy.cat([first, inner, last], -1)
+    return cat([first, inner, last], -1)
 
 
 def _along(axis: int, input: Tensor, spacing: Tensor | Number, edge_order: int) -> Tensor:
     """`_derivative` along any axis, with half precision rounded once."""
-    dtype = floating(lazy.result_type(input, spacing))
+    dtype = floating(result_type(input, spacing))
     working = dtypes.working(dtype)
     values, spacing = input.movedim(axis, -1).to(working), spacing.to(working) if is_tensor(spacing) else spacing
     return _derivative(values, spacing, edge_order).movedim(-1, axis).to(dtype).contiguous()

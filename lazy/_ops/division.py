@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lazy._core.autocast import raised
-from lazy._core.elementwise import binary, elementwise, infix, of_tensors, unary, with_a_tensor
-from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number
 from lazy._core.record import require, without_gradient
 from lazy._core.tensor import is_tensor
-from lowering.dims import SymbolicSize, equal
-from lowering.dtypes import Kind
+from lazy._ops.define.autocast import raised
+from lazy._ops.define.elementwise import binary, elementwise, infix, of_tensors, unary, with_a_tensor
+from lazy._ops.define.operator import in_place, operator
+from lowering.ir.dims import SymbolicSize, equal
+from lowering.ir.dtypes import Kind
 from lowering.primitives import division as primitives
 from lowering.primitives.elementwise import Elementwise
 

@@ -9,15 +9,15 @@ from operator import index
 from string import ascii_lowercase, ascii_uppercase
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.arguments import Dims, axes_of
 from lazy._core.meta import MEMO_SIZE
-from lazy._core.operator import operator
-from lazy._core.precision import matmul_precision
 from lazy._core.promotion import promote_types
 from lazy._core.record import apply
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.arguments import Dims, axes_of
+from lazy._ops.define.operator import operator
+from lazy._ops.define.precision import matmul_precision
 from lazy._ops.matmul import product_dtype
-from lowering import dtypes
+from lowering.ir import dtypes
 from lowering.primitives import einsum as primitives
 
 if TYPE_CHECKING:

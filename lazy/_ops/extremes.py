@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import lazy
-from lazy import return_types
-from lazy._core.arguments import Dims, axis_of
-from lazy._core.operator import exact_operator, operator
+import lazy.return_types as return_types
 from lazy._core.record import apply, apply_many
 from lazy._core.tensor import is_tensor
+from lazy._ops.clamping import maximum, minimum
+from lazy._ops.define.arguments import Dims, axis_of
+from lazy._ops.define.operator import exact_operator, operator
 from lazy._ops.reductions import one_axis, reduced_axes
-from lowering import dtypes
-from lowering.primitive import Primitive
+from lowering.ir import dtypes
+from lowering.ir.primitive import Primitive
 from lowering.primitives import extremes as primitives
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def _max_or_min(name: str, input: Tensor, second: Any, keepdim: bool | None, dim
         raise TypeError(f"{name}: expected a dim and perhaps keepdim, or a second tensor, or neither")
     if other is None:
         return _extreme(name, input, None, False, largest, True)
-    return (lazy.maximum if largest else lazy.minimum)(input, other)
+    return (maximum if largest else minimum)(input, other)
 
 
 @operator

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from lazy._core.arguments import Dims, axis_of, broadcast, integers
-from lazy._core.indexing import checked
-from lazy._core.operator import exact_operator, operator
 from lazy._core.record import apply
-from lazy._ops.indexing import gathered
-from lowering import dtypes
-from lowering.dtypes import DType, Kind
+from lazy._ops.define.arguments import Dims, axis_of, broadcast, integers
+from lazy._ops.define.operator import exact_operator, operator
+from lazy._ops.indexing.advanced import gathered
+from lazy._ops.indexing.parsing import checked
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType, Kind
+from lowering.ir.types import Shape
 from lowering.primitives import indexing, scattering
-from lowering.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from lazy._core.arguments import check_fits, check_same_dtype, new_shape
-from lazy._core.elementwise import result_type
-from lazy._core.factory import Options, finished, resolved
-from lazy._core.operator import operator
 from lazy._core.promotion import Number, get_default_dtype
 from lazy._core.record import apply, different_devices, from_host, scalar
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.arguments import check_fits, check_same_dtype, new_shape
+from lazy._ops.define.elementwise import result_type
+from lazy._ops.define.factory import Options, finished, resolved
+from lazy._ops.define.operator import operator
 from lazy._ops.gathering import selected
 from lazy._ops.joining import listed, stack
-from lowering import dtypes
-from lowering.dtypes import DType
-from lowering.primitive import Primitive
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Primitive
 from lowering.primitives import creation as primitives
 
 if TYPE_CHECKING:

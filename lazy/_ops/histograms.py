@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from operator import index
 from typing import TYPE_CHECKING
 
-import lazy
-from lazy import return_types
-from lazy._core.arguments import check_same_dtype
-from lazy._core.operator import operator
+import lazy.return_types as return_types
 from lazy._core.record import apply, require, without_gradient
 from lazy._core.tensor import is_tensor
-from lowering import dtypes
-from lowering.dtypes import DType, Kind
+from lazy._ops.define.arguments import check_same_dtype
+from lazy._ops.define.operator import operator
+from lazy._ops.grids import linspace
+from lazy._ops.joining import stack
+from lazy._ops.searching import bucketize
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType, Kind
 from lowering.primitives import searching as primitives
 
 if TYPE_CHECKING:
@@ -39,7 +41,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         return input.new_zeros(minlength, dtype=dtypes.int64)
     if weights is not None and weights.shape != input.shape:
         raise RuntimeError(f"bincount: weights must have the shape {tuple(input.shape)}, got {tuple(weights.shape)}")
-    least, most = lazy.stack(input.aminmax()).tolist()
+    least, most = stack(input.aminmax()).tolist()
     if least < 0:
         raise RuntimeError(f"bincount: expected non-negative integers, got {least}")
     size = max(most + 1, index(minlength))
@@ -85,7 +87,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
 def _edges(name: str, values: Tensor, bins: Tensor | int, given: Sequence[float] | None) -> Tensor:
     if not is_tensor(bins):
         low, high = _span(name, values, given, 0.5)
-        return lazy.linspace(low, high, _bin_count(name, bins) + 1, dtype=values.dtype, device=values.device)
+        return linspace(low, high, _bin_count(name, bins) + 1, dtype=values.dtype, device=values.device)
     if given is not None:
         raise TypeError(f"{name}: range cannot be given along with the edges of the bins")
     check_same_dtype(name, values, bins)
@@ -114,7 +116,7 @@ def _histogram(
     all_edges, volumes = [], points.new_ones(())
     for axis, values in enumerate(points.unbind(1)):
         edges = _edges(name, values, bins[axis], None if range is None else range[2 * axis : 2 * axis + 2])
-        places = (lazy.bucketize(values, edges, right=True) - 1).clamp(0, len(edges) - 2)
+        places = (bucketize(values, edges, right=True) - 1).clamp(0, len(edges) - 2)
         cells, inside = cells * (len(edges) - 1) + places, inside & (values >= edges[0]) & (values <= edges[-1])
         all_edges.append(edges)
         volumes = volumes[..., None] * edges.diff()

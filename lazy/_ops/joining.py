@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.arguments import Dims, axis_of, broadcast, new_shape
-from lazy._core.elementwise import not_an_operand
-from lazy._core.factory import have_channels_last, laid_out_like
 from lazy._core.meta import Size, meta_of, strides_in_order
-from lazy._core.operator import joining_operator, operator
 from lazy._core.promotion import promote_types
 from lazy._core.record import apply
-from lowering.pieces import WIDE
-from lowering.primitive import Primitive
+from lazy._ops.define.arguments import Dims, axis_of, broadcast, new_shape
+from lazy._ops.define.elementwise import not_an_operand
+from lazy._ops.define.factory import have_channels_last, laid_out_like
+from lazy._ops.define.operator import joining_operator, operator
+from lowering.ir.primitive import Primitive
+from lowering.planner.partition import WIDE
 from lowering.primitives import joining as primitives
 
 if TYPE_CHECKING:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
-import lazy
-from lazy._core.operator import operator
 from lazy._core.record import apply
+from lazy._ops.arithmetic import where
+from lazy._ops.define.operator import operator
 from lazy.linalg import _lu, _orthogonal, _products, _solvers, _spectral
 from lazy.linalg._lu import lu_unpack
 from lazy.linalg._matrices import identity_like, matrices, nonsingular, right_side
 from lazy.linalg._orthogonal import geqrf, ormqr
 from lazy.linalg._products import matrix_exp, matrix_power
-from lowering.dims import equal
+from lowering.ir.dims import equal
 from lowering.primitives import solvers as primitives
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def slogdet(input: Tensor) -> _solvers.SignedLogarithm:
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of each determinant: NaN if that is negative."""
     sign, logarithm = _solvers.slogdet(input)
-    return sign.log() + logarithm if sign.dtype.is_complex else lazy.where(sign == -1, math.nan, logarithm)
+    return sign.log() + logarithm if sign.dtype.is_complex else where(sign == -1, math.nan, logarithm)
 
 
 @operator

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core.arguments import check_same_dtype
-from lazy._core.elementwise import elementwise, of_tensors, unary
-from lazy._core.operator import in_place, operator
+from lazy._ops.define.arguments import check_same_dtype
+from lazy._ops.define.elementwise import elementwise, of_tensors, unary
+from lazy._ops.define.operator import in_place, operator
 from lowering.primitives import logic as primitives
 
 if TYPE_CHECKING:

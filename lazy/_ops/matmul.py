@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from lazy._core import autocast
-from lazy._core.arguments import check_fits
-from lazy._core.factory import number_of
-from lazy._core.operator import in_place, operator
-from lazy._core.precision import matmul_precision
 from lazy._core.promotion import Number
 from lazy._core.record import apply, scalar
-from lowering import dtypes
-from lowering.dtypes import DType
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import check_fits
+from lazy._ops.define.factory import number_of
+from lazy._ops.define.operator import in_place, operator
+from lazy._ops.define.precision import matmul_precision
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
+from lowering.ir.types import Shape, broadcast_shapes
 from lowering.primitives import products
-from lowering.types import Shape, broadcast_shapes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -5,16 +5,15 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-import lazy
-from lazy._core import autocast
-from lazy._core.arguments import Dims, axis_of, check_floating, integers
-from lazy._core.operator import in_place, operator
 from lazy._core.promotion import as_dtype, promote_types
 from lazy._core.record import apply
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import Dims, axis_of, check_floating, integers
+from lazy._ops.define.operator import in_place, operator
 from lazy._ops.extremes import check_not_empty
 from lazy._ops.reductions import reduced_axes
-from lowering import dtypes
-from lowering.dtypes import DType
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
 from lowering.primitives import norms as primitives
 
 if TYPE_CHECKING:
@@ -68,7 +67,10 @@ def norm(
     if p == "fro" and (dim is None or len(dims) <= 2):
         return _vector_norm("norm", input, 2, dim, keepdim, dtype)
     if p == "nuc" and len(dims) == 2:
-        return lazy.linalg.matrix_norm(input, p, dims, keepdim, dtype=dtype)
+        # Imported here, since it is built on this file.
+        from lazy.linalg._norms import matrix_norm
+
+        return matrix_norm(input, p, dims, keepdim, dtype=dtype)
     raise RuntimeError(f'norm: expected a number, or "fro" or "nuc" over two dims, got {p!r} over the dims {dims}')
 
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import lazy
-from lazy._core import autocast
-from lazy._core.arguments import broadcast, check_floating, check_same_dtype
-from lazy._core.operator import operator
 from lazy._core.promotion import floating, promote_types
 from lazy._core.record import apply, require
-from lowering import dtypes
-from lowering.dims import surely_at_least
-from lowering.dtypes import Kind
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import broadcast, check_floating, check_same_dtype
+from lazy._ops.define.operator import operator
+from lazy._ops.diagonals import triu_indices
+from lazy._ops.views import view_as_complex, view_as_real
+from lowering.ir import dtypes
+from lowering.ir.dims import surely_at_least
+from lowering.ir.dtypes import Kind
 from lowering.primitives import distances as primitives
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
     """The `p`-norm distance from each row of a matrix to each later row."""
     if input.ndim != 2:
         raise RuntimeError(f"pdist: expected a matrix, got the shape {tuple(input.shape)}")
-    rows, columns = lazy.triu_indices(len(input), len(input), 1, device=input.device)
+    rows, columns = triu_indices(len(input), len(input), 1, device=input.device)
     return _distances("pdist", input, input, p, _DIRECT)[rows, columns]
 
 
@@ -104,7 +105,7 @@ def corrcoef(input: Tensor) -> Tensor:
     result = covariance / deviations.unsqueeze(1) / deviations
     # Rounding can carry a coefficient just past 1.
     if result.dtype.is_complex:
-        return lazy.view_as_complex(lazy.view_as_real(result).clamp(-1, 1))
+        return view_as_complex(view_as_real(result).clamp(-1, 1))
     return result.clamp(-1, 1)
 
 

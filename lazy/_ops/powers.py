@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.arguments import check_fits
-from lazy._core.autocast import raised
-from lazy._core.elementwise import elementwise, of_tensors, result_type, unary, with_a_tensor
-from lazy._core.factory import in_plain_order
-from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number, as_number, floating
 from lazy._core.tensor import is_tensor
-from lowering import dtypes
-from lowering.dims import Symbolic
-from lowering.dtypes import Kind
+from lazy._ops.define.arguments import check_fits
+from lazy._ops.define.autocast import raised
+from lazy._ops.define.elementwise import elementwise, of_tensors, result_type, unary, with_a_tensor
+from lazy._ops.define.factory import in_plain_order
+from lazy._ops.define.operator import in_place, operator
+from lowering.ir import dtypes
+from lowering.ir.dims import Symbolic
+from lowering.ir.dtypes import Kind
 from lowering.primitives import powers as primitives
 
 if TYPE_CHECKING:

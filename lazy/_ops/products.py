@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import lazy
-from lazy._core import autocast
-from lazy._core.arguments import broadcast, check_fits
-from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number, promote_types
 from lazy._core.tensor import is_tensor
+from lazy._ops.creation import ones_like
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import broadcast, check_fits
+from lazy._ops.define.operator import in_place, operator
 from lazy._ops.einsum import contract, tensordot
-from lazy._ops.matmul import product_dtype
-from lowering import dtypes
-from lowering.types import Shape
+from lazy._ops.matmul import addmm, dot, product_dtype
+from lowering.ir import dtypes
+from lowering.ir.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -65,8 +65,8 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 @operator
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """The dot product of two vectors, with the first conjugated."""
-    with lazy.autocast(input.device.type, enabled=False):
-        return lazy.dot(input.conj(), other)
+    with autocast.disabled():
+        return dot(input.conj(), other)
 
 
 @operator
@@ -95,7 +95,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: 
         beta, alpha = bool(beta), bool(alpha)
     addend, column, row = (x.to(dtypes.working(dtype)) for x in (input, vec1, vec2))
     if not beta:
-        addend = addend.masked_fill(lazy.ones_like(addend, dtype=dtypes.bool_), 0)
+        addend = addend.masked_fill(ones_like(addend, dtype=dtypes.bool_), 0)
     return (addend * beta + outer(column, row) * alpha).to(dtype)
 
 
@@ -104,7 +104,7 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: N
     """`beta * input + alpha * (mat @ vec)`. If `beta` is 0, NaN in `input` is ignored."""
     _check_ranks("addmv", (mat, vec), 2, 1)
     _check_addend("addmv", input, (len(mat),))
-    return lazy.addmm(input.unsqueeze(-1), mat, vec.unsqueeze(-1), beta=beta, alpha=alpha).squeeze(-1)
+    return addmm(input.unsqueeze(-1), mat, vec.unsqueeze(-1), beta=beta, alpha=alpha).squeeze(-1)
 
 
 @operator
@@ -113,7 +113,7 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, a
     _check_ranks("addbmm", (batch1, batch2), 3, 3)
     if batch1.shape[::2] != batch2.shape[:2]:
         raise RuntimeError(f"addbmm: cannot multiply the batches {tuple(batch1.shape)} and {tuple(batch2.shape)}")
-    return lazy.addmm(input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta=beta, alpha=alpha)
+    return addmm(input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta=beta, alpha=alpha)
 
 
 @operator

@@ -7,19 +7,19 @@ from functools import partial
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Unpack
 
-from lazy._core.arguments import Dims, broadcast, check_floating, integers, new_shape
-from lazy._core.factory import LikeOptions, Options, finished, like, number_of, resolved
 from lazy._core.generator import Generator, next_key
-from lazy._core.operator import in_place, operator
 from lazy._core.record import apply, require, scalar
 from lazy._core.tensor import is_tensor
 from lazy._ops.creation import options_like
-from lowering import dtypes
-from lowering.dims import as_size
-from lowering.dtypes import DType, Kind
-from lowering.primitive import Primitive
+from lazy._ops.define.arguments import Dims, broadcast, check_floating, integers, new_shape
+from lazy._ops.define.factory import LikeOptions, Options, finished, like, number_of, resolved
+from lazy._ops.define.operator import in_place, operator
+from lowering.ir import dtypes
+from lowering.ir.dims import as_size
+from lowering.ir.dtypes import DType, Kind
+from lowering.ir.primitive import Primitive
+from lowering.ir.types import Shape
 from lowering.primitives import random as primitives
-from lowering.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from lazy._core.arguments import axis_of
 from lazy._core.meta import Size, layout, strided
 from lazy._core.recorder import local
 from lazy._core.tensor import TensorState
 from lazy._core.transfers import read
-from lowering import dtypes
+from lazy._ops.define.arguments import axis_of
+from lowering.ir import dtypes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -5,16 +5,16 @@ from __future__ import annotations
 from operator import index as as_int
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.arguments import Dims, axes_of, axis_of, integers
-from lazy._core.factory import laid_out_like
 from lazy._core.meta import contiguous_format, meta_like
-from lazy._core.operator import operator
 from lazy._core.record import apply, require, scalar
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import peek
+from lazy._ops.define.arguments import Dims, axes_of, axis_of, integers
+from lazy._ops.define.factory import laid_out_like
+from lazy._ops.define.operator import operator
 from lazy._ops.gathering import selected
-from lowering import dtypes
-from lowering.dims import as_size
+from lowering.ir import dtypes
+from lowering.ir.dims import as_size
 from lowering.primitives import rearranging as primitives
 
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import builtins
 from typing import TYPE_CHECKING
 
-from lazy._core import autocast
-from lazy._core.arguments import Dims, axes_of, axis_of, check_floating, integers
-from lazy._core.operator import exact_operator, operator
 from lazy._core.promotion import as_dtype
 from lazy._core.record import apply
-from lowering import dtypes
-from lowering.dtypes import DType
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import Dims, axes_of, axis_of, check_floating, integers
+from lazy._ops.define.operator import exact_operator, operator
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
 from lowering.primitives import reductions as primitives
 
 if TYPE_CHECKING:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from operator import index
 from typing import TYPE_CHECKING
 
-from lazy import return_types
-from lazy._core.elementwise import binary, elementwise, of_tensors, unary
-from lazy._core.operator import in_place, operator
+import lazy.return_types as return_types
 from lazy._core.promotion import Number
+from lazy._ops.define.elementwise import binary, elementwise, of_tensors, unary
+from lazy._ops.define.operator import in_place, operator
 from lazy._ops.views import view_as_complex, view_as_real
-from lowering import dtypes
+from lowering.ir import dtypes
 from lowering.primitives import rounding as primitives
 
 if TYPE_CHECKING:

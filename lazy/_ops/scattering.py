@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from operator import index as as_int
 from typing import TYPE_CHECKING
 
-from lazy._core import autocast
-from lazy._core.arguments import axis_of, broadcast, check_same_dtype
-from lazy._core.indexing import checked
 from lazy._core.meta import meta_like
-from lazy._core.operator import in_place, operator
 from lazy._core.promotion import Number
 from lazy._core.record import apply, require, source
 from lazy._core.tensor import is_tensor
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import axis_of, broadcast, check_same_dtype
+from lazy._ops.define.operator import in_place, operator
 from lazy._ops.gathering import OutOfRangeError, check_index_dtype, corner, selected, with_a_dimension
-from lazy._ops.indexing import scattered
-from lowering import dtypes
+from lazy._ops.indexing.advanced import scattered
+from lazy._ops.indexing.parsing import checked
+from lowering.ir import dtypes
 from lowering.primitives import creation
 from lowering.primitives import scattering as primitives
 

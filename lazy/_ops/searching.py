@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.arguments import axis_of
-from lazy._core.elementwise import result_type
-from lazy._core.operator import operator
 from lazy._core.promotion import Number
 from lazy._core.record import apply, apply_many, scalar, without_gradient
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.arguments import axis_of
+from lazy._ops.define.elementwise import result_type
+from lazy._ops.define.operator import operator
 from lazy._ops.extremes import check_ordered
-from lowering import dtypes
+from lowering.ir import dtypes
 from lowering.primitives import searching as primitives
 
 if TYPE_CHECKING:

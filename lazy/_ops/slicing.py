@@ -7,14 +7,14 @@ from itertools import accumulate, pairwise
 from operator import index as as_int
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.arguments import Dims, axis_of, integers
 from lazy._core.meta import contiguous_format
-from lazy._core.operator import operator
 from lazy._core.tape import edge_of
 from lazy._core.tensor import alias, is_tensor
 from lazy._core.views import select_view, slice_view, step, take_view
-from lowering import dtypes
-from lowering.dims import as_size, minimum, span
+from lazy._ops.define.arguments import Dims, axis_of, integers
+from lazy._ops.define.operator import operator
+from lowering.ir import dtypes
+from lowering.ir.dims import as_size, minimum, span
 from lowering.primitives import views as primitives
 
 if TYPE_CHECKING:

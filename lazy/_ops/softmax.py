@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core import autocast
-from lazy._core.arguments import Dims
-from lazy._core.operator import operator
 from lazy._core.promotion import as_dtype, floating
 from lazy._core.record import apply
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import Dims
+from lazy._ops.define.operator import operator
 from lazy._ops.reductions import one_axis, reduced_axes
-from lowering import dtypes
-from lowering.dtypes import DType
-from lowering.primitive import Primitive
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Primitive
 from lowering.primitives import softmax as primitives
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from operator import index
 from typing import TYPE_CHECKING
 
-from lazy import return_types
+import lazy.return_types as return_types
 from lazy._core.meta import meta_like
-from lazy._core.operator import exact_operator, operator
+from lazy._ops.define.operator import exact_operator, operator
 from lazy._ops.extremes import check_not_empty, check_ordered, chosen, selection
 from lazy._ops.reductions import one_axis
 from lowering.primitives import sorting as primitives

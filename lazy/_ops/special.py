@@ -6,12 +6,12 @@ import math
 from operator import index
 from typing import TYPE_CHECKING
 
-from lazy._core.autocast import raised
-from lazy._core.elementwise import elementwise, of_tensors, unary
-from lazy._core.operator import in_place, operator
 from lazy._core.promotion import floating
 from lazy._ops.creation import arange
-from lowering import dtypes
+from lazy._ops.define.autocast import raised
+from lazy._ops.define.elementwise import elementwise, of_tensors, unary
+from lazy._ops.define.operator import in_place, operator
+from lowering.ir import dtypes
 from lowering.primitives import special as primitives
 
 if TYPE_CHECKING:

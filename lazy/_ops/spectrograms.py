@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import lazy
-from lazy._core.operator import operator
 from lazy._core.record import require
 from lazy._ops.creation import arange
-from lazy._ops.padding import constant_pad_nd
+from lazy._ops.define.operator import operator
+from lazy._ops.padding import constant_pad_nd, pad
 from lazy._ops.views import view_as_real
-from lowering import dtypes
+from lazy.fft import fft, ifft, irfft, rfft
+from lowering.ir import dtypes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -66,12 +66,12 @@ def stft(
     if onesided and is_complex:
         raise RuntimeError("stft: cannot have onesided output if window or input is complex")
     if center:
-        input = lazy.nn.functional.pad(input.unsqueeze(0), (n_fft // 2, n_fft // 2), pad_mode).squeeze(0)
+        input = pad(input.unsqueeze(0), (n_fft // 2, n_fft // 2), pad_mode).squeeze(0)
     if n_fft > input.shape[-1]:
         raise RuntimeError(f"stft: expected n_fft to be at most the signal's length {input.shape[-1]}, got {n_fft}")
     if align_to_window:
         input = constant_pad_nd(input, ((n_fft - length) // 2, (n_fft - length + 1) // 2))
-    transform = lazy.fft.fft if is_complex or onesided is False else lazy.fft.rfft
+    transform = fft if is_complex or onesided is False else rfft
     spectra = transform(input.unfold(-1, n_fft, hop) * window, norm="ortho" if normalized else None).mT
     return view_as_real(spectra) if return_complex is False else spectra
 
@@ -108,7 +108,7 @@ def istft(
         raise RuntimeError(f"istft: expected {expected} frequencies for n_fft = {n_fft}, got {frequencies}")
     if onesided if return_complex else window.dtype.is_complex:
         raise RuntimeError("istft: complex output needs two-sided input, and a complex window needs complex output")
-    transform = lazy.fft.ifft if return_complex else lazy.fft.irfft
+    transform = ifft if return_complex else irfft
     frames = transform(input.mT, n_fft, norm="ortho" if normalized else None) * window
     start = n_fft // 2 if center else 0
     kept = slice(start, (-start or None) if length is None else start + length)

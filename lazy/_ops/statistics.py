@@ -6,16 +6,16 @@ import math
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from lazy import return_types
-from lazy._core import autocast
-from lazy._core.arguments import Dims, check_floating, check_same_dtype
-from lazy._core.operator import exact_operator, operator
+import lazy.return_types as return_types
 from lazy._core.record import apply, require, scalar
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import peek
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import Dims, check_floating, check_same_dtype
+from lazy._ops.define.operator import exact_operator, operator
 from lazy._ops.extremes import check_ordered, chosen
 from lazy._ops.reductions import one_axis, reduced_axes
-from lowering import dtypes
+from lowering.ir import dtypes
 from lowering.primitives import reductions, sorting
 
 if TYPE_CHECKING:

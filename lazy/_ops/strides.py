@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Unpack
 
-from lazy._core.arguments import Dims, integers, new_shape
-from lazy._core.factory import Options, finished, resolved
 from lazy._core.meta import contiguous_format, formatted, memory_format, meta_of
-from lazy._core.operator import operator
 from lazy._core.tensor import alias
 from lazy._core.writes import in_place_view
 from lazy._ops.creation import options_like, zeros
+from lazy._ops.define.arguments import Dims, integers, new_shape
+from lazy._ops.define.factory import Options, finished, resolved
+from lazy._ops.define.operator import operator
 from lazy._ops.slicing import as_strided
-from lowering.types import tensor_type
+from lowering.ir.types import tensor_type
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

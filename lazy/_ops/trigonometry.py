@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core.autocast import raised
-from lazy._core.elementwise import of_tensors, unary
-from lazy._core.operator import in_place, operator
+from lazy._ops.define.autocast import raised
+from lazy._ops.define.elementwise import of_tensors, unary
+from lazy._ops.define.operator import in_place, operator
 from lowering.primitives import trigonometry as primitives
 
 if TYPE_CHECKING:

@@ -6,16 +6,16 @@ import math
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.arguments import Dims, axes_of, axis_of, integers
 from lazy._core.meta import MEMO_SIZE, Meta, view_strides
-from lazy._core.operator import operator
 from lazy._core.record import apply
 from lazy._core.views import Step, reshaping, step, take_view
 from lazy._core.writes import in_place_view
-from lowering.dims import equal
-from lowering.dtypes import DType
+from lazy._ops.define.arguments import Dims, axes_of, axis_of, integers
+from lazy._ops.define.operator import operator
+from lowering.ir.dims import equal
+from lowering.ir.dtypes import DType
+from lowering.ir.types import Shape
 from lowering.primitives import views as primitives
-from lowering.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

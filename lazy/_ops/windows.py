@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
-from lazy._core.elementwise import unary
-from lazy._core.factory import Options, finished, resolved
 from lazy._ops.creation import arange, ones_like, zeros_like
-from lowering import dtypes
-from lowering.dims import as_size, equal
+from lazy._ops.define.elementwise import unary
+from lazy._ops.define.factory import Options, finished, resolved
+from lowering.ir import dtypes
+from lowering.ir.dims import as_size, equal
 from lowering.primitives.special import i0e
 
 if TYPE_CHECKING:

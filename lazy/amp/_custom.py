@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.autocast import lower_precision
-from lazy._core.trees import map_tensors
+from lazy._core.pytree import map_tensors
+from lazy._ops.define.autocast import lower_precision
 from lazy.amp.autocast_mode import autocast, get_autocast_dtype, is_autocast_enabled
-from lowering.dtypes import DType
+from lowering.ir.dtypes import DType
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -7,8 +7,8 @@ from contextlib import ContextDecorator
 
 from lazy._core.device import device
 from lazy._core.recorder import local
-from lowering import dtypes
-from lowering.dtypes import DType
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
 
 __all__ = ["autocast", "is_autocast_enabled", "get_autocast_dtype"]
 

@@ -12,7 +12,8 @@ from lazy._core.device import device as _Device
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import update_all
 from lazy.optim._fused import FusedOptimizer
-from lowering import devices, dtypes
+from lowering.device import devices
+from lowering.ir import dtypes
 from lowering.primitives import all_gradients
 
 if TYPE_CHECKING:

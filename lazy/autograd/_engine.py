@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import lazy
 from lazy._core import collector, schedule
-from lazy._core.elementwise import binary, not_an_operand
 from lazy._core.meta import meta_like
 from lazy._core.record import apply, different_devices
 from lazy._core.recorder import local
@@ -17,6 +16,7 @@ from lazy._core.sharding import follow, marked_layout
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
 from lazy._core.tensor import is_tensor, node_of, pending
 from lazy._core.writes import constrained
+from lazy._ops.define.elementwise import binary, not_an_operand
 from lazy.autograd.anomaly_mode import NanWatch
 from lowering import runtime
 from lowering.primitives import arithmetic, structure

@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
-from lazy._core.elementwise import not_an_operand
-from lazy._core.operator import operator
 from lazy._core.sharding import follow
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
 from lazy._core.tensor import TensorState, alias, is_tensor
+from lazy._ops.define.elementwise import not_an_operand
+from lazy._ops.define.operator import operator
 from lazy.autograd import _engine
 from lazy.autograd._engine import note_gradient
 from lazy.utils.hooks import RemovableHandle
-from lowering.dtypes import is_inexact
+from lowering.ir.dtypes import is_inexact
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

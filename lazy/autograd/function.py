@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.elementwise import not_an_operand
 from lazy._core.meta import Meta
 from lazy._core.record import apply, different_devices, source, without_gradient
 from lazy._core.recorder import local
 from lazy._core.tape import CUSTOM_VIEW, Edge, GradFn, Gradients, edge_of, modified_in_place, set_edge
 from lazy._core.tensor import alias, is_tensor
 from lazy._core.writes import assign, check_writable
+from lazy._ops.define.elementwise import not_an_operand
 from lazy.autograd.grad_mode import no_grad
-from lowering.dtypes import is_inexact
+from lowering.ir.dtypes import is_inexact
+from lowering.ir.types import TensorType, broadcast_shapes
 from lowering.primitives import creation, structure
-from lowering.types import TensorType, broadcast_shapes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -16,7 +16,7 @@ from lazy._core.transfers import read
 from lazy.autograd._engine import grad
 from lazy.autograd.functional import _pulled, _unit_vectors
 from lazy.autograd.grad_mode import enable_grad
-from lowering import dtypes
+from lowering.ir import dtypes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -6,8 +6,8 @@ import warnings
 from typing import Any
 
 import lazy
-from lazy._core.elementwise import not_an_operand
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.elementwise import not_an_operand
 
 
 class _AnyTensor(type):

@@ -2,9 +2,9 @@
 
 import contextlib as _contextlib
 
-from lazy._core.precision import switches as _switches
+from lazy._ops.define.precision import switches as _switches
 from lazy.backends._tf32 import Tf32Switch as _Tf32Switch
-from lowering import devices as _devices
+from lowering.device import devices as _devices
 
 
 class _Matmul(_Tf32Switch):

@@ -3,8 +3,8 @@
 import sys
 from types import ModuleType
 
-from lazy._core.precision import switches as _switches
-from lazy._settings import warn_unless_deterministic as _warn_unless_deterministic
+from lazy._config import warn_unless_deterministic as _warn_unless_deterministic
+from lazy._ops.define.precision import switches as _switches
 from lazy.backends._tf32 import Tf32Switch as _Tf32Switch
 from lazy.backends.cuda import is_built as _is_built
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazy import accelerator as _accelerator
 from lazy import random as _random
+from lazy._compat.tensor_types import tensor_type as _tensor_type
 from lazy._core import device as _devices
 from lazy._core.device import DeviceLike
-from lazy._tensor_types import tensor_type as _tensor_type
 from lazy.accelerator import empty_cache as empty_cache
 from lazy.accelerator import max_memory_allocated as max_memory_allocated
 from lazy.accelerator import max_memory_reserved as max_memory_reserved
@@ -22,9 +22,9 @@ from lazy.accelerator import synchronize as synchronize
 from lazy.cuda import amp as amp
 from lazy.cuda.streams import Event as Event
 from lazy.cuda.streams import Stream as Stream
-from lowering import devices as _platforms
-from lowering import dtypes as _dtypes
-from lowering.failures import OutOfMemoryError as OutOfMemoryError
+from lowering.backend.errors import OutOfMemoryError as OutOfMemoryError
+from lowering.device import devices as _platforms
+from lowering.ir import dtypes as _dtypes
 
 if TYPE_CHECKING:
     from lazy import Tensor

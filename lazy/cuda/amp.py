@@ -6,7 +6,7 @@ from functools import partial as _partial
 from typing import Any
 
 from lazy import amp as _amp
-from lowering import dtypes as _dtypes
+from lowering.ir import dtypes as _dtypes
 
 
 class autocast(_amp.autocast):

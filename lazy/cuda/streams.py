@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from lazy._core.device import DeviceLike
-from lazy._inspection import sync
+from lazy._debug.inspection import sync
 
 
 class Event:

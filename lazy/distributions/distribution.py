@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 import lazy
-from lazy._core.elementwise import not_an_operand
 from lazy._core.meta import Size
 from lazy._core.promotion import as_number
 from lazy._core.record import require
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.elementwise import not_an_operand
 from lazy.distributions.constraints import Constraint
-from lowering.types import broadcast_shapes
+from lowering.ir.types import broadcast_shapes
 
 if TYPE_CHECKING:
     from lazy import Tensor

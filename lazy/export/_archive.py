@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from lazy._checkpoint import container
 from lazy._checkpoint.container import Unreadable, other_format
-from lazy._core import trees
+from lazy._core import pytree
 from lazy._core.device import name_of
 from lazy._core.record import from_host
 from lazy._core.transfers import read
@@ -26,8 +26,9 @@ from lazy.export import _nests
 from lazy.export._program import ExportedProgram
 from lazy.export._signature import Check, Signature, Value, Weight
 from lazy.version import __version__
-from lowering import devices, dtypes
-from lowering.bytecode import Editor
+from lowering.device import devices
+from lowering.interop.bytecode import Editor
+from lowering.ir import dtypes
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -129,7 +130,7 @@ def _signature_of(document: dict[str, Any]) -> Signature:
     for nests, values in (([signature.result], signature.outputs), (signature.arguments.values(), signature.inputs)):
         supply = iter(range(len(values) + 1))
         for nest in nests:
-            trees.unflatten(_nests.skeleton_of(nest, least, {}), (next(supply, None) for _ in values))
+            pytree.unflatten(_nests.skeleton_of(nest, least, {}), (next(supply, None) for _ in values))
         if next(supply, None) != len(values):
             raise ValueError("the nesting does not fit the tensors")
     if not all(issubclass(getattr(builtins, check.error), Exception) for check in signature.checks):

@@ -10,12 +10,10 @@ from operator import index
 from typing import Any
 
 from lazy._core.sites import user_line
-from lowering import dims
-from lowering.types import Shape
+from lowering.ir import dims
+from lowering.ir.types import Shape
 
-_OPERATORS = tuple(
-    f"lazy.{name}." for name in ("_core", "_ops", "_control", "_compile", "autograd", "linalg", "nn", "export")
-)
+_OPERATORS = tuple(f"lazy.{name}." for name in ("_core", "_ops", "_tracing", "autograd", "linalg", "nn", "export"))
 
 
 class _Hint(Enum):

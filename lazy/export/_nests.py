@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from lazy._core import trees
+from lazy._core import pytree
 from lazy._core.device import device
-from lowering import dims, dtypes
+from lowering.ir import dims, dtypes
 
 #: `{"kind": ...}`, with `items` for a container, `keys` unless it is a sequence, and `value` for a constant.
 Nest = dict[str, Any]
@@ -38,7 +38,7 @@ def _describe_leaf(value: Any, name: str) -> Nest:
     )
 
 
-def describe(skeleton: trees.Skeleton, name: str, classes: Classes) -> Nest:
+def describe(skeleton: pytree.Skeleton, name: str, classes: Classes) -> Nest:
     if skeleton is None:
         return {"kind": "tensor"}
     if len(skeleton) == 2:
@@ -65,7 +65,7 @@ def _stand_in(name: str, fields: tuple[str, ...]) -> type:
     return namedtuple(name if name.isidentifier() else "Record", fields, rename=True)
 
 
-def skeleton_of(nest: Nest, sizes: Mapping[str, int], classes: Classes) -> trees.Skeleton:
+def skeleton_of(nest: Nest, sizes: Mapping[str, int], classes: Classes) -> pytree.Skeleton:
     """The inverse of `describe`. Without its class, a record is a named tuple."""
     kind = nest["kind"]
     if kind == "tensor":

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 import lazy
-from lazy._core import trees
+from lazy._core import pytree
 from lazy._core.device import name_of
 from lazy._core.generator import next_key
 from lazy._core.meta import meta_of
@@ -21,8 +21,8 @@ from lazy.export import _nests
 from lazy.export._signature import Signature, Weight
 from lazy.nn.modules.module import Module
 from lazy.nn.parameter import Parameter
-from lowering import devices
-from lowering.bytecode import Editor
+from lowering.device import devices
+from lowering.interop.bytecode import Editor
 from lowering.primitives import control
 from lowering.primitives.exported import Code, exported, exported_check
 
@@ -141,7 +141,7 @@ class _ExportedModule(Module):
             for name, value in zip(signature.updates, results[len(signature.outputs) :]):
                 named[name].copy_(value)
         outputs = (without_gradient("an exported program", x, *given) for x in results[: len(signature.outputs)])
-        return trees.unflatten(_nests.skeleton_of(signature.result, sizes, self.__classes), outputs)
+        return pytree.unflatten(_nests.skeleton_of(signature.result, sizes, self.__classes), outputs)
 
     def __run(self, given: list[Tensor], sizes: dict[str, int]) -> list[Tensor]:
         signature = self.__signature

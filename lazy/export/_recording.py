@@ -11,27 +11,29 @@ from functools import cache
 from pathlib import PurePath
 from typing import Any
 
-from lazy._core import origins, trees
-from lazy._core.capture import Capture
+from lazy._core import pytree
 from lazy._core.generator import Generator
 from lazy._core.record import apply, operand
 from lazy._core.sharding import marked_layout
 from lazy._core.sites import user_line
 from lazy._core.tensor import node_of
 from lazy._core.transfers import move
+from lazy._debug import origins
 from lazy._tensor import Tensor
+from lazy._tracing.tracer import Capture
 from lazy.autograd.grad_mode import no_grad
 from lazy.export import _nests, _state
 from lazy.export._dims import symbolic_shapes
 from lazy.export._program import ExportedProgram
 from lazy.export._signature import INPUT_PREFIX, Check, Signature, Value
 from lazy.nn.modules.module import Module
-from lowering import devices, dims, dtypes, meshes
-from lowering import export as lowering_export
-from lowering.graph import Node, walk
-from lowering.primitive import Op
+from lowering.device import devices, meshes
+from lowering.interop import export as lowering_export
+from lowering.ir import dims, dtypes
+from lowering.ir.graph import Node, walk
+from lowering.ir.primitive import Op
+from lowering.ir.types import tensor_type
 from lowering.primitives import control
-from lowering.types import tensor_type
 
 #: A code that no message holds by chance, and so shows where in it the code goes.
 _TELLTALE = 7_341_982_605
@@ -142,7 +144,7 @@ def export(
     entries = _dynamic_entries(mod, dynamic_shapes, [*list(named)[: len(args)], *kwargs], len(args))
     examples: list[Tensor] = []
     classes: _nests.Classes = {}
-    skeletons = {name: trees.flatten(value, examples) for name, value in named.items()}
+    skeletons = {name: pytree.flatten(value, examples) for name, value in named.items()}
     nests = {name: _nests.describe(skeleton, name, classes) for name, skeleton in skeletons.items()}
     wishes = _wishes(nests, entries)
     scope, shapes = symbolic_shapes([(name, x._meta.shape, wish) for (name, wish), x in zip(wishes, examples)])
@@ -157,9 +159,9 @@ def export(
         storages = {INPUT_PREFIX + name: tensor._storage for (name, _), tensor in zip(wishes, tensors)}
         inputs = {name: storage.node for name, storage in storages.items()}
         supply = iter(tensors)
-        given = {name: trees.unflatten(skeleton, supply) for name, skeleton in skeletons.items()}
+        given = {name: pytree.unflatten(skeleton, supply) for name, skeleton in skeletons.items()}
         returned = _call(mod, list(given.values())[: len(args)], {name: given[name] for name in kwargs}, scope)
-        result = _nests.describe(trees.flatten(returned, results), "output", classes)
+        result = _nests.describe(pytree.flatten(returned, results), "output", classes)
         outputs = list(map(node_of, results))
         updates = {weight.name: new for weight, slot in zip(weights, slots) if (new := slot.update())}
         updates |= {name: storage.node for name, storage in storages.items() if storage.node is not inputs[name]}

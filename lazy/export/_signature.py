@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lazy._core.elementwise import not_an_operand
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
 from lazy.export import _nests
-from lowering import dims, dtypes
-from lowering.primitive import Result
-from lowering.types import Shape, TensorType
+from lowering.ir import dims, dtypes
+from lowering.ir.primitive import Result
+from lowering.ir.types import Shape, TensorType
 
 INPUT_PREFIX = "input."
 

@@ -7,16 +7,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from lazy._core.capture import Capture
 from lazy._core.meta import meta_like
 from lazy._core.recorder import Storage
 from lazy._core.sharding import unmarked_node
 from lazy._core.tensor import is_tensor, node_of
 from lazy._tensor import Tensor
+from lazy._tracing.tracer import Capture
 from lazy.export._program import snapshot
 from lazy.export._signature import Value, Weight
 from lazy.nn.modules.module import Module
-from lowering.graph import Node
+from lowering.ir.graph import Node
 
 
 @dataclass

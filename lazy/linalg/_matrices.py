@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import lazy
-from lazy._core import autocast
-from lazy._core.arguments import broadcast, check_floating, check_same_dtype
 from lazy._core.record import require
-from lowering import dtypes
-from lowering.dims import equal
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import broadcast, check_floating, check_same_dtype
+from lowering.ir import dtypes
+from lowering.ir.dims import equal
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -6,13 +6,13 @@ import math
 from typing import TYPE_CHECKING
 
 import lazy
-from lazy._core.arguments import Dims, axes_of, check_floating, integers
-from lazy._core.operator import operator
+from lazy._ops.define.arguments import Dims, axes_of, check_floating, integers
+from lazy._ops.define.operator import operator
 from lazy._ops.norms import no_narrower, vector_norm
 from lazy.linalg._matrices import check_matrices, matrices
 from lazy.linalg._solvers import inv_ex
 from lazy.linalg._spectral import svdvals
-from lowering.dtypes import DType
+from lowering.ir.dtypes import DType
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import lazy
-from lazy._core.arguments import check_same_dtype
-from lazy._core.operator import operator
 from lazy._core.record import apply, apply_many, with_gradient
+from lazy._ops.define.arguments import check_same_dtype
+from lazy._ops.define.operator import operator
 from lazy.linalg._matrices import holds_vectors, identity_like, matrices, nonsingular, right_side
 from lazy.linalg._solvers import solve_triangular
 from lazy.linalg._spectral import matrix_rank, pinv, svdvals
-from lowering import dtypes
+from lowering.ir import dtypes
 from lowering.primitives import decompositions as primitives
 
 if TYPE_CHECKING:

@@ -8,13 +8,13 @@ from operator import index
 from typing import TYPE_CHECKING
 
 import lazy
-from lazy._core import autocast
-from lazy._core.arguments import axis_of, broadcast, check_floating, check_same_dtype
-from lazy._core.operator import operator
 from lazy._core.record import apply
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import axis_of, broadcast, check_floating, check_same_dtype
+from lazy._ops.define.operator import operator
 from lazy.linalg._matrices import check_matrices, identity_like
 from lazy.linalg._solvers import inv
-from lowering import dtypes
+from lowering.ir import dtypes
 from lowering.primitives import decompositions as primitives
 
 if TYPE_CHECKING:

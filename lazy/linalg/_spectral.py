@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 import lazy
-from lazy._core.operator import operator
 from lazy._core.record import apply, apply_many, scalar
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.operator import operator
 from lazy.linalg._matrices import finite, matrices
-from lowering import dtypes
+from lowering.ir import dtypes
 from lowering.primitives import decompositions as primitives
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """The layers and losses as functions."""
 
+from lazy._ops.padding import pad as pad
 from lazy._ops.pairwise import pdist as pdist
 from lazy._ops.products import bilinear as bilinear
 from lazy.nn._functional.activation import *
@@ -20,7 +21,6 @@ from lazy.nn._functional.linear_cross_entropy import *
 from lazy.nn._functional.margins import *
 from lazy.nn._functional.multihead import *
 from lazy.nn._functional.one_hot import *
-from lazy.nn._functional.padding import *
 from lazy.nn._functional.pooling import *
 from lazy.nn._functional.regression import *
 from lazy.nn._functional.resampling import *

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lazy import _missing
+from lazy._compat import missing
 from lazy._core.device import DeviceLike
 from lazy._core.tensor import is_tensor
 from lazy.nn.modules.module import Module
@@ -15,7 +15,7 @@ class DistributedDataParallel(Module):
     """Can be imported and named in `isinstance`. Making one raises."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise _missing.use_spmd("DistributedDataParallel")
+        raise missing.use_spmd("DistributedDataParallel")
 
 
 class DataParallel(Module):
@@ -29,7 +29,7 @@ class DataParallel(Module):
         dim: int = 0,
     ) -> None:
         if len({*(device_ids or ()), output_device} - {None}) > 1:
-            raise _missing.use_spmd("DataParallel over several devices")
+            raise missing.use_spmd("DataParallel over several devices")
         super().__init__()
         self.module = module
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import cast
 
-from lazy._core.elementwise import not_an_operand
 from lazy._core.tensor import alias, is_tensor
 from lazy._ops.creation import zeros
+from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
 
 

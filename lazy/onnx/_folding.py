@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lazy.onnx._values import MOST_FOLDED, Known
-from lowering import dims, dtypes
+from lowering.ir import dims, dtypes
 
 Array = NDArray[Any]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from lazy._core import origins
+from lazy._debug import origins
 from lazy.onnx._folding import FOLDS, folded
 from lazy.onnx._registry import CONVERSIONS, OPERATORS, Call
 

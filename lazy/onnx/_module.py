@@ -10,8 +10,8 @@ import numpy as np
 
 import lazy
 from lazy._checkpoint.container import Unreadable
-from lazy._core.elementwise import not_an_operand
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.elementwise import not_an_operand
 from lazy.nn.modules.module import Module
 from lazy.nn.parameter import Parameter
 from lazy.onnx._builder import Builder, Weight, declared_type

@@ -11,8 +11,8 @@ import onnx
 import lazy
 from lazy._core.device import name_of
 from lazy._tensor import Tensor
-from lowering import dtypes
-from lowering.dtypes import DType
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
 
 #: The element types of ONNX that lazy has, by their codes.
 DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in dtypes.ALL}

@@ -9,18 +9,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lazy._core import schedule
-from lazy._core.capture import Capture
-from lazy._core.factory import like
 from lazy._core.record import from_host, live_scalar
 from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import update_all
 from lazy._ops.creation import full_like, tensor
+from lazy._ops.define.factory import like
 from lazy._ops.joining import stack
 from lazy._tensor import Tensor
+from lazy._tracing.tracer import Capture
 from lazy.autograd.grad_mode import enable_grad, no_grad
 from lazy.optim.optimizer import Group, Optimizer, Parameters
-from lowering import dtypes
+from lowering.ir import dtypes
 from lowering.primitives.updates import Update
 
 _NOT_NEGATIVE = (

@@ -9,17 +9,17 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial, wraps
 from typing import Any, Self
 
-from lazy._core import collector, schedule, trees
-from lazy._core.capture import Capture
-from lazy._core.elementwise import not_an_operand
+from lazy._core import collector, pytree, schedule
 from lazy._core.record import apply
 from lazy._core.recorder import local
 from lazy._core.sharding import brought_to, follow, marked_layout
 from lazy._core.tensor import is_tensor, node_of
+from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
+from lazy._tracing.tracer import Capture
 from lazy.utils.hooks import RemovableHandle
-from lowering import meshes
-from lowering.graph import Node
+from lowering.device import meshes
+from lowering.ir.graph import Node
 from lowering.primitives import structure
 
 __all__ = ["Optimizer"]
@@ -88,7 +88,7 @@ def _lay_out_state(optimizer: Optimizer) -> None:
     for parameter, state in optimizer.state.items() if meshes.is_used else ():
         if is_tensor(parameter) and marked_layout(parameter) is not None:
             tensors: list[Tensor] = []
-            trees.flatten(state, tensors)
+            pytree.flatten(state, tensors)
             for tensor in tensors:
                 if tensor._view is None:
                     follow(tensor, parameter)

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Unpack
 
-from lazy._core.factory import Options, resolved
+from lazy._ops.define.factory import Options, resolved
 from lazy._ops.windows import BLACKMAN, TRIANGLE, Curve, cosine_sum, kaiser_curve, sampled
-from lowering import dtypes
+from lowering.ir import dtypes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

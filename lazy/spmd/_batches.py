@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lazy._core import sharding, trees
+from lazy._core import pytree, sharding
 from lazy._core.record import apply
 from lazy._core.tensor import is_tensor
 from lazy._core.views import step, take_view
 from lazy._tensor import Tensor
 from lazy.nn.modules.module import Module
 from lazy.spmd._mesh import Axes, Mesh, axes_of, parts_along
-from lowering import meshes
+from lowering.device import meshes
 from lowering.primitives.sharding import steer
 
 
@@ -47,7 +47,7 @@ class _MarkInputs(_Hook):
     def __call__(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         batch = self.batch
         tensors: list[Tensor] = []
-        trees.flatten((args, kwargs), tensors)
+        pytree.flatten((args, kwargs), tensors)
         layout = meshes.sharding(batch.mesh._mesh, ((),) * batch.dim + (batch.axes,))
         for tensor in filter(batch.divides, tensors):
             sharding.suggest(tensor, layout)

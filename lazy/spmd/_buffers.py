@@ -9,9 +9,10 @@ from lazy._core.device import name_of
 from lazy._core.meta import meta_of
 from lazy._core.tensor import wrap
 from lazy._tensor import Tensor
-from lowering import dtypes, meshes
-from lowering.graph import INPUT, Node
-from lowering.types import tensor_type
+from lowering.device import meshes
+from lowering.ir import dtypes
+from lowering.ir.graph import INPUT, Node
+from lowering.ir.types import tensor_type
 
 
 def on_mesh(buffer: Any, layout: Any, place: str) -> Tensor:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from lazy._core import schedule
-from lazy._core.elementwise import not_an_operand
 from lazy._core.sharding import marked_layout
 from lazy._core.tensor import is_tensor, node_of
+from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
 from lazy.spmd._mesh import Axes, Mesh
-from lowering import meshes
+from lowering.device import meshes
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lazy._core import trees
+from lazy._core import pytree
 from lazy._core.transfers import fetch
 from lazy._tensor import Tensor
 from lazy.spmd._buffers import on_mesh
 from lazy.spmd._mesh import Axes, Mesh, axes_of, check_mesh, parts_along
-from lowering import feeding, lockstep, meshes, spanning
+from lowering.device import meshes
+from lowering.device.distributed import feeding, global_arrays, lockstep
 
 _ADVICE = (
     "Every process needs as many batches as the others, of the same shapes: use a DistributedSampler, and pad "
@@ -40,7 +41,7 @@ class _Taken(NamedTuple):
 
 def _take(batch: Any) -> _Taken:
     found: list[Tensor] = []
-    skeleton = trees.flatten(batch, found)
+    skeleton = pytree.flatten(batch, found)
     tensors = [tensor for tensor in found if tensor.ndim]
     if not tensors:
         raise TypeError(
@@ -53,7 +54,7 @@ def _take(batch: Any) -> _Taken:
 
 
 def _warn_of_repeats(arrays: list[NDArray[Any]]) -> None:
-    checksums = lockstep.exchange("sends a batch to the mesh", "".join(map(spanning.checksum, arrays)))
+    checksums = lockstep.exchange("sends a batch to the mesh", "".join(map(global_arrays.checksum, arrays)))
     if len(set(checksums)) == 1:
         message = "MeshLoader: every process has loaded the same rows. Give the DataLoader a DistributedSampler."
         warnings.warn(message, stacklevel=2)
@@ -119,6 +120,6 @@ class MeshLoader:
             _warn_of_repeats(arrays)
         layouts = [self._layout(array, is_last and number > 1) for array in arrays]
         buffers = list(map(feeding.joined_rows, arrays, layouts))
-        spanning.label(buffers)
+        global_arrays.label(buffers)
         sent = (on_mesh(buffer, layout, self._mesh.device_type) for buffer, layout in zip(buffers, layouts))
-        return trees.unflatten(skeleton, (next(sent) if tensor.ndim else tensor for tensor in tensors))
+        return pytree.unflatten(skeleton, (next(sent) if tensor.ndim else tensor for tensor in tensors))

@@ -12,7 +12,7 @@ import numpy as np
 from lazy._checkpoint.container import Unreadable
 from lazy._checkpoint.tensors import Placer, TensorReader
 from lazy._checkpoint.tree import Decoder, Trail
-from lazy._core import schedule, sharding, trees
+from lazy._core import pytree, schedule, sharding
 from lazy._core.generator import Generator
 from lazy._core.record import from_host
 from lazy._core.tensor import is_tensor
@@ -23,7 +23,8 @@ from lazy.optim.optimizer import Optimizer
 from lazy.spmd import _folder
 from lazy.spmd._buffers import on_mesh
 from lazy.spmd._saving import is_stateful, parameters_of, signature_of, state_of
-from lowering import meshes, shard_store
+from lowering.device import meshes
+from lowering.device.distributed import shard_store
 
 
 class _Stored:
@@ -123,7 +124,7 @@ def _models(name: str, target: Any, state: Any, signature: dict[str, Any]) -> di
         own = {trail: parameters[trail[1]] for trail in saved if trail[1:] and trail[1] in parameters} | own
     elif isinstance(target, Module | Generator) or not is_stateful(target):
         _check_fit(name, _fixed(saved), _fixed(own))
-    if not is_stateful(target) and not all(type(x) is _Stored for x in trees.others(trees.flatten(state, []))):
+    if not is_stateful(target) and not all(type(x) is _Stored for x in pytree.others(pytree.flatten(state, []))):
         raise Unreadable(
             f"its {name!r} holds more than tensors, so it cannot be restored in place. Leave it out, and it is "
             "returned."
@@ -183,7 +184,7 @@ def load(folder: str | os.PathLike[str], /, **targets: Any) -> dict[str, Any]:
     """
     path = _folder.path_of("load", folder)
     for name, target in targets.items():
-        if not is_stateful(target) and trees.others(trees.flatten(target, [])):
+        if not is_stateful(target) and pytree.others(pytree.flatten(target, [])):
             raise TypeError(
                 f"load: {name}, of {type(target)}, cannot be restored in place, since it has no load_state_dict and "
                 "holds more than tensors. Leave it out, and it is returned."

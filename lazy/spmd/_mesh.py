@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazy._core import sharding
-from lazy._core.elementwise import not_an_operand
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
-from lowering import devices, meshes
+from lowering.device import devices, meshes
 
 #: One axis of a mesh, several, or none.
 Axes = str | Sequence[str] | None

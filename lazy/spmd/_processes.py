@@ -9,11 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from lazy._core import generator, trees
+from lazy._core import generator, pytree
 from lazy._core.record import from_host
 from lazy._core.transfers import read
 from lazy._tensor import Tensor
-from lowering import lockstep
+from lowering.device.distributed import lockstep
 
 T = TypeVar("T")
 _TORCHRUN = "MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK"
@@ -71,7 +71,7 @@ def initialize(
         isinstance(local_device_ids, Sequence) and {*map(type, local_device_ids)} == {int}
     ):
         raise TypeError(f"initialize: expected local_device_ids as a list of ints, got {local_device_ids!r}")
-    from lowering import joining
+    from lowering.device.distributed import joining
 
     joining.join(host, int(port), process_count, process_index, local_device_ids, timeout)
     lockstep.agree("joins", {"the process_count": process_count}, "Give all the same.")
@@ -96,6 +96,6 @@ def gather(tensors: T) -> T:
     Every process has to call it. Any of them may then use the result alone.
     """
     found: list[Tensor] = []
-    skeleton = trees.flatten(tensors, found)
-    copies: T = trees.unflatten(skeleton, (from_host(np.array(read(x), order="C"), "cpu") for x in found))
+    skeleton = pytree.flatten(tensors, found)
+    copies: T = pytree.unflatten(skeleton, (from_host(np.array(read(x), order="C"), "cpu") for x in found))
     return copies

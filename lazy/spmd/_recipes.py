@@ -8,13 +8,13 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from lazy._compile.function import OptimizedModule
 from lazy._core import schedule, sharding
 from lazy._tensor import Tensor
+from lazy._tracing.compile.function import OptimizedModule
 from lazy.nn.modules.module import Module
 from lazy.spmd._batches import Batch, keep_split, leave_other_meshes, split_inputs
 from lazy.spmd._mesh import Axes, Mesh, Spec, check_mesh, checked, parts_along
-from lowering import meshes
+from lowering.device import meshes
 
 M = TypeVar("M", bound=Module)
 

@@ -21,7 +21,9 @@ from lazy._tensor import Tensor
 from lazy.optim.lr_scheduler import LRScheduler
 from lazy.optim.optimizer import Optimizer
 from lazy.spmd import _folder
-from lowering import faults, lockstep, meshes, shard_store, spanning
+from lowering.backend import checks
+from lowering.device import meshes
+from lowering.device.distributed import global_arrays, lockstep, shard_store
 
 # Orbax takes milliseconds for each array, and an optimizer has a count for each parameter.
 _LARGEST_IN_MANIFEST = 16
@@ -68,7 +70,7 @@ class _ShardEncoder(Encoder):
         if not is_tensor(value):
             encoded = super().encode(value, trail)
             if isinstance(value, np.ndarray):
-                self.checksums.append(spanning.checksum(value))
+                self.checksums.append(global_arrays.checksum(value))
             return encoded
         if value.numel() <= _LARGEST_IN_MANIFEST:
             return super().encode(from_host(self._whole(value), "cpu"), trail)
@@ -81,7 +83,7 @@ class _ShardEncoder(Encoder):
     def _whole(self, tensor: Tensor) -> Any:
         array = read(tensor)
         if lockstep.count > 1:
-            self.checksums.append(spanning.checksum(array))
+            self.checksums.append(global_arrays.checksum(array))
         return np.asarray(array, order="C")
 
     def _array(self, tensor: Tensor) -> Any:
@@ -90,8 +92,8 @@ class _ShardEncoder(Encoder):
         own = tensor if tensor._view is None else tensor.detach().clone()
         node = own._storage.node
         schedule.evaluate(node)
-        faults.raise_failures(node)
-        self.checksums.append(str(spanning.label_of(node.value)))
+        checks.raise_failures(node)
+        self.checksums.append(str(global_arrays.label_of(node.value)))
         return self._whole(own) if node.value is None else node.value
 
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from lazy._core.generator import Generator, chosen, fresh_key
 from lazy._core.meta import meta_like
+from lazy._core.pytree import map_tensors
 from lazy._core.record import apply_many
 from lazy._core.recorder import local
 from lazy._core.tape import GradFn, edge_of
 from lazy._core.tensor import is_tensor
-from lazy._core.trees import map_tensors
 from lazy.autograd.function import SavedTensor
 from lazy.autograd.grad_mode import inference_mode, no_grad
 from lowering.primitives import structure

@@ -9,7 +9,8 @@ from lazy._core import schedule
 from lazy._core.device import DeviceLike
 from lazy._core.record import operand
 from lazy._core.tensor import node_of
-from lowering import dlpack, faults
+from lowering.backend import checks
+from lowering.interop import dlpack
 
 if TYPE_CHECKING:
     from lazy import Tensor
@@ -34,7 +35,7 @@ def _export(self: Any, *, copy: bool | None = None, **options: Any) -> Any:
         raise BufferError("cannot export a tensor that requires grad. Use Tensor.detach() first.")
     node = node_of(self)
     schedule.evaluate(node)
-    faults.raise_failures(node)
+    checks.raise_failures(node)
     return dlpack.export(node, **options)
 
 

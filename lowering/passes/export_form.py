@@ -8,12 +8,11 @@ from typing import Any
 
 import jax
 
-from lowering import dims
-from lowering.primitive import Op
-from lowering.primitives.call import Body
-from lowering.primitives.control import Region
-from lowering.program import Instruction, Program
-from lowering.types import TensorType, tensor_type
+from lowering.ir import dims
+from lowering.ir.body import Body, Region
+from lowering.ir.primitive import Op
+from lowering.ir.program import Instruction, Program
+from lowering.ir.types import TensorType, tensor_type
 
 MARK = re.compile(r"origin#(\d+)")
 
@@ -27,15 +26,15 @@ def _respelled(result: jax.Array, type: TensorType) -> jax.Array:
     return jax.lax.pad(result, jax.numpy.zeros((), result.dtype), edges)
 
 
-class _SymbolicOp(Op):
+class _DynamicOp(Op):
     """An op with JAX's sizes. If its lowering cannot take them, it says where it was recorded."""
 
     __slots__ = ("site",)
     site: str
 
-    def lower(self, *operands: Any) -> tuple[jax.Array, ...]:
+    def lower(self, *operands: Any, **extra: Any) -> tuple[jax.Array, ...]:
         try:
-            return tuple(map(_respelled, super().lower(*operands), self.types))
+            return tuple(map(_respelled, super().lower(*operands, **extra), self.types))
         except dims.REFUSALS as error:
             raise dims.unsupported(self.primitive.name, self.operands, self.site) from error
 
@@ -61,8 +60,8 @@ class ExportForm:
     def _op(self, op: Op) -> Op:
         if op not in self._ops:
             is_symbolic = any(type(size) is not int for each in (*op.operands, *op.types) for size in each.shape)
-            new = self._ops[op] = object.__new__(_SymbolicOp if is_symbolic else Op)
-            if isinstance(new, _SymbolicOp):
+            new = self._ops[op] = object.__new__(_DynamicOp if is_symbolic else Op)
+            if isinstance(new, _DynamicOp):
                 new.site = self._site
             new.primitive, new.device, new.multiple, new.is_leaf = op.primitive, op.device, op.multiple, op.is_leaf
             new.operands, new.types = self._value(op.operands), self._value(op.types)

@@ -9,10 +9,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from lowering.primitive import Primitive
+from lowering.ir.primitive import Primitive
+from lowering.ir.program import Instruction, Program
+from lowering.ir.types import Shape, TensorType
 from lowering.primitives import indexing, views
-from lowering.program import Instruction, Program
-from lowering.types import Shape, TensorType
 
 
 class _Builder:

@@ -5,10 +5,10 @@ So a compiled function's backward pass, which holds the parts of the forward pas
 
 from __future__ import annotations
 
-from lowering.primitive import Op
-from lowering.primitives.call import Body, call
-from lowering.primitives.structure import get
-from lowering.program import Instruction, Program
+from lowering.ir.body import Body
+from lowering.ir.primitive import Op
+from lowering.ir.program import Instruction, Program
+from lowering.primitives.structure import call, get
 
 
 class _Inliner:

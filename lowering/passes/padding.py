@@ -13,21 +13,21 @@ from typing import Any
 
 from jax import Array
 
-from lowering import dtypes
-from lowering.graph import SCALAR
-from lowering.padding.forms import Form, Type, Varying
-from lowering.padding.rule import Call, Extent, NoRule, Operand, Rule, without_gradient_in_padding
-from lowering.primitive import Leaf, Op, Primitive, Result, Saves
+from lowering.ir import dtypes
+from lowering.ir.graph import SCALAR
+from lowering.ir.primitive import Leaf, Op, PaddingRule, Primitive, Result, Saves
+from lowering.ir.program import Instruction, Program
+from lowering.ir.types import TensorType, tensor_type
+from lowering.passes.symbolic import Form, Type, Varying
 from lowering.primitives import creation, joining
 from lowering.primitives.elementwise import Elementwise
 from lowering.primitives.gradient import Mask, vjp
-from lowering.program import Instruction, Program
-from lowering.types import TensorType, tensor_type
+from lowering.primitives.padding.rule import Call, Extent, NoRule, Operand, without_gradient_in_padding
 
 Capacities = tuple[int, ...]
 
 
-def _rule(form: Form) -> Rule:
+def _rule(form: Form) -> PaddingRule:
     if form.primitive.padding is None:
         raise NoRule(form.primitive.name)
     return form.primitive.padding

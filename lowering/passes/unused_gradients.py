@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from lowering.ir.body import Body, derived
+from lowering.ir.program import Instruction, Program
 from lowering.primitives.arithmetic import add
-from lowering.primitives.call import Body, derived
 from lowering.primitives.creation import constant
 from lowering.primitives.gradient import vjp
-from lowering.program import Instruction, Program
 
 _NO_NODE = -1
 

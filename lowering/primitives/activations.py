@@ -10,10 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import target
-from lowering.dtypes import DType
-from lowering.kernels import gelu as kernel
-from lowering.primitive import Saves
+from lowering.ir import target
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Saves
 from lowering.primitives.elementwise import (
     FLOATS,
     INEXACT,
@@ -23,6 +22,7 @@ from lowering.primitives.elementwise import (
     with_derivatives,
     with_tangents,
 )
+from lowering.primitives.kernels import gelu as kernel
 
 _COSTLY = ("gelu", "glu", "mish", "softplus")
 _CUBIC, _SLOPE = kernel.CUBIC, kernel.SLOPE

@@ -7,9 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from lowering.padding.rule import Call, Operand, pads
-from lowering.primitive import Saves, primitive
+from lowering.ir.primitive import Saves, primitive
 from lowering.primitives.elementwise import widen
+from lowering.primitives.padding.rule import Call, Operand, pads
 
 
 @primitive(shape=lambda *operands: [(x.shape, x.dtype) for x in operands[:-1]], saves=Saves.NO_GRADIENT)

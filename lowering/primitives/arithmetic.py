@@ -5,8 +5,8 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering.dtypes import DType, bool_
-from lowering.primitive import Saves
+from lowering.ir.dtypes import DType, bool_
+from lowering.ir.primitive import Saves
 from lowering.primitives.division import quotient
 from lowering.primitives.elementwise import (
     BITS,

@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import devices, target
-from lowering.dtypes import DType
-from lowering.kernels import attention as kernels
-from lowering.padding.rule import Call, Operand, fitted, pads, true, valid, varies
-from lowering.primitive import Result, Saves, primitive
+from lowering.ir import target
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import Shape, TensorType
 from lowering.primitives.elementwise import cast, widen
+from lowering.primitives.kernels import attention as kernels
+from lowering.primitives.padding.rule import Call, Operand, fitted, pads, true, valid, varies
 from lowering.primitives.products import factor
 from lowering.primitives.random import bits, cell_bits, factors, rescaling
-from lowering.types import Shape, TensorType
 
 _BLOCK = 64
 
@@ -34,7 +34,7 @@ def _fits_cudnn(query: Array, key: Array, value: Array) -> bool:
         # One query is a matrix-vector product, which XLA fuses with its neighbours.
         and min(targets, sources) > 1
         and 0 < batch < 2**16
-        and devices.compute_capability() >= 8
+        and target.compute_capability() >= 8
     )
 
 

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import dtypes
-from lowering.padding.rule import Call, Operand, count, fitted, ignores_padding, pads, plain, true, varies
-from lowering.primitive import Result, Saves, like_first, primitive
+from lowering.ir import dtypes
+from lowering.ir.primitive import Result, Saves, like_first, primitive
+from lowering.ir.types import Shape, TensorType
 from lowering.primitives.elementwise import widen
+from lowering.primitives.padding.rule import Call, Operand, count, fitted, ignores_padding, pads, plain, true, varies
 from lowering.primitives.reductions import average
-from lowering.types import Shape, TensorType
 
 
 def _spread(channels: Array, x: Array) -> Array:

@@ -7,10 +7,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from lowering import dtypes
-from lowering.padding.rule import Call, Operand, Rule, true
-from lowering.primitive import Result, Saves, like_first, primitive
-from lowering.types import TensorType
+from lowering.ir import dtypes
+from lowering.ir.primitive import PaddingRule, Result, Saves, like_first, primitive
+from lowering.ir.types import TensorType
+from lowering.primitives.padding.rule import Call, Operand, true
 
 
 def _outside(index: Array, size: int, wrap: bool, ignored: int | None) -> Array:
@@ -66,5 +66,5 @@ def _an_offender_padded(call: Call, index: Operand, *, size: int, **params: Any)
     return _an_offender(index.filled(0), size=true(size), **params)
 
 
-check_index.padding = Rule(_checked_padded, sizes=["size"], check=_an_offender_padded)
-require.padding = Rule(check=lambda call, value, valid, **params: ~jnp.all(valid.filled(True)), is_local=True)
+check_index.padding = PaddingRule(_checked_padded, sizes=["size"], check=_an_offender_padded)
+require.padding = PaddingRule(check=lambda call, value, valid, **params: ~jnp.all(valid.filled(True)), is_local=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from lowering.primitive import Saves
+from lowering.ir.primitive import Saves
 from lowering.primitives.elementwise import (
     ORDERED,
     Elementwise,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering.dtypes import DType
-from lowering.primitive import Saves
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Saves
 from lowering.primitives.elementwise import (
     Elementwise,
     with_tangents,

@@ -2,51 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import dtypes, passes, taint
-from lowering.emit import emit
-from lowering.primitive import Op, Result, Saves, like_first, primitive
-from lowering.primitives.call import Body
+from lowering.ir import dtypes
+from lowering.ir.body import Region
+from lowering.ir.primitive import Op, Primitive, Result, Saves, ShapeRule, like_first, primitive
+from lowering.ir.types import TensorType
 from lowering.primitives.random import bits
-from lowering.program import Instruction, Program
-from lowering.types import TensorType
+
+#: Traces a region on the values that are offered, and gives its results and the codes of its checks.
+Run = Callable[..., tuple[list[Array], Array]]
 
 
-@lru_cache(256)
-def _prepared(body: Body) -> tuple[Program, taint.Taints]:
-    program = passes.run(body.program)
-    return program, taint.analyse(program)
+class Control(Primitive):
+    """A primitive whose parameters hold regions. The emitter gives its lowering a `Run` as the keyword `run`."""
 
 
-@dataclass(frozen=True)
-class Region:
-    """A body, and where each of its operands is among the values that its loop or branch offers."""
-
-    body: Body
-    slots: tuple[int, ...]
-
-    def checks(self) -> list[Instruction]:
-        program, taints = _prepared(self.body)
-        return [program.instructions[place] for place in taints.checks]
-
-    def results(self) -> list[Result]:
-        return self.body.results()
-
-    def __call__(self, *offered: Any) -> tuple[list[Array], Array]:
-        program, taints = _prepared(self.body)
-        leaves = {origin: offered[slot] for origin, slot in zip(self.body.parameters, self.slots)}
-        results, codes = emit(program, leaves, taints)
-        return results, jnp.array(codes, jnp.int64)
-
-    def __repr__(self) -> str:
-        return repr(self.body)
+def _control(shape: ShapeRule) -> Callable[[Callable[..., Any]], Control]:
+    return lambda lower: Control(lower.__name__, lower, shape=shape, saves=Saves.NO_GRADIENT)
 
 
 def _codes_type(*regions: Region) -> Result:
@@ -67,13 +44,13 @@ def _scan_types(*operands: TensorType, body: Region, carried: int, sliced: int, 
     return [*results[:carried], *(((length, *shape), dtype) for shape, dtype in results[carried:]), _codes_type(body)]
 
 
-@primitive(shape=_scan_types, saves=Saves.NO_GRADIENT)
-def scan(*operands: Any, body: Region, carried: int, sliced: int, reverse: bool) -> list[Array]:
+@_control(_scan_types)
+def scan(*operands: Any, body: Region, carried: int, sliced: int, reverse: bool, run: Run) -> list[Array]:
     """The operands are carried, then sliced, then fixed. The body is offered the slice's index and then those."""
     sequences, fixed = operands[carried : carried + sliced], operands[carried + sliced :]
 
     def step(state: tuple[Sequence[Array], Array], slices: tuple[Array, ...]) -> tuple[Any, list[Array]]:
-        results, codes = body(slices[0], *state[0], *slices[1:], *fixed)
+        results, codes = run(body, slices[0], *state[0], *slices[1:], *fixed)
         return (results[:carried], _first(state[1], codes)), results[carried:]
 
     start = list(operands[:carried]), _no_codes(body)
@@ -87,19 +64,19 @@ def _while_types(*operands: TensorType, test: Region, body: Region) -> list[Resu
     return [*body.results(), _codes_type(body, test)]
 
 
-@primitive(shape=_while_types, saves=Saves.NO_GRADIENT)
-def while_loop(*operands: Any, test: Region, body: Region) -> list[Array]:
+@_control(_while_types)
+def while_loop(*operands: Any, test: Region, body: Region, run: Run) -> list[Array]:
     """Both regions are offered the count of iterations and then the operands. A failed check ends the loop."""
     carried = len(body.results())
     fixed = operands[carried:]
 
     def tested(count: Array, values: list[Array], codes: Array) -> tuple[Any, ...]:
-        (verdict,), own = test(count, *values, *fixed)
+        (verdict,), own = run(test, count, *values, *fixed)
         codes = jnp.concatenate([codes, jnp.where(jnp.any(codes), 0, own)])
         return verdict & ~jnp.any(codes), count, values, codes
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tested(state[1] + 1, *body(state[1], *state[2], *fixed))
+        return tested(state[1] + 1, *run(body, state[1], *state[2], *fixed))
 
     start = tested(jnp.zeros((), jnp.int64), list(operands[:carried]), _no_codes(body))
     _, _, final, codes = lax.while_loop(lambda state: state[0], step, start)
@@ -110,14 +87,14 @@ def _cond_types(*operands: TensorType, body: Region, otherwise: Region) -> list[
     return [*body.results(), _codes_type(body, otherwise)]
 
 
-@primitive(shape=_cond_types, saves=Saves.NO_GRADIENT)
-def cond(verdict: Array, *fixed: Any, body: Region, otherwise: Region) -> list[Array]:
+@_control(_cond_types)
+def cond(verdict: Array, *fixed: Any, body: Region, otherwise: Region, run: Run) -> list[Array]:
     def if_true() -> list[Array]:
-        results, codes = body(*fixed)
+        results, codes = run(body, *fixed)
         return [*results, jnp.concatenate([codes, _no_codes(otherwise)])]
 
     def if_false() -> list[Array]:
-        results, codes = otherwise(*fixed)
+        results, codes = run(otherwise, *fixed)
         return [*results, jnp.concatenate([_no_codes(body), codes])]
 
     return list(lax.cond(verdict, if_true, if_false))

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import dtypes, target
-from lowering.padding.rule import Call, Operand, pads, varies
-from lowering.primitive import Result, Saves, primitive
+from lowering.ir import dtypes, target
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import Shape, TensorType
 from lowering.primitives import grouped, wide_products
 from lowering.primitives.elementwise import cast
+from lowering.primitives.padding.rule import Call, Operand, pads, varies
 from lowering.primitives.products import factor
-from lowering.types import Shape, TensorType
 
 #: The amount before and after, for each spatial axis.
 Padding = tuple[tuple[int, int], ...]

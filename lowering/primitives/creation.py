@@ -7,13 +7,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import target
-from lowering.dims import maximum
-from lowering.dtypes import DType, is_inexact
-from lowering.padding.rule import Call, Operand, ignores_padding, pads, true
-from lowering.primitive import Saves, as_given, primitive
+from lowering.ir import target
+from lowering.ir.dims import maximum
+from lowering.ir.dtypes import DType, is_inexact
+from lowering.ir.primitive import Saves, as_given, primitive
+from lowering.ir.types import Shape
 from lowering.primitives.elementwise import cast, divide
-from lowering.types import Shape
+from lowering.primitives.padding.rule import Call, Operand, ignores_padding, pads, true
 
 
 @primitive(shape=as_given, saves=Saves.NO_GRADIENT)

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import dtypes, target
-from lowering.kernels import cross_entropy as kernels
-from lowering.kernels.triton import standing_for
-from lowering.padding.rule import Call, Operand, ignores_padding, pads
-from lowering.primitive import Result, Saves, primitive
+from lowering.ir import dtypes, target
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import TensorType
 from lowering.primitives.elementwise import widen
-from lowering.types import TensorType
+from lowering.primitives.kernels import cross_entropy as kernels
+from lowering.primitives.kernels.triton import standing_for
+from lowering.primitives.padding.rule import Call, Operand, ignores_padding, pads
 
 
 def _at_targets(scores: Array, targets: Array, axis: int) -> Array:

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering.padding.rule import ignores_padding
-from lowering.primitive import Saves, primitive
+from lowering.ir.primitive import Saves, primitive
+from lowering.primitives.padding.rule import ignores_padding
 
 
 def _log_sum(terms: Array) -> Array:

@@ -8,13 +8,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering.dims import maximum
-from lowering.dtypes import DType
-from lowering.padding.moves import taken
-from lowering.padding.rule import Call, Operand, ignores_padding, pads, true
-from lowering.primitive import Primitive, Saves, primitive
+from lowering.ir.dims import maximum
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Primitive, Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.extremes import positions, selected
+from lowering.primitives.padding.moves import taken
+from lowering.primitives.padding.rule import Call, Operand, ignores_padding, pads, true
 from lowering.primitives.powers import logaddexp
 from lowering.primitives.reductions import Axes
 from lowering.primitives.softmax import converted

@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import target
-from lowering.padding.rule import pads
-from lowering.primitive import Saves, like_first, primitive
+from lowering.ir import target
+from lowering.ir.primitive import Saves, like_first, primitive
 from lowering.primitives.elementwise import widen
 from lowering.primitives.matrices import (
     adjoint,
@@ -22,6 +21,7 @@ from lowering.primitives.matrices import (
     product,
     with_pullback,
 )
+from lowering.primitives.padding.rule import pads
 
 
 @primitive()

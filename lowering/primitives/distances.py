@@ -9,10 +9,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from lowering.padding.rule import Call, Operand, pads
-from lowering.primitive import Saves, primitive
+from lowering.ir.primitive import Saves, primitive
 from lowering.primitives.elementwise import widen
 from lowering.primitives.matrices import broadcast_batches, product, with_pullback
+from lowering.primitives.padding.rule import Call, Operand, pads
 
 
 def _differences(a: Array, b: Array) -> Array:

@@ -7,12 +7,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, pads
-from lowering.primitive import Result, Saves, primitive
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import TensorType
 from lowering.primitives import wide_products
+from lowering.primitives.padding.rule import Call, Operand, pads
 from lowering.primitives.products import factor
-from lowering.types import TensorType
 
 Labels = tuple[int, ...]
 

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lowering import dtypes, target
-from lowering.dtypes import DType, Kind
-from lowering.padding.rule import Call, Operand, Rule, without_gradient_in_padding
-from lowering.primitive import Primitive, Result, Saves
-from lowering.types import TensorType, broadcast_shapes
+from lowering.ir import dtypes, target
+from lowering.ir.dtypes import DType, Kind
+from lowering.ir.primitive import PaddingRule, Primitive, Result, Saves
+from lowering.ir.types import TensorType, broadcast_shapes
+from lowering.primitives.padding.rule import Call, Operand, without_gradient_in_padding
 
 ANY = frozenset(Kind)
 NUMBERS = ANY - {Kind.BOOL}
@@ -78,7 +78,7 @@ class Elementwise(Primitive):
         self.conditions = conditions
         self.rounds_numbers = rounds_numbers
         self.recomputed = recomputed
-        self.padding = Rule(_with_padding, is_local=True)
+        self.padding = PaddingRule(_with_padding, is_local=True)
 
     def check_operands(self, *operands: DType) -> None:
         """Raises for operand dtypes that are refused whatever they would promote to."""

@@ -14,8 +14,8 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 
-from lowering.bytecode import Editor
-from lowering.primitive import Result, Saves, like_first, primitive
+from lowering.interop.bytecode import Editor
+from lowering.ir.primitive import Result, Saves, like_first, primitive
 
 
 @dataclass(frozen=True)

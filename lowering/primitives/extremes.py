@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lowering import dtypes, target
-from lowering.dims import surely_at_least
-from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, pads, true_places, valid
-from lowering.primitive import Result, Saves, primitive
+from lowering.ir import dtypes, target
+from lowering.ir.dims import surely_at_least
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import TensorType
 from lowering.primitives.elementwise import widen
+from lowering.primitives.padding.rule import Call, Operand, pads, true_places, valid
 from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced, reduced_shape
-from lowering.types import TensorType
 
 
 def positions(x: Array, axis: int) -> Array:

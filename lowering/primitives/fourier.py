@@ -7,9 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from lowering.padding.rule import Call, Operand, pads, varies
-from lowering.primitive import Saves, primitive
-from lowering.types import Shape
+from lowering.ir.primitive import Saves, primitive
+from lowering.ir.types import Shape
+from lowering.primitives.padding.rule import Call, Operand, pads, varies
 
 # The most axes that one XLA transform takes.
 _MOST_AXES = 3

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lowering import target
-from lowering.dtypes import HALVES, is_inexact
-from lowering.primitive import Op, Result, primitive
+from lowering.ir import target
+from lowering.ir.dtypes import HALVES, is_inexact
+from lowering.ir.primitive import Op, Result, primitive
+from lowering.ir.types import TensorType
 from lowering.primitives.elementwise import Elementwise
-from lowering.types import TensorType
 
 Mask = tuple[bool, ...]
 #: From the cotangents of the results marked present to the gradients of the needed operands.

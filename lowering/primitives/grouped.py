@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lowering.types import Shape
+from lowering.ir.types import Shape
 
 # With more input channels in a group, XLA's forward pass is the faster.
 _WIDEST_GROUP = 4

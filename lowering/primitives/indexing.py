@@ -11,13 +11,13 @@ from typing import Any, NoReturn
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import dtypes, target
-from lowering.dims import surely_at_least
-from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, ignores_padding, pads
-from lowering.primitive import Primitive, Result, Saves, like_first, primitive
+from lowering.ir import dtypes, target
+from lowering.ir.dims import surely_at_least
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Primitive, Result, Saves, like_first, primitive
+from lowering.ir.types import Shape, TensorType, broadcast_shapes
 from lowering.primitives.elementwise import widen
-from lowering.types import Shape, TensorType, broadcast_shapes
+from lowering.primitives.padding.rule import Call, Operand, ignores_padding, pads
 
 
 @dataclass(frozen=True, slots=True)

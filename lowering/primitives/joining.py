@@ -5,10 +5,10 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering.padding.moves import written
-from lowering.padding.rule import Call, Operand, fitted, ignores_padding, pads, true
-from lowering.primitive import Result, Saves, primitive
-from lowering.types import TensorType
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import TensorType
+from lowering.primitives.padding.moves import written
+from lowering.primitives.padding.rule import Call, Operand, fitted, ignores_padding, pads, true
 
 
 def _joined_type(*parts: TensorType, axis: int) -> Result:

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import target
-from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, pads
-from lowering.primitive import Saves, primitive
+from lowering.ir import target
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Saves, primitive
 from lowering.primitives.elementwise import cast, stored, widen
+from lowering.primitives.padding.rule import Call, Operand, pads
 from lowering.primitives.reductions import average
 
 # With less, a row of zeros in the padding may have no finite scale, and would spoil the weight's gradient.

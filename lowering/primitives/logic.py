@@ -5,7 +5,7 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array
 
-from lowering import dtypes
+from lowering.ir import dtypes
 from lowering.primitives.elementwise import (
     ORDERED,
     Elementwise,

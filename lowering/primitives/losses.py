@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lowering.primitive import Saves
+from lowering.ir.primitive import Saves
 from lowering.primitives.elementwise import FLOATS, Elementwise, with_derivatives
 
 _LEAST_LOG = -100

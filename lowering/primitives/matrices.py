@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lowering import target
-from lowering.padding.rule import Call, Operand, valid, varies
+from lowering.ir import target
+from lowering.primitives.padding.rule import Call, Operand, valid, varies
 
 # Before 0.11.2, jaxlib spreads a large batch of LAPACK calls over the pool that runs the program, and waits for it.
 # As many such calls at once as there are cores never finish. A batch with little work in it is not spread.

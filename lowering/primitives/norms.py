@@ -8,11 +8,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, pads
-from lowering.primitive import Saves, primitive
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Saves, primitive
 from lowering.primitives.elementwise import cast, widen
 from lowering.primitives.extremes import extreme_of, shares
+from lowering.primitives.padding.rule import Call, Operand, pads
 from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced, squared_magnitude
 
 

@@ -14,14 +14,14 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from lowering import dtypes
-from lowering.dims import maximum, surely_at_least
-from lowering.padding.rule import Call, Operand, along, batched, fitted, pads, true, true_places, varies
-from lowering.primitive import Result, Saves, primitive
+from lowering.ir import dtypes
+from lowering.ir.dims import maximum, surely_at_least
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import Shape, TensorType
 from lowering.primitives.convolution import Padding, spans
 from lowering.primitives.elementwise import divide, widen
+from lowering.primitives.padding.rule import Call, Operand, along, batched, fitted, pads, true, true_places, varies
 from lowering.primitives.reductions import average
-from lowering.types import Shape, TensorType
 
 Candidate = tuple[Array, Array]
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering.dtypes import Kind
-from lowering.primitive import Saves
+from lowering.ir.dtypes import Kind
+from lowering.ir.primitive import Saves
 from lowering.primitives.elementwise import (
     FLOATS,
     INEXACT,

@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import dtypes, target
-from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, pads
-from lowering.primitive import Result, Saves, primitive
+from lowering.ir import dtypes, target
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import TensorType, broadcast_shapes
 from lowering.primitives import wide_products
 from lowering.primitives.elementwise import cast, widen
+from lowering.primitives.padding.rule import Call, Operand, pads
 from lowering.primitives.views import stretch
-from lowering.types import TensorType, broadcast_shapes
 
 _BY_ROWS = ((1,), (1,)), ((), ())
 

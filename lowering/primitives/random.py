@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lowering import dtypes, target
-from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, at_most, flat_index, pads, varies
-from lowering.primitive import Saves, as_given, like_first, primitive
+from lowering.ir import dtypes, target
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Saves, as_given, like_first, primitive
+from lowering.ir.types import Shape
 from lowering.primitives.elementwise import cast, widen
-from lowering.types import Shape
+from lowering.primitives.padding.rule import Call, Operand, at_most, flat_index, pads, varies
 
 # The constants of SplitMix64 (Steele, Lea and Flood, 2014). It fuses into its consumer in ten operations, where JAX's
 # Threefry takes over a hundred and depends on a global setting.

@@ -7,10 +7,13 @@ from typing import Any, Literal
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import dtypes
-from lowering.padding.moves import taken
-from lowering.padding.regrouping import reshaped
-from lowering.padding.rule import (
+from lowering.ir import dtypes
+from lowering.ir.primitive import Result, Saves, like_first, primitive
+from lowering.ir.types import Shape, TensorType
+from lowering.primitives.elementwise import widen
+from lowering.primitives.padding.moves import taken
+from lowering.primitives.padding.regrouping import reshaped
+from lowering.primitives.padding.rule import (
     Call,
     Operand,
     along,
@@ -22,9 +25,6 @@ from lowering.padding.rule import (
     varies,
     without_gradient_in_padding,
 )
-from lowering.primitive import Result, Saves, like_first, primitive
-from lowering.primitives.elementwise import widen
-from lowering.types import Shape, TensorType
 
 #: For each axis, how much is added before and after it. A negative amount is cut off.
 Widths = tuple[tuple[int, int], ...]

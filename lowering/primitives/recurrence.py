@@ -7,12 +7,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, pads, valid, varies
-from lowering.primitive import Result, Saves, primitive
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import TensorType
 from lowering.primitives.elementwise import cast, widen
+from lowering.primitives.padding.rule import Call, Operand, pads, valid, varies
 from lowering.primitives.products import factor
-from lowering.types import TensorType
 
 #: The hidden state, and for an LSTM the cell state after it.
 State = tuple[Array, ...]

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lowering import dtypes
-from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, count, filling, pads
-from lowering.primitive import Result, Saves, primitive
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import Shape, TensorType
 from lowering.primitives.elementwise import cast, divide, widen
-from lowering.types import Shape, TensorType
+from lowering.primitives.padding.rule import Call, Operand, count, filling, pads
 
 Axes = tuple[int, ...]
 

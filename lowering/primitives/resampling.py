@@ -13,13 +13,13 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from lowering import target
-from lowering.dims import surely_at_least
-from lowering.padding.rule import Call, Operand, batched, pads
-from lowering.primitive import Result, Saves, primitive
+from lowering.ir import target
+from lowering.ir.dims import surely_at_least
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import Shape, TensorType
 from lowering.primitives.elementwise import widen
+from lowering.primitives.padding.rule import Call, Operand, batched, pads
 from lowering.primitives.pooling import Window, last_axes, resized
-from lowering.types import Shape, TensorType
 
 #: A row for each output: the inputs that it blends, and their weights. An input out of range counts as zero.
 Taps = tuple[NDArray[Any], NDArray[Any]]

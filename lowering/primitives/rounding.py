@@ -10,9 +10,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import dtypes
-from lowering.dtypes import DType
-from lowering.primitive import Saves
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Saves
 from lowering.primitives.elementwise import (
     FLOATS,
     NUMBERS,

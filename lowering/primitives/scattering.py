@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lowering.dims import surely_at_least
-from lowering.padding.rule import ignores_padding, pads
-from lowering.primitive import Saves, like_first, primitive
+from lowering.ir.dims import surely_at_least
+from lowering.ir.primitive import Saves, like_first, primitive
 from lowering.primitives.elementwise import divide, widen
 from lowering.primitives.indexing import scatter_padded
+from lowering.primitives.padding.rule import ignores_padding, pads
 
 
 @primitive(shape=lambda source, index, axis: (index.shape, source.dtype), saves=Saves.NOTHING)

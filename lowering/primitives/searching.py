@@ -7,13 +7,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import dtypes
-from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, pads, true
-from lowering.primitive import Result, Saves, as_given, primitive
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Result, Saves, as_given, primitive
+from lowering.ir.types import Shape, TensorType
 from lowering.primitives.elementwise import cast, widen
+from lowering.primitives.padding.rule import Call, Operand, pads, true
 from lowering.primitives.sorting import sorting_order
-from lowering.types import Shape, TensorType
 
 # Up to this many candidates, comparing with each is one fused loop and beats sorting them.
 _FEW_CANDIDATES = 64

@@ -6,8 +6,8 @@ from typing import Any
 
 from jax import Array, lax
 
-from lowering import target
-from lowering.primitive import like_first
+from lowering.ir import target
+from lowering.ir.primitive import like_first
 from lowering.primitives.views import View
 
 

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, pads
-from lowering.primitive import Result, Saves, primitive
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import TensorType
 from lowering.primitives.elementwise import cast, widen
+from lowering.primitives.padding.rule import Call, Operand, pads
 from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced
-from lowering.types import TensorType
 
 
 def converted(x: TensorType, *, dtype: DType, **params: Any) -> Result:

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lowering.padding.rule import pads
-from lowering.primitive import Saves, primitive
+from lowering.ir.primitive import Saves, primitive
 from lowering.primitives.matrices import (
     adjoint,
     broadcast_batches,
@@ -21,6 +20,7 @@ from lowering.primitives.matrices import (
     product,
     with_pullback,
 )
+from lowering.primitives.padding.rule import pads
 
 
 def _first(flags: Array) -> Array:

@@ -9,16 +9,16 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import dtypes, target
-from lowering.dims import surely_at_least
-from lowering.dtypes import DType
-from lowering.padding.rule import Call, Operand, batched, pads, true, valid
-from lowering.primitive import Result, Saves, primitive
+from lowering.ir import dtypes, target
+from lowering.ir.dims import surely_at_least
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import Shape, TensorType
 from lowering.primitives.arithmetic import interpolated
 from lowering.primitives.elementwise import widen
 from lowering.primitives.extremes import index_of_extreme, losing, one_selected, positions, selected, shares
+from lowering.primitives.padding.rule import Call, Operand, batched, pads, true, valid
 from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced
-from lowering.types import Shape, TensorType
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {"lower": jnp.floor, "higher": jnp.ceil, "nearest": jnp.rint}
 INTERPOLATIONS = ("linear", "midpoint", *_ROUNDINGS)

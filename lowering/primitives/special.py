@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering import target
-from lowering.primitive import Saves
+from lowering.ir import target
+from lowering.ir.primitive import Saves
 from lowering.primitives.elementwise import (
     FLOATS,
     ORDERED,

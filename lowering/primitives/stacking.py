@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lowering import target
-from lowering.primitive import Saves, primitive
+from lowering.ir import target
+from lowering.ir.primitive import Saves, primitive
 
 FEWEST_HIDDEN = 8
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+
 from jax import Array, lax
 
-from lowering import dtypes
-from lowering.padding.rule import ignores_padding
-from lowering.primitive import Op, Result, Saves, like_first, primitive
-from lowering.types import TensorType
+from lowering.ir import dtypes
+from lowering.ir.body import Body
+from lowering.ir.primitive import Op, Result, Saves, like_first, primitive
+from lowering.ir.types import TensorType
+from lowering.primitives.padding.rule import ignores_padding
 
 
 def _selected(first: TensorType, *, index: int, type: TensorType) -> Result:
@@ -47,6 +50,11 @@ def witness(*values: Array) -> Array:
 def barrier(*values: Array) -> tuple[Array, ...]:
     """The same values, all ready at once. XLA does not merge what uses them with what used the originals."""
     return tuple(lax.optimization_barrier(values))
+
+
+@primitive(shape=lambda *operands, body: body.results(), saves=Saves.NO_GRADIENT)
+def call(*operands: Array, body: Body) -> NoReturn:
+    raise AssertionError("call has no lowering: the inlining pass rewrites it")
 
 
 ignores_padding(get, copy, guard, witness, barrier)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lowering.primitive import Saves
+from lowering.ir.primitive import Saves
 from lowering.primitives.elementwise import (
     ORDERED,
     analytic,

@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lowering import target
-from lowering.padding.rule import ignores_padding
-from lowering.primitive import Primitive, Result, Saves
+from lowering.ir import target
+from lowering.ir.primitive import Primitive, Result, Saves
+from lowering.ir.types import Shape, TensorType
 from lowering.primitives.elementwise import stored, widen
+from lowering.primitives.padding.rule import ignores_padding
 from lowering.primitives.stacking import FEWEST_HIDDEN, Position, positions, row
-from lowering.types import Shape, TensorType
 
 Values = dict[str, Array]
 _LARGEST_JOINED = 4096

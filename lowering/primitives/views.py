@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lowering import dims
-from lowering.dtypes import DType
-from lowering.padding import moves
-from lowering.padding.regrouping import reshaped
-from lowering.padding.rule import Call, Operand, Rule, fitted, ignores_padding, pads, varies
-from lowering.primitive import Op, Primitive, Result, Saves, ShapeRule, like_first, primitive
-from lowering.types import Shape, TensorType
+from lowering.ir import dims
+from lowering.ir.dtypes import DType
+from lowering.ir.primitive import Op, PaddingRule, Primitive, Result, Saves, ShapeRule, like_first, primitive
+from lowering.ir.types import Shape, TensorType
+from lowering.primitives.padding import moves
+from lowering.primitives.padding.regrouping import reshaped
+from lowering.primitives.padding.rule import Call, Operand, fitted, ignores_padding, pads, varies
 
 
 class View(Primitive):
@@ -283,13 +283,13 @@ def _bitcast_padded(call: Call, x: Operand, *, dtype: DType) -> Any:
     return call.lower(fitted(x.array, (*x.shape[:-1], x.shape[-1] + -x.shape[-1] % dtype.itemsize)))
 
 
-reshape.padding = Rule(
+reshape.padding = PaddingRule(
     lambda call, x, shape: reshaped(x.array, x.shape, shape),
     sizes=["shape"],
     is_local=True,
     write=lambda call, source, value, shape: reshaped(value, shape, call.operands[0]),
 )
-slice_.padding = Rule(_slice_padded, sizes=["length"], write=_update_slice_padded)
+slice_.padding = PaddingRule(_slice_padded, sizes=["length"], write=_update_slice_padded)
 pads(diagonal, unfold)(lambda call, x, **params: call.lower(x))
 ignores_padding(permute, select, as_real, as_complex, conjugate, write=_write_as_usual)
 ignores_padding(expand, sizes=["shape"], is_local=False)

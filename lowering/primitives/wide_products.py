@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lowering import dtypes, target
-from lowering.dtypes import DType
-from lowering.types import Shape
+from lowering.ir import dtypes, target
+from lowering.ir.dtypes import DType
+from lowering.ir.types import Shape
 
 
 def are_needed(dtype: DType) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING
 
-from lazy._core import autocast
-from lazy._core.elementwise import not_an_operand
 from lazy._core.tensor import is_tensor
+from lazy._ops.define import autocast
+from lazy._ops.define.elementwise import not_an_operand
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from lazy._core import autocast
-from lazy._core.arguments import Dims, repeated
-from lazy._core.operator import Operator, operator
-from lowering.types import Shape
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import Dims, repeated
+from lazy._ops.define.operator import Operator, operator
+from lowering.ir.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from lazy._core.arguments import axis_of, check_fits, check_floating
-from lazy._core.autocast import raised
-from lazy._core.elementwise import binary, elementwise, unary
-from lazy._core.factory import in_plain_order
-from lazy._core.operator import in_place, operator
 from lazy._ops import activations
 from lazy._ops.activations import celu_, hardshrink, prelu, relu_, rrelu_, selu_, threshold_
-from lowering import dtypes
+from lazy._ops.define.arguments import axis_of, check_fits, check_floating
+from lazy._ops.define.autocast import raised
+from lazy._ops.define.elementwise import binary, elementwise, unary
+from lazy._ops.define.factory import in_plain_order
+from lazy._ops.define.operator import in_place, operator
+from lowering.ir import dtypes
 from lowering.primitives import activations as primitives
 
 if TYPE_CHECKING:

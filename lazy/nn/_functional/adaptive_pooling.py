@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.arguments import Dims, check_floating, check_same_dtype, integers
-from lazy._core.factory import laid_out_like
 from lazy._core.record import apply, apply_many
+from lazy._ops.define.arguments import Dims, check_floating, check_same_dtype, integers
+from lazy._ops.define.factory import laid_out_like
 from lazy._ops.random import rand
 from lazy.nn._functional._spatial import of_rank, per_axis, raised_on_cpu, spatial_size
 from lazy.nn._functional.pooling import max_pool
+from lowering.ir.types import Shape
 from lowering.primitives import pooling as primitives
-from lowering.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

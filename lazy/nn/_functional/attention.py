@@ -6,17 +6,17 @@ import math
 from operator import is_
 from typing import TYPE_CHECKING
 
-from lazy._core import autocast
-from lazy._core.arguments import broadcast, check_floating
 from lazy._core.generator import next_key
 from lazy._core.meta import Memo
-from lazy._core.operator import operator
-from lazy._core.precision import matmul_precision
 from lazy._core.record import Plan, follow, planned, scalar
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import broadcast, check_floating
+from lazy._ops.define.operator import operator
+from lazy._ops.define.precision import matmul_precision
 from lazy._ops.matmul import product_dtype
-from lowering import dtypes
+from lowering.ir import dtypes
+from lowering.ir.types import Shape, broadcast_shapes
 from lowering.primitives import attention as primitives
-from lowering.types import Shape, broadcast_shapes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

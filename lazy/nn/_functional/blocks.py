@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from lazy._core.arguments import Dims
-from lazy._core.factory import laid_out_like
 from lazy._core.meta import contiguous_format
-from lazy._core.operator import operator
 from lazy._core.record import apply
+from lazy._ops.define.arguments import Dims
+from lazy._ops.define.factory import laid_out_like
+from lazy._ops.define.operator import operator
 from lazy.nn._functional._spatial import per_axis, spatial_size
 from lazy.nn._functional.pooling import window_of
-from lowering.dtypes import Kind
+from lowering.ir.dtypes import Kind
+from lowering.ir.types import Shape
 from lowering.primitives import resampling as primitives
 from lowering.primitives.convolution import convolved_size
 from lowering.primitives.pooling import Window
-from lowering.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from lazy._core import autocast
-from lazy._core.arguments import check_floating, check_same_dtype
-from lazy._core.factory import laid_out_like
-from lazy._core.operator import operator
 from lazy._core.record import apply, apply_many, scalar
 from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import assign
-from lowering import dtypes
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import check_floating, check_same_dtype
+from lazy._ops.define.factory import laid_out_like
+from lazy._ops.define.operator import operator
+from lowering.ir import dtypes
 from lowering.primitives import channel_norms as primitives
 from lowering.primitives.pooling import Window, avg_pool
 

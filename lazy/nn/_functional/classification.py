@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core import autocast
-from lazy._core.arguments import check_floating
-from lazy._core.indexing import checked
-from lazy._core.operator import operator
 from lazy._core.promotion import promote_types
 from lazy._core.record import apply
 from lazy._core.recorder import local
-from lazy._ops.indexing import gathered
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import check_floating
+from lazy._ops.define.operator import operator
+from lazy._ops.indexing.advanced import gathered
+from lazy._ops.indexing.parsing import checked
 from lazy.nn._functional._losses import chosen_reduction, reduced
-from lowering import dtypes
-from lowering.dtypes import DType
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
 from lowering.primitives import cross_entropy as primitives
 
 if TYPE_CHECKING:

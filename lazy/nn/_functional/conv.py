@@ -5,17 +5,17 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from lazy._core import autocast
-from lazy._core.arguments import Dims, check_same_dtype
-from lazy._core.factory import laid_out_like
 from lazy._core.meta import MEMO_SIZE
-from lazy._core.precision import convolution_precision
 from lazy._core.record import apply
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import Dims, check_same_dtype
+from lazy._ops.define.factory import laid_out_like
+from lazy._ops.define.precision import convolution_precision
 from lazy.nn._functional._spatial import of_rank, per_axis, spatial_size
-from lowering import dtypes
+from lowering.ir import dtypes
+from lowering.ir.types import Shape
 from lowering.primitives import convolution as primitives
 from lowering.primitives.convolution import Padding
-from lowering.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from lazy._core.indexing import checked
-from lazy._core.operator import operator
 from lazy._core.record import apply, require
 from lazy._core.transfers import peek
 from lazy._ops.creation import arange, as_tensor
+from lazy._ops.define.operator import operator
 from lazy._ops.gathering import selected
+from lazy._ops.indexing.parsing import checked
 from lazy.nn._functional._losses import in_float32, reduced
-from lowering import dtypes
-from lowering.dtypes import Kind
+from lowering.ir import dtypes
+from lowering.ir.dtypes import Kind
 from lowering.primitives import ctc as primitives
 
 if TYPE_CHECKING:

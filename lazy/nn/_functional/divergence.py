@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core import autocast
-from lazy._core.arguments import check_same_dtype
-from lazy._core.elementwise import elementwise
-from lazy._core.operator import operator
 from lazy._core.record import require
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import check_same_dtype
+from lazy._ops.define.elementwise import elementwise
+from lazy._ops.define.operator import operator
 from lazy.nn._functional._losses import chosen_reduction, in_float32, reduced
+from lowering.ir.types import broadcast_shapes
 from lowering.primitives import losses as primitives
-from lowering.types import broadcast_shapes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core.arguments import check_floating
-from lazy._core.elementwise import not_an_operand
 from lazy._core.generator import next_key
-from lazy._core.operator import in_place
 from lazy._core.record import apply, scalar
 from lazy._core.tensor import is_tensor
-from lowering import dtypes
+from lazy._ops.define.arguments import check_floating
+from lazy._ops.define.elementwise import not_an_operand
+from lazy._ops.define.operator import in_place
+from lowering.ir import dtypes
+from lowering.ir.types import Shape
 from lowering.primitives import random as primitives
-from lowering.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

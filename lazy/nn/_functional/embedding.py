@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core.indexing import checked
-from lazy._core.operator import operator
 from lazy._core.record import apply, different_devices, with_gradient
 from lazy._core.tape import Gradients
-from lazy._ops.indexing import gathered, scattered
-from lowering import dtypes
+from lazy._ops.define.operator import operator
+from lazy._ops.indexing.advanced import gathered, scattered
+from lazy._ops.indexing.parsing import checked
+from lowering.ir import dtypes
 from lowering.primitives import indexing
 
 if TYPE_CHECKING:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core.arguments import check_same_dtype
-from lazy._core.indexing import checked
-from lazy._core.operator import operator
 from lazy._core.record import apply, require
 from lazy._ops.creation import arange
+from lazy._ops.define.arguments import check_same_dtype
+from lazy._ops.define.operator import operator
 from lazy._ops.gathering import check_index_dtype, selected
+from lazy._ops.indexing.parsing import checked
 from lazy._ops.padding import constant_pad_nd
 from lazy._ops.scattering import combined
 from lazy.nn._functional.embedding import embedding
-from lowering import dtypes
+from lowering.ir import dtypes
 from lowering.primitives import rearranging
 
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core import autocast
-from lazy._core.arguments import Dims, check_floating, integers
 from lazy._core.meta import Memo
-from lazy._core.operator import operator
 from lazy._core.record import Plan, follow, planned
-from lowering import dtypes
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import Dims, check_floating, integers
+from lazy._ops.define.operator import operator
+from lowering.ir import dtypes
 from lowering.primitives import layer_norm as primitives
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core.autocast import product_modes
 from lazy._core.meta import Memo
-from lazy._core.operator import operator
-from lazy._core.precision import matmul_precision
 from lazy._core.record import Plan, follow, planned
+from lazy._ops.define.autocast import product_modes
+from lazy._ops.define.operator import operator
+from lazy._ops.define.precision import matmul_precision
 from lazy._ops.matmul import product_dtype
 from lowering.primitives import products
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from lazy._core.operator import operator
+from lazy._ops.define.operator import operator
 from lazy.nn._functional.classification import cross_entropy
 from lazy.nn._functional.linear import linear
-from lowering import dtypes
-from lowering.dtypes import DType
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from lazy._core.arguments import check_floating, check_same_dtype
-from lazy._core.elementwise import elementwise
-from lazy._core.indexing import checked
-from lazy._core.operator import operator
 from lazy._core.record import require
 from lazy._ops.creation import arange
+from lazy._ops.define.arguments import check_floating, check_same_dtype
+from lazy._ops.define.elementwise import elementwise
+from lazy._ops.define.operator import operator
 from lazy._ops.gathering import check_index_dtype
+from lazy._ops.indexing.parsing import checked
 from lazy.nn._functional._losses import chosen_reduction, in_float32, reduced
-from lowering import dtypes
+from lowering.ir import dtypes
+from lowering.ir.types import broadcast_shapes
 from lowering.primitives import losses as primitives
-from lowering.types import broadcast_shapes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -10,9 +10,9 @@ from lazy._ops.joining import cat
 from lazy.nn._functional.attention import scaled_dot_product_attention
 from lazy.nn._functional.dropout import dropout
 from lazy.nn._functional.linear import linear
-from lowering import dtypes
-from lowering.dtypes import DType
-from lowering.types import Shape
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
+from lowering.ir.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core.indexing import checked
-from lazy._core.operator import operator
 from lazy._core.transfers import peek
 from lazy._ops.creation import arange
-from lowering import dtypes
+from lazy._ops.define.operator import operator
+from lazy._ops.indexing.parsing import checked
+from lowering.ir import dtypes
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

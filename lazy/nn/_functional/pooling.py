@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.arguments import Dims, integers
-from lazy._core.factory import laid_out_like
-from lazy._core.operator import operator
 from lazy._core.record import apply, apply_many, require
 from lazy._ops.arithmetic import where
+from lazy._ops.define.arguments import Dims, integers
+from lazy._ops.define.factory import laid_out_like
+from lazy._ops.define.operator import operator
 from lazy.nn._functional._spatial import of_rank, per_axis, raised_on_cpu, spatial_size
-from lowering import dtypes
-from lowering.dims import surely_at_least
-from lowering.dtypes import Kind
+from lowering.ir import dtypes
+from lowering.ir.dims import surely_at_least
+from lowering.ir.dtypes import Kind
+from lowering.ir.types import Shape
 from lowering.primitives import pooling as primitives
 from lowering.primitives.convolution import spans
 from lowering.primitives.pooling import Window
-from lowering.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

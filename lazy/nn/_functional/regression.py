@@ -6,10 +6,10 @@ import math
 import warnings
 from typing import TYPE_CHECKING
 
-from lazy._core.elementwise import elementwise
-from lazy._core.operator import operator
 from lazy._core.record import require
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.elementwise import elementwise
+from lazy._ops.define.operator import operator
 from lazy.nn._functional._losses import chosen_reduction, in_float32, reduced
 from lowering.primitives import losses as primitives
 

@@ -6,17 +6,17 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from lazy._core import autocast
-from lazy._core.arguments import Dims, check_floating, check_same_dtype, integers
-from lazy._core.factory import laid_out_like
-from lazy._core.operator import operator
 from lazy._core.record import apply
 from lazy._ops.creation import arange
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import Dims, check_floating, check_same_dtype, integers
+from lazy._ops.define.factory import laid_out_like
+from lazy._ops.define.operator import operator
 from lazy.nn._functional._spatial import spatial_size
 from lazy.nn._functional.adaptive_pooling import adaptive_avg_pool
-from lowering import dtypes
+from lowering.ir import dtypes
+from lowering.ir.types import Shape
 from lowering.primitives import resampling as primitives
-from lowering.types import Shape
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

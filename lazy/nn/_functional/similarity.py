@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core import autocast
-from lazy._core.arguments import Dims, broadcast
-from lazy._core.elementwise import result_type
-from lazy._core.operator import operator
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import Dims, broadcast
+from lazy._ops.define.elementwise import result_type
+from lazy._ops.define.operator import operator
 from lazy._ops.norms import vector_norm
 
 if TYPE_CHECKING:

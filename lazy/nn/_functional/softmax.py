@@ -6,8 +6,8 @@ import warnings
 from typing import TYPE_CHECKING
 
 import lazy
-from lowering import dtypes
-from lowering.dtypes import DType
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

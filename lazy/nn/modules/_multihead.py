@@ -10,7 +10,7 @@ from lazy.nn._functional.multihead import multi_head_attention_forward
 from lazy.nn.modules.linear import Linear
 from lazy.nn.modules.module import Module
 from lazy.nn.parameter import Parameter
-from lowering.dtypes import DType
+from lowering.ir.dtypes import DType
 
 __all__ = ["MultiheadAttention"]
 

@@ -8,9 +8,9 @@ from functools import partial
 from operator import call
 from typing import Any, ClassVar, NamedTuple
 
-from lazy._core.elementwise import not_an_operand
 from lazy._core.sharding import brought_to, follow
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
 from lazy.autograd.grad_mode import no_grad
 from lazy.nn.modules._tree import Tree

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from lazy._core.device import device
-from lazy._core.elementwise import not_an_operand
 from lazy._core.tensor import is_tensor
+from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
 from lazy.nn.parameter import Buffer, Parameter
 

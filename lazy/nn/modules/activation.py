@@ -9,7 +9,7 @@ from lazy._core.device import DeviceLike
 from lazy.nn import functional as F
 from lazy.nn.modules.module import Module
 from lazy.nn.parameter import Parameter
-from lowering.dtypes import DType
+from lowering.ir.dtypes import DType
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -13,7 +13,7 @@ from lazy._tensor import Tensor
 from lazy.nn.modules.container import ModuleList, Sequential
 from lazy.nn.modules.linear import Linear
 from lazy.nn.modules.module import Module
-from lowering.dtypes import DType
+from lowering.ir.dtypes import DType
 
 __all__ = ["AdaptiveLogSoftmaxWithLoss"]
 

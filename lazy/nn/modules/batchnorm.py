@@ -10,8 +10,8 @@ from lazy._tensor import Tensor
 from lazy.nn._functional.channel_norms import batch_norm
 from lazy.nn.modules.module import Module
 from lazy.nn.modules.normalization import _Affine
-from lowering import dtypes
-from lowering.dtypes import DType
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
 

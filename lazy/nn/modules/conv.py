@@ -6,18 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from lazy._core.arguments import Dims, integers, repeated
 from lazy._core.device import DeviceLike
 from lazy._ops.creation import empty
+from lazy._ops.define.arguments import Dims, integers, repeated
 from lazy._tensor import Tensor
 from lazy.nn import functional
 from lazy.nn._functional.conv import convolve, padding_pairs
 from lazy.nn.modules.linear import draw_uniformly
 from lazy.nn.modules.module import Module
 from lazy.nn.parameter import Parameter
-from lowering.dtypes import DType
+from lowering.ir.dtypes import DType
+from lowering.ir.types import Shape
 from lowering.primitives.convolution import transposed_size
-from lowering.types import Shape
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 

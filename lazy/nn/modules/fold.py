@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lazy._core.arguments import Dims
+from lazy._ops.define.arguments import Dims
 from lazy._tensor import Tensor
 from lazy.nn._functional import blocks
 from lazy.nn.modules.module import Module

@@ -6,7 +6,7 @@ from lazy._core.device import DeviceLike
 from lazy._tensor import Tensor
 from lazy.nn._functional.channel_norms import instance_norm
 from lazy.nn.modules.batchnorm import _NormBase
-from lowering.dtypes import DType
+from lowering.ir.dtypes import DType
 
 __all__ = ["InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"]
 

@@ -11,7 +11,7 @@ from lazy.nn import functional as F
 from lazy.nn import init
 from lazy.nn.modules.module import Module
 from lazy.nn.parameter import Parameter
-from lowering.dtypes import DType
+from lowering.ir.dtypes import DType
 
 __all__ = ["Identity", "Linear", "Bilinear"]
 

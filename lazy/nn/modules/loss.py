@@ -12,7 +12,7 @@ from lazy.nn._functional._losses import chosen_reduction
 from lazy.nn._functional.linear_cross_entropy import LinearCrossEntropyOptions
 from lazy.nn.modules.linear import Linear
 from lazy.nn.modules.module import Module
-from lowering.dtypes import DType
+from lowering.ir.dtypes import DType
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

@@ -19,8 +19,8 @@ from lazy.autograd.grad_mode import no_grad
 from lazy.nn.modules._backward_hooks import HookedCall
 from lazy.nn.modules._state import Stateful
 from lazy.utils.hooks import RemovableHandle
-from lowering import dtypes
-from lowering.dtypes import DType
+from lowering.ir import dtypes
+from lowering.ir.dtypes import DType
 
 _HOOK_TABLES = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 
@@ -165,7 +165,7 @@ class Module(Stateful):
     def compile(self, **hints: Any) -> None:
         """Compiles `forward` in place, as `lazy.compile` does, and leaves the keys of `state_dict` as they are."""
         # The compiler is built on this class.
-        from lazy._compile.function import Compiled, compile
+        from lazy._tracing.compile.function import Compiled, compile
 
         function = self.forward.__func__ if isinstance(self.forward, MethodType) else None
         if function is not None and compile(function, **hints) is not function:

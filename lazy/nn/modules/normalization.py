@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from lazy._core.arguments import Dims, integers
 from lazy._core.device import DeviceLike
 from lazy._ops.creation import ones, zeros
+from lazy._ops.define.arguments import Dims, integers
 from lazy._tensor import Tensor
 from lazy.nn import functional as F
 from lazy.nn import init
 from lazy.nn.modules.module import Module
 from lazy.nn.parameter import Parameter
-from lowering.dtypes import DType
+from lowering.ir.dtypes import DType
 
 __all__ = ["LayerNorm", "RMSNorm", "GroupNorm", "LocalResponseNorm"]
 

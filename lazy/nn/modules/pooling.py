@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from lazy._core.arguments import Dims, repeated
+from lazy._ops.define.arguments import Dims, repeated
 from lazy._tensor import Tensor
 from lazy.nn._functional import adaptive_pooling, pooling
 from lazy.nn._functional.adaptive_pooling import OutputSize, Ratios

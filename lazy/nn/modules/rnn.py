@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-from lazy._core import autocast
-from lazy._core.arguments import check_floating
 from lazy._core.device import DeviceLike
-from lazy._core.precision import matmul_precision
 from lazy._core.record import apply_many
 from lazy._core.tensor import is_tensor
 from lazy._ops.creation import empty
+from lazy._ops.define import autocast
+from lazy._ops.define.arguments import check_floating
+from lazy._ops.define.precision import matmul_precision
 from lazy._ops.joining import cat, stack
 from lazy._tensor import Tensor
 from lazy.nn import functional as F
@@ -21,9 +21,9 @@ from lazy.nn.modules.linear import draw_uniformly
 from lazy.nn.modules.module import Module
 from lazy.nn.parameter import Parameter
 from lazy.nn.utils.rnn import PackedSequence, _Packing
-from lowering.dtypes import DType
+from lowering.ir.dtypes import DType
+from lowering.ir.types import Shape
 from lowering.primitives.recurrence import recurrence
-from lowering.types import Shape
 
 __all__ = ["RNNBase", "RNN", "LSTM", "GRU", "RNNCellBase", "RNNCell", "LSTMCell", "GRUCell"]
 

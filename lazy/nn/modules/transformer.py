@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from lazy._core import autocast
 from lazy._core.device import DeviceLike
 from lazy._core.recorder import local
 from lazy._ops.creation import full
+from lazy._ops.define import autocast
 from lazy._tensor import Tensor
 from lazy.nn import init
 from lazy.nn._functional.activation import gelu, relu
@@ -21,7 +21,7 @@ from lazy.nn.modules.dropout import Dropout
 from lazy.nn.modules.linear import Linear
 from lazy.nn.modules.module import Module
 from lazy.nn.modules.normalization import LayerNorm
-from lowering.dtypes import DType
+from lowering.ir.dtypes import DType
 
 __all__ = [
     "Transformer",

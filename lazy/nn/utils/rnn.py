@@ -14,8 +14,8 @@ from lazy._core.transfers import fetch, in_host_memory, is_plain_data
 from lazy._ops.creation import tensor
 from lazy._ops.joining import cat
 from lazy._tensor import Tensor
-from lowering import dtypes
-from lowering.graph import INPUT
+from lowering.ir import dtypes
+from lowering.ir.graph import INPUT
 
 __all__ = [
     "PackedSequence", "invert_permutation", "pad_sequence", "unpad_sequence", "pack_padded_sequence",

@@ -12,7 +12,7 @@ from lazy._tensor import Tensor
 from lazy.onnx._ops.shapes import expand, is_small
 from lazy.onnx._registry import Call, op
 from lazy.onnx._values import CODES, Fixed, Known, Value, as_number, as_tensor, dtype_of
-from lowering import dims, dtypes
+from lowering.ir import dims, dtypes
 
 
 @op("Constant")

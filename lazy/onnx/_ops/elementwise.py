@@ -13,7 +13,7 @@ from lazy._tensor import Tensor
 from lazy.nn import functional as F
 from lazy.onnx._registry import chosen, family, op
 from lazy.onnx._values import CODES, Fixed, Known, Value, as_number, as_tensor, dtype_of
-from lowering.dtypes import Kind
+from lowering.ir.dtypes import Kind
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": lazy.abs, "Acos": lazy.acos, "Acosh": lazy.acosh, "Asin": lazy.asin, "Asinh": lazy.asinh, "Atan": lazy.atan,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 import lazy
-from lazy._core.arguments import axis_of
-from lazy._core.indexing import checked
+from lazy._ops.define.arguments import axis_of
+from lazy._ops.indexing.parsing import checked
 from lazy._tensor import Tensor
 from lazy.onnx._ops.shapes import along
 from lazy.onnx._registry import chosen, op

@@ -10,7 +10,7 @@ from lazy.nn import functional as F
 from lazy.onnx._ops.shapes import padded
 from lazy.onnx._registry import Call, op
 from lazy.onnx._values import Fixed, dtype_of
-from lowering import dtypes
+from lowering.ir import dtypes
 
 
 def per_channel(values: Tensor, x: Tensor) -> Tensor:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import lazy
-from lazy._core.arguments import axis_of
+from lazy._ops.define.arguments import axis_of
 from lazy._tensor import Tensor
 from lazy.onnx._ops.norms import per_channel
 from lazy.onnx._ops.windows import convolution
 from lazy.onnx._registry import op
 from lazy.onnx._values import Fixed, dtype_of
-from lowering import dtypes
+from lowering.ir import dtypes
 
 
 def _spread(term: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:

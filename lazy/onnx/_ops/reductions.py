@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import partial
 
 import lazy
-from lazy._core.arguments import axes_of, axis_of
+from lazy._ops.define.arguments import axes_of, axis_of
 from lazy._tensor import Tensor
 from lazy.onnx._ops.indexing import positions
 from lazy.onnx._ops.shapes import flatten, padded
 from lazy.onnx._registry import Call, family, op
 from lazy.onnx._values import as_tensor, is_literally
-from lowering import dtypes
+from lowering.ir import dtypes
 
 Axes = tuple[int, ...]
 

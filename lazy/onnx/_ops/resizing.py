@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lazy
-from lazy._core.arguments import axes_of
+from lazy._ops.define.arguments import axes_of
 from lazy._tensor import Tensor
 from lazy.nn import functional as F
 from lazy.onnx._registry import Call, chosen, op
-from lowering import dtypes
+from lowering.ir import dtypes
 
 Array = NDArray[Any]
 

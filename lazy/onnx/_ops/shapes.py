@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 import lazy
-from lazy._core.arguments import axes_of, axis_of
+from lazy._ops.define.arguments import axes_of, axis_of
 from lazy._tensor import Tensor
 from lazy.onnx._registry import Call, chosen, op
 from lazy.onnx._values import ENDLESS, MOST_GENERATED, Known, Value, as_tensor, is_literally, sizes
-from lowering import dims
+from lowering.ir import dims
 
 
 @op("Identity")

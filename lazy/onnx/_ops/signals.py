@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 import lazy
-from lazy._core.arguments import axis_of
+from lazy._ops.define.arguments import axis_of
 from lazy._tensor import Tensor
 from lazy.onnx._registry import Call, op
 from lazy.onnx._values import Fixed, Known, dtype_of
-from lowering import dtypes
+from lowering.ir import dtypes
 
 
 def _numbers(x: Tensor) -> Tensor:

@@ -14,10 +14,10 @@ from lazy.nn._functional.conv import convolve
 from lazy.onnx._ops.norms import per_channel
 from lazy.onnx._ops.shapes import padded
 from lazy.onnx._registry import Call, chosen, op
-from lowering import dtypes
+from lowering.ir import dtypes
+from lowering.ir.types import Shape
 from lowering.primitives import pooling
 from lowering.primitives.convolution import spans
-from lowering.types import Shape
 
 Ints = Sequence[int] | None
 _IS_SAME = {"NOTSET": False, "": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}

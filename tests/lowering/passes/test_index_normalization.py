@@ -3,12 +3,12 @@
 import pytest
 
 import lazy
-from lowering import dtypes
-from lowering.graph import INPUT, Node, walk
+from lowering.ir import dtypes
+from lowering.ir.graph import INPUT, Node, walk
+from lowering.ir.program import Program
+from lowering.ir.types import tensor_type
 from lowering.passes.index_normalization import normalize_indices
 from lowering.primitives import indexing
-from lowering.program import Program
-from lowering.types import tensor_type
 from tests.compare import counting
 
 SOURCE = (2, 3, 4, 5)

@@ -11,7 +11,7 @@ import pytest
 import lazy
 from lazy import spmd
 from lazy.spmd import Mesh, mark_sharding, sharding_of
-from lowering import cache
+from lowering.planner import cache
 from tests.spmd.virtual.meshes import GRID, LINE, PAIR, part
 
 VALUES = np.arange(64, dtype=np.float32).reshape(8, 8)

@@ -15,7 +15,8 @@ from lazy._checkpoint import container
 from lazy.optim import SGD
 from lazy.optim.lr_scheduler import ExponentialLR, StepLR
 from lazy.spmd import _folder
-from lowering import dtypes, shard_store
+from lowering.device.distributed import shard_store
+from lowering.ir import dtypes
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "version_1"
 WEIGHT = np.arange(32, dtype=np.float32).reshape(8, 4)

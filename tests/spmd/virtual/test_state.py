@@ -10,7 +10,7 @@ import lazy
 from lazy import nn
 from lazy.spmd import fully_shard, mark_sharding, sharding_of
 from lazy.utils.checkpoint import checkpoint
-from lowering import devices
+from lowering.device import devices
 from tests.spmd.virtual.meshes import GRID, LINE, PAIR, part
 
 BATCHES = np.random.default_rng(0).normal(size=(4, 8, 8)).astype(np.float32)

@@ -1,0 +1,1 @@
+"""PyTorch's lesser names, and the errors for those that are missing."""

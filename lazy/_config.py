@@ -1,0 +1,106 @@
+"""The settings of the process: lazy's own, and those of PyTorch's runtime that XLA decides for itself."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from dataclasses import dataclass
+from numbers import Integral
+
+from lowering.backend import disk_cache
+from lowering.device import devices
+from lowering.planner import cache
+
+__all__ = [
+    "set_cache_dir",
+    "get_cache_dir",
+    "set_padding_enabled",
+    "is_padding_enabled",
+    "set_num_threads",
+    "get_num_threads",
+    "set_num_interop_threads",
+    "get_num_interop_threads",
+    "use_deterministic_algorithms",
+    "are_deterministic_algorithms_enabled",
+]
+
+
+def set_cache_dir(path: str | os.PathLike[str] | None) -> None:
+    """Keeps compiled programs in this folder from now on, for later processes. None switches that off."""
+    if path is not None and not isinstance(path, str | os.PathLike):
+        raise TypeError(f"set_cache_dir: expected a path or None, got {type(path).__name__}")
+    disk_cache.folder = disk_cache.Folder(path) if path else None
+
+
+def get_cache_dir() -> str | None:
+    """The folder of compiled programs, or None if there is none."""
+    return None if disk_cache.folder is None else str(disk_cache.folder.path)
+
+
+def set_padding_enabled(mode: bool) -> None:
+    """With False, each new shape compiles a program of its own. It holds for all threads, and changes no value."""
+    if not isinstance(mode, bool):
+        raise TypeError(f"set_padding_enabled: expected a bool, got {type(mode).__name__}")
+    cache.set_padding(mode)
+
+
+def is_padding_enabled() -> bool:
+    """Whether a graph that keeps coming with new sizes is padded, as it is by default."""
+    return cache.pads
+
+
+@dataclass
+class _Wishes:
+    threads: int = os.cpu_count() or 1
+    interop_threads: int = os.cpu_count() or 1
+    deterministic: bool = False
+
+
+_wishes = _Wishes()
+
+
+def _thread_count(name: str, count: object) -> int:
+    if not isinstance(count, Integral) or int(count) < 1:
+        raise RuntimeError(f"{name}: expected a positive integer, got {count!r}")
+    return int(count)
+
+
+def set_num_threads(num: int, /) -> None:
+    """A hint. XLA uses every core that the process may run on; limit those with `taskset`."""
+    _wishes.threads = _thread_count("set_num_threads", num)
+
+
+def get_num_threads() -> int:
+    """What `set_num_threads` was last given, or the number of cores."""
+    return _wishes.threads
+
+
+def set_num_interop_threads(num: int, /) -> None:
+    """A hint, like `set_num_threads`."""
+    _wishes.interop_threads = _thread_count("set_num_interop_threads", num)
+
+
+def get_num_interop_threads() -> int:
+    """What `set_num_interop_threads` was last given, or the number of cores."""
+    return _wishes.interop_threads
+
+
+def warn_unless_deterministic() -> None:
+    if devices.count("cuda") and "xla_gpu_deterministic_ops" not in os.environ.get("XLA_FLAGS", ""):
+        warnings.warn(
+            "on a GPU, results repeat bit for bit only if the process is started with "
+            "XLA_FLAGS=--xla_gpu_deterministic_ops=true",
+            stacklevel=3,
+        )
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """CPUs and TPUs are always deterministic. With a GPU this warns, unless XLA was told the same at start-up."""
+    _wishes.deterministic = bool(mode)
+    if mode:
+        warn_unless_deterministic()
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    """What `use_deterministic_algorithms` was last given."""
+    return _wishes.deterministic

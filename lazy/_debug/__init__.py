@@ -1,0 +1,1 @@
+"""Seeing inside: printing, graphs, metrics and the origins of ops."""

@@ -1,0 +1,47 @@
+"""Tensors to JAX arrays and back."""
+
+from __future__ import annotations
+
+from typing import Any
+from weakref import ref
+
+from lazy._core import schedule
+from lazy._core.record import operand
+from lazy._core.recorder import local
+from lazy._core.tensor import is_tensor, node_of
+from lazy._tensor import Tensor
+from lowering import runtime
+from lowering.backend import checks
+from lowering.interop.bridge import arrays, pure
+
+
+def to_jax(tensor: Tensor) -> Any:
+    """The tensor's present value as a `jax.Array`, which no later write changes. A CPU or a GPU shares its memory."""
+    if not is_tensor(tensor):
+        raise TypeError(f"to_jax: expected a lazy Tensor, got {type(tensor).__module__}.{type(tensor).__name__}")
+    return lent(tensor, may_pin=True)
+
+
+def lent(tensor: Tensor, may_pin: bool = False) -> Any:
+    node = node_of(tensor)
+    with pure.untraced():
+        schedule.evaluate(node)
+        checks.raise_failures(node)
+        if node.value is None:
+            runtime.read(node)
+        return arrays.lend(node, may_pin)
+
+
+def from_jax(array: Any) -> Tensor:
+    """A tensor of a `jax.Array`, which writing to the tensor leaves as it is. A CPU or a GPU shares its memory."""
+    return borrowed("from_jax", array, may_pin=True)
+
+
+def borrowed(name: str, array: Any, may_pin: bool = False) -> Tensor:
+    with pure.untraced():
+        node = arrays.borrow(name, array, may_pin)
+    tensor = operand(node)
+    node.owner = ref(tensor._storage)
+    if local.recorder.capture is not None:
+        local.recorder.capture.note_constant(node)
+    return tensor

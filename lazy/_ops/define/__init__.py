@@ -1,0 +1,1 @@
+"""The means to define an operator."""

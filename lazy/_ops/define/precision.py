@@ -1,0 +1,44 @@
+"""The switches that trade float32 precision for speed in matrix products and convolutions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lazy._core.meta import Meta
+from lowering.ir import dtypes
+
+
+@dataclass
+class _Switches:
+    matmul: str = "highest"
+    convolution_tf32: bool = False
+
+
+switches = _Switches()
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Sets "highest" (float32), or "high" or "medium", which allow TF32 on a GPU and bfloat16 passes on a TPU."""
+    if precision not in ("highest", "high", "medium"):
+        raise ValueError(f"set_float32_matmul_precision: expected 'highest', 'high' or 'medium', got {precision!r}")
+    switches.matmul = precision
+
+
+def get_float32_matmul_precision() -> str:
+    """The precision of float32 matrix products."""
+    return switches.matmul
+
+
+def _is_affected(meta: Meta) -> bool:
+    return meta.place != "cpu" and meta.dtype in (dtypes.float32, dtypes.complex64)
+
+
+def matmul_precision(meta: Meta) -> str:
+    """JAX's name for the precision of a product of such tensors."""
+    if switches.matmul == "highest" or not _is_affected(meta):
+        return "highest"
+    return "high" if switches.matmul == "high" else "default"
+
+
+def convolution_precision(meta: Meta) -> str:
+    return "high" if switches.convolution_tf32 and _is_affected(meta) else "highest"

@@ -1,0 +1,3 @@
+"""What stands between square brackets, and the operators that do the same."""
+
+from lazy._ops.indexing.advanced import *

@@ -1,0 +1,1 @@
+"""Functions as bodies: for replay, for loops and branches, and for export."""

@@ -1,0 +1,192 @@
+"""Runs a function for real, with no step ending, and notes all that it reads and changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+from lazy._core import schedule
+from lazy._core.generator import Generator
+from lazy._core.recorder import Storage, local
+from lazy._core.sites import user_line
+from lazy._core.tape import AccumulateGrad, clock
+from lazy._core.views import View
+from lazy._tracing.compile.guards import Guards
+from lazy._tracing.tracer import Capture
+from lowering import runtime
+from lowering.ir.graph import INPUT, Node, walk
+from lowering.primitives.random import key_of
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+
+class Recording(Capture):
+    """The pending graph that it leaves is the one that a plain call would, until `undo` takes the call back."""
+
+    def __init__(self, arguments: list[Tensor]) -> None:
+        super().__init__("compile")
+        self.arguments = arguments
+        self.guards = Guards()
+        #: Why a replay would not do what a call does.
+        self.obstacle: str | None = None
+        #: Tape entries from before this time are outside the function.
+        self.horizon = next(clock)
+        self.boundary = {*schedule.pending_nodes(), *(argument._storage.node for argument in arguments)}
+        self._previous: dict[Storage, ref[Node] | None] = {}
+        #: Host data that the function itself made into tensors.
+        self.constants: set[Node] = set()
+        #: Each tensor whose `.grad` was touched: the gradient then, and whether that mattered.
+        self.gradients: dict[Tensor, tuple[Tensor | None, bool]] = {}
+        self.draws: dict[Generator, Draws] = {}
+        #: For each value brought from another device, the tensor that it came from.
+        self.moves: dict[Node, Tensor] = {}
+        #: Host work, such as a scheduler's step, that has to follow each replay.
+        self.effects: list[Callable[[], None]] = []
+        self.ends_step = False
+        #: What marks each argument that is a whole storage. The marks of views are in the graph, and are taken off.
+        self.marks: list[tuple[int, Callable[[Tensor], None]]] = []
+        self._views: dict[Tensor, View | None] = {}
+
+    def __enter__(self) -> Recording:
+        local.recorder.capture = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        local.recorder.capture = None
+        for argument, view in self._views.items():
+            argument._view = view
+        for draws in self.draws.values():
+            draws.span = draws.generator._draws - draws.start
+
+    def obstruct(self, reason: str) -> None:
+        self.obstacle = self.obstacle or reason
+
+    def is_from_outside(self, node: Node) -> bool:
+        """Whether a node is a tensor's value from before the call."""
+        return node in self.boundary or (node.op.primitive is INPUT and node not in self.constants)
+
+    def is_constant(self, node: Node) -> bool:
+        return node in self.constants
+
+    def note_constant(self, node: Node) -> None:
+        self.constants.add(node)
+
+    def note_state(self, node: Node) -> None:
+        self.constants.discard(node)
+        self.guards.new_state.add(node.storage())
+
+    def note_write(self, storage: Storage) -> None:
+        if self.is_from_outside(storage.node):
+            super().note_write(storage)
+            self._previous.setdefault(storage, storage.previous)
+
+    def note_history(self, tensor: Tensor) -> None:
+        storage = tensor._storage
+        if storage in self.before or self.is_from_outside(storage.node):
+            self.obstruct(f"{user_line()} changes the history of a tensor from before the call")
+
+    def note_step_end(self) -> None:
+        self.ends_step = True
+
+    def note_layout(self, storage: Storage, mark: Callable[[Tensor], None]) -> None:
+        self.marks += [(at, mark) for at, x in enumerate(self.arguments) if x._storage is storage and x._view is None]
+
+    def note_view(self, tensor: Tensor) -> None:
+        if any(tensor is argument for argument in self.arguments):
+            self._views.setdefault(tensor, tensor._view)
+
+    def note_gradient(self, tensor: Tensor, is_read: bool) -> None:
+        self.gradients.setdefault(tensor, (tensor._grad, is_read))
+
+    def note_hooks(self, entry: AccumulateGrad) -> None:
+        self.guards.watch(vars(entry), "a gradient hook")
+        if (leaf := entry.leaf()) is not None:
+            self.guards.watch_attribute(leaf, "_accumulation_hooks", "a gradient hook")
+
+    def note_module(self, module: object) -> None:
+        self.guards.watch(module, type(module).__name__)
+
+    def watch(self, label: str, view: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
+        if self.effects:
+            self.obstruct("it uses a rate after a scheduler's step")
+            self.run_effects()
+        self.guards.add(label, view)
+
+    def note_live(self, node: Node, provider: Callable[[], Any]) -> None:
+        super().note_live(node, provider)
+        if self.effects and not isinstance(provider, _Key):
+            self.obstruct("a scheduler steps before the optimizer does")
+            self.run_effects()
+            node.value = provider()
+
+    def key_provider(self, generator: Generator) -> Callable[[], int]:
+        before = generator._take(1)
+        draws = self.draws.setdefault(generator, Draws(generator, before))
+        draws.count += 1
+        return _Key(draws, before + 1 - draws.start)
+
+    def defer(self, effect: Callable[[], None]) -> bool:
+        self.effects.append(effect)
+        return True
+
+    def run_effects(self) -> None:
+        effects, self.effects = self.effects, []
+        recorder = local.recorder
+        capture, recorder.capture = recorder.capture, None
+        try:
+            for effect in effects:
+                effect()
+        finally:
+            recorder.capture = capture
+
+    def refuse_read(self, node: Node) -> None:
+        if any(self.is_from_outside(other) or other in self.providers for other in walk([node])[0]):
+            raise self._read_error()
+
+    def evaluate(self, node: Node) -> None:
+        super().evaluate(node)
+        self.constants.add(node)
+
+    def moved(self, tensor: Tensor, node: Node, place: str) -> Node:
+        storage = tensor._storage
+        is_argument = any(tensor is argument for argument in self.arguments)
+        is_whole = tensor._view is None and not any(storage is argument._storage for argument in self.arguments)
+        if not self.is_from_outside(storage.node) or not (is_argument or is_whole):
+            self.obstruct(f"{user_line()} moves a computed tensor to another device")
+        runtime.evaluate([node], {})
+        result = runtime.transfer(node, place)
+        self.moves[result] = tensor
+        return result
+
+    def undo(self) -> None:
+        """Gives each storage, `.grad` and generator the state that it had on entry."""
+        for storage, node in self.before.items():
+            storage.node, storage.previous, node.overwritten = node, self._previous[storage], 0
+        for tensor, (gradient, _) in self.gradients.items():
+            tensor._grad = gradient
+        for draws in self.draws.values():
+            draws.generator._give_back(draws.start, draws.count)
+
+
+@dataclass
+class Draws:
+    """The stretch of a generator's stream that the latest call uses, and how many of its draws are the function's."""
+
+    generator: Generator
+    start: int
+    span: int = 0
+    count: int = 0
+
+    def advance(self) -> None:
+        self.start = self.generator._take(self.span)
+
+
+class _Key:
+    def __init__(self, draws: Draws, number: int) -> None:
+        self._draws, self._number = draws, number
+
+    def __call__(self) -> int:
+        return key_of(self._draws.generator._seed, self._draws.start + self._number)

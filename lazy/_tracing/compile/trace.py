@@ -1,0 +1,347 @@
+"""Turns a finished recording into bodies, and into recipes for their operands and results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from lazy._core import pytree
+from lazy._core.meta import Meta, meta_like, meta_of
+from lazy._core.recorder import Storage
+from lazy._core.tape import AccumulateGrad, Edge, GradFn, Pullback, edge_of, shares_history
+from lazy._core.tensor import node_of, on_storage, wrap
+from lazy._core.views import View
+from lazy._tracing.compile.recording import Draws, Recording
+from lazy.autograd._engine import propagate_to_horizon
+from lowering.ir.body import cut
+from lowering.ir.graph import INPUT, Node
+from lowering.ir.primitive import Op
+from lowering.primitives.structure import call, getters
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+#: A tensor: the place of an argument, or the tensor itself.
+Holder = Any
+
+
+class Source(NamedTuple):
+    """Where a replay finds one value. `key` is what the kind needs to find it.
+
+    "state" and "constant" have a storage, "argument" a place, "gradient" a holder, "move" a holder and a device.
+    "number" has nothing, "live" a function, "position" an argument's place and a step of its view, "cotangent" a place.
+    """
+
+    kind: str
+    key: Any
+    #: For a number, the leaf as it was recorded.
+    leaf: Node | None = None
+
+
+class Part(NamedTuple):
+    """The work of one device: a `call`, the source of each operand, and which result each of its own is."""
+
+    op: Op
+    getters: list[Op]
+    operands: tuple[int, ...]
+    results: tuple[int, ...]
+
+
+class Output(NamedTuple):
+    """A tensor to hand out. It shows the storage of a source, or that of a result."""
+
+    is_result: bool
+    place: int
+    meta: Meta
+    view: View | None
+
+
+class ViewOutput(NamedTuple):
+    """A view that shares an earlier output's storage and history. `indices` are the outputs at which it selects."""
+
+    source: int
+    meta: Meta
+    steps: list[View]
+    indices: dict[View, int]
+
+
+class Kept(NamedTuple):
+    """A tensor from outside the function, which is handed out itself."""
+
+    tensor: Tensor
+
+
+@dataclass
+class Backward:
+    """The gradients of `outputs`, for `edges`. Each edge has the outputs that lead to it."""
+
+    outputs: list[int]
+    edges: list[Edge | int]
+    reached_from: list[set[int]]
+    parts: list[Part]
+    #: The parts for each set of outputs, short of all, that has come with gradients.
+    partial: dict[frozenset[int], list[Part]] = field(default_factory=dict)
+
+
+@dataclass
+class Trace:
+    """All that a replay needs."""
+
+    sources: list[Source] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+    #: For each result, the source that it overwrites, or None.
+    overwrites: list[int | None] = field(default_factory=list)
+    outputs: list[Output | ViewOutput | Kept | int] = field(default_factory=list)
+    skeleton: pytree.Skeleton = None
+    returned: list[int] = field(default_factory=list)
+    #: Whether each `.grad` has to be None, or of what `Meta` and view; and the output that each becomes.
+    expected_gradients: list[tuple[Holder, tuple[Meta, View | None] | None]] = field(default_factory=list)
+    new_gradients: list[tuple[Holder, int | None]] = field(default_factory=list)
+    backward: Backward | None = None
+    #: The arguments that the function also reaches in another way, and so has to be given again.
+    pinned: dict[int, Storage] = field(default_factory=dict)
+    draws: list[Draws] = field(default_factory=list)
+    effects: list[Callable[[], None]] = field(default_factory=list)
+    ends_step: bool = False
+    #: What lays out each argument on a mesh.
+    marks: list[tuple[int, Callable[[Tensor], None]]] = field(default_factory=list)
+
+    def does_the_same_as(self, other: Trace) -> bool:
+        """Whether two recordings made the same graph, with the same constants."""
+        return (self.parts, self.overwrites, self.skeleton) == (other.parts, other.overwrites, other.skeleton) and all(
+            a.kind == b.kind and _constant_of(a) == _constant_of(b) for a, b in zip(self.sources, other.sources)
+        )
+
+
+def _constant_of(source: Source) -> Any:
+    if source.kind == "constant":
+        return np.asarray(source.key.node.value).tobytes()
+    return repr(source.leaf.value) if source.kind == "number" and source.leaf else source.kind == "state" and source.key
+
+
+def _chain(tensor: Tensor) -> list[View]:
+    return [] if tensor._view is None else tensor._view.chain()
+
+
+class _Tracer:
+    def __init__(self, recording: Recording, edges: Sequence[Edge | None]) -> None:
+        self.recording = recording
+        self.trace = Trace()
+        self.roots: list[Node] = []
+        self._places: dict[Any, int] = {}
+        self._results: dict[Storage, int] = {}
+        self._outputs: dict[Tensor, int] = {}
+        self._known: dict[Any, Source] = {}
+        self._edges = {edge: place for place, edge in reversed(list(enumerate(edges))) if edge is not None}
+        self._watched = set(recording.guards.tensors)
+        watched = {tensor._storage for tensor in self._watched}
+        for place, argument in enumerate(recording.arguments):
+            if argument._storage in watched or argument._storage.persistent:
+                self.trace.pinned[place] = argument._storage
+            self._known.setdefault(argument._storage, Source("argument", place))
+            for depth, view in enumerate(_chain(argument)):
+                self._known.update((leaf, Source("position", (place, depth), leaf)) for leaf in view.positions)
+        for tensor, (gradient, is_read) in recording.gradients.items():
+            if gradient is not None and is_read and not self._is_inner(tensor):
+                self._known.setdefault(gradient._storage, Source("gradient", self._holder(tensor)))
+        self._storages = {node: storage for storage, node in recording.before.items()}
+        self._storages.update((self._first_value(x._storage), x._storage) for x in recording.arguments)
+
+    def _first_value(self, storage: Storage) -> Node:
+        return self.recording.before.get(storage, storage.node)
+
+    def _holder(self, tensor: Tensor) -> Holder:
+        return next((place for place, x in enumerate(self.recording.arguments) if x is tensor), tensor)
+
+    def _is_inner(self, tensor: Tensor) -> bool:
+        edge = tensor._edge
+        return edge is not None and edge[0].time > self.recording.horizon and not isinstance(self._holder(tensor), int)
+
+    def _place(self, key: Any, source: Source) -> int:
+        if key not in self._places:
+            self._places[key] = len(self.trace.sources)
+            self.trace.sources.append(self._known.get(key, source))
+        return self._places[key]
+
+    def _place_of_storage(self, storage: Storage) -> int:
+        return self._place(storage, Source("state", storage))
+
+    def _place_of(self, node: Node) -> int:
+        recording = self.recording
+        if node in recording.moves:
+            return self._place(node, Source("move", (self._holder(recording.moves[node]), node.op.device)))
+        if node in recording.providers:
+            return self._place(node, Source("live", recording.providers[node], node))
+        if node.op.is_leaf and node.op.primitive is not INPUT:
+            return self._place(node, Source("number", None, node))
+        storage = self._storages.get(node) or node.storage()
+        if recording.is_from_outside(node) and storage is not None and self._first_value(storage) is node:
+            return self._place_of_storage(storage)
+        return self._place(node, Source("constant", Storage(node)))
+
+    def parts(self, roots: list[Node]) -> list[Part]:
+        by_device: dict[str, list[int]] = {}
+        for place, root in enumerate(roots):
+            by_device.setdefault(root.op.device, []).append(place)
+        parts = []
+        for device, places in by_device.items():
+            body, operands = cut([roots[place] for place in places], self.recording.boundary)
+            op = call.bind(tuple(node.op.types[0] for node in operands), (("body", body),), device)
+            parts.append(Part(op, getters(op), tuple(map(self._place_of, operands)), tuple(places)))
+        return parts
+
+    def result(self, node: Node, overwrites: int | None = None) -> int:
+        self.roots.append(node)
+        self.trace.overwrites.append(overwrites)
+        return len(self.roots) - 1
+
+    def write(self, storage: Storage) -> None:
+        self.result(storage.node, self._place_of_storage(storage))
+
+    def output(self, tensor: Tensor, among: list[Tensor]) -> int:
+        if tensor not in self._outputs:
+            holder = self._holder(tensor)
+            recipe = holder if isinstance(holder, int) else self._recipe(tensor, among)
+            self._outputs[tensor] = len(self.trace.outputs)
+            self.trace.outputs.append(recipe)
+        return self._outputs[tensor]
+
+    def _recipe(self, tensor: Tensor, among: list[Tensor]) -> Output | ViewOutput | Kept:
+        """A view stays one if its storage is state or another output's. Otherwise it is computed as it shows."""
+        storage, view = tensor._storage, tensor._view
+        is_old = self.recording.is_from_outside(self._first_value(storage)) and storage.node not in self.recording.moves
+        moves = any(self._known.keys() & set(step.positions) for step in _chain(tensor))
+        is_fixed = not moves and all(step.index is None for step in _chain(tensor))
+        is_shared = view is None or is_old or sum(other._storage is storage for other in among) > 1
+        if tensor in self._watched and is_old:
+            return Kept(tensor)
+        source = self._source_of(tensor)
+        if source is None and view is not None and not (is_fixed or moves or _has_history(tensor)):
+            source = on_storage(storage, view.root, None)
+        if is_shared and source is not None and view is not None:
+            steps = view.chain(source._view)
+            indices = {step: self.output(step.index, among) for step in steps if step.index is not None}
+            return ViewOutput(self.output(source, among), tensor._meta, steps, indices)
+        if not (is_fixed and is_shared) or (view is not None and _has_history(tensor)):
+            return Output(True, self.result(node_of(tensor)), meta_like(tensor._meta), None)
+        if is_old:
+            return Output(False, self._place_of_storage(storage), tensor._meta, view)
+        if storage not in self._results:
+            self._results[storage] = self.result(storage.node)
+        return Output(True, self._results[storage], tensor._meta, view)
+
+    def _source_of(self, tensor: Tensor) -> Tensor | None:
+        """The argument or the base from which a view's steps, and nothing else, lead to it."""
+        base, edge = tensor._base, edge_of(tensor)
+        if base is None or tensor._view is None or not shares_history(tensor, base):
+            return None
+        arguments = {x._view: x for x in self.recording.arguments if x._base is base}
+        for step in reversed(tensor._view.chain(tensor._base_view)):
+            if step in arguments:
+                base = arguments[step]
+                break
+            if edge is not None:
+                entry = edge[0]
+                if type(entry) is not Pullback or entry.op is not step.op or entry.is_observed():
+                    return None
+                edge = entry.edges[0]
+        return base if edge == edge_of(base) else None
+
+    def gradients(self, returned: list[Tensor]) -> None:
+        for tensor, (old, is_read) in self.recording.gradients.items():
+            if self._is_inner(tensor):
+                if any(tensor is other for other in returned):
+                    self.recording.obstruct("it returns a leaf that it made, with its gradient")
+                continue
+            holder, new = self._holder(tensor), tensor._grad
+            if is_read:
+                self.trace.expected_gradients.append((holder, None if old is None else (old._meta, old._view)))
+            if new is not None and new.requires_grad:
+                self.recording.obstruct("it leaves a gradient that has a history")
+            if new is not old or not is_read:
+                self.trace.new_gradients.append((holder, None if new is None else self.output(new, returned)))
+
+    def backward(self) -> None:
+        """Records the gradient of the outputs that have a history, for cotangents that are sources like any other."""
+        horizon = self.recording.horizon
+        roots: list[tuple[Edge, Tensor]] = []
+        outputs: list[int] = []
+        reached: dict[Edge, set[int]] = {}
+        for tensor, place in self._outputs.items():
+            edge = edge_of(tensor)
+            ends = (
+                None if edge is None or type(self.trace.outputs[place]) is not Output else _ends(edge, self.recording)
+            )
+            if edge is not None and ends is not None:
+                cotangent = Node(INPUT.of(tensor._meta.type))
+                self._known[cotangent] = Source("cotangent", len(roots))
+                for end in ends:
+                    reached.setdefault(end, set()).add(len(roots))
+                roots.append((edge, wrap(cotangent, meta_of(tensor._meta.type))))
+                outputs.append(place)
+        if any(
+            isinstance(entry, AccumulateGrad) and entry.time > horizon and entry.leaf() is not None
+            for entry, _ in reached
+        ):
+            self.recording.obstruct("it makes a leaf that requires grad and keeps it")
+        if roots and not self.recording.obstacle:
+            try:
+                with self.recording:
+                    arrived = propagate_to_horizon(roots, horizon)
+            except RuntimeError as error:
+                # The caller may never ask for this gradient.
+                self.recording.obstruct(f"a backward pass from what it returns would fail: {error}")
+                return
+            edges = [self._edges.get(edge, edge) for edge, _ in arrived]
+            parts = self.parts([node_of(gradient) for _, gradient in arrived])
+            self.trace.backward = Backward(outputs, edges, [reached[edge] for edge, _ in arrived], parts)
+
+
+def _has_history(tensor: Tensor) -> bool:
+    return edge_of(tensor) is not None
+
+
+def _ends(edge: Edge, recording: Recording) -> set[Edge] | None:
+    """The leaves and outside edges that an edge leads to, or None if a backward pass has used its history up."""
+    ends: set[Edge] = set()
+    seen: set[GradFn] = set()
+    stack = [edge]
+    while stack:
+        entry = (edge := stack.pop())[0]
+        if entry.time < recording.horizon or isinstance(entry, AccumulateGrad):
+            ends.add(edge)
+        elif entry.saved is None and entry.recompute is None:
+            return None
+        elif entry not in seen:
+            seen.add(entry)
+            if entry.is_observed():
+                recording.obstruct("it leaves a gradient hook or a retained gradient for a later backward pass")
+            stack += [earlier for earlier in entry.edges if earlier is not None]
+    return ends
+
+
+def trace_of(recording: Recording, edges: Sequence[Edge | None], result: Any) -> Trace:
+    """`edges` are those that the arguments had on entry. If the call cannot be replayed, the recording says why."""
+    tracer = _Tracer(recording, edges)
+    trace = tracer.trace
+    if any(
+        (edge_of(argument) != edge and edge is not None) or (argument.grad_fn and edge is None)
+        for argument, edge in zip(recording.arguments, edges)
+    ):
+        recording.obstruct("it changes the history of an argument")
+    returned: list[Tensor] = []
+    trace.skeleton = pytree.flatten(result, returned)
+    if not pytree.is_plain(trace.skeleton):
+        recording.obstruct("it returns an object other than tensors, numbers and containers of them")
+    for storage in recording.before:
+        tracer.write(storage)
+    trace.returned = [tracer.output(tensor, returned) for tensor in returned]
+    tracer.gradients(returned)
+    trace.parts = tracer.parts(tracer.roots)
+    tracer.backward()
+    trace.draws = list(recording.draws.values())
+    trace.effects, trace.ends_step, trace.marks = recording.effects, recording.ends_step, recording.marks
+    return trace

@@ -1,0 +1,81 @@
+"""A branch that is chosen on the device. Its gradient is the same branch, which computes again what it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lazy._core import pytree
+from lazy._core.tape import Edge, Gradients
+from lazy._core.tensor import is_tensor, node_of
+from lazy._tracing.control.history import BodyBackward, History
+from lazy._tracing.control.regions import Builder, check_alike, check_callable, tensor_of, verdict_of, write_back, zeros
+from lazy._tracing.control.scope import Scope
+from lowering.ir.graph import Node
+from lowering.ir.types import TensorType
+from lowering.primitives import control
+
+
+def _branched(verdict: Node, scopes: list[Scope], outputs: list[list[Node]]) -> tuple[list[Node], list[Node]]:
+    """The results of whichever branch runs, and what the two use from outside."""
+    builder = Builder("cond", scopes[0].place)
+    body, otherwise = (builder.region(scope, nodes) for scope, nodes in zip(scopes, outputs))
+    return builder.add(control.cond, [verdict], body=body, otherwise=otherwise), list(builder.fixed)
+
+
+class CondBackward(BodyBackward):
+    """A tensor that only the other branch uses gets a gradient of zeros."""
+
+    def backward(self, cotangents: Gradients) -> Gradients:
+        histories, found = self.histories(), []
+        given = [(place, cotangent) for place, cotangent in enumerate(cotangents) if cotangent is not None]
+        for history in histories:
+            history.scope.boundary.update(cotangent._storage.node for _, cotangent in given)
+            with history.scope.recording():
+                found.append({edge: node_of(gradient) for edge, gradient in history.gradients(given).items()})
+        types: dict[Edge, TensorType] = {edge: node.op.types[0] for nodes in found for edge, node in nodes.items()}
+        outputs = [[nodes.get(edge) or zeros(type) for edge, type in types.items()] for nodes in found]
+        results, _ = _branched(self.saved_values()[0], [history.scope for history in histories], outputs)
+        return self.delivered(dict(zip(types, results)))
+
+
+def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Sequence[Any] = ()) -> Any:
+    """`true_fn(*operands) if pred else false_fn(*operands)`, with no read of `pred`. Only one branch is computed.
+
+    Both functions are called, to record them, and their results must agree in structure, shapes and dtypes.
+    """
+    check_callable("cond", true_fn, false_fn)
+    if not isinstance(operands, tuple | list):
+        raise RuntimeError(f"cond: expected a tuple of operands, got {type(operands).__name__}")
+    if isinstance(pred, bool | int | float):
+        return true_fn(*operands) if pred else false_fn(*operands)
+    if not is_tensor(pred):
+        raise RuntimeError(f"cond: expected a bool or a tensor of one element as pred, got {type(pred).__name__}")
+    tensors: list[Any] = []
+    pytree.flatten(operands, tensors)
+    if tensors and pred._meta.place == "cpu":
+        pred = pred.to(tensors[0].device)
+    verdict = verdict_of("cond", pred)
+
+    scopes = [Scope("cond", pred._meta.place, is_loop=False) for _ in range(2)]
+    returned, outputs, histories = [], [], []
+    for scope, function in zip(scopes, (true_fn, false_fn)):
+        with scope.recording():
+            returned.append(function(*operands))
+            tensors = []
+            form = pytree.flatten(returned[-1], tensors)
+            outputs.append(list(map(node_of, tensors)))
+            histories.append(History(scope, tensors))
+    check_alike("cond", "the results of both branches", *returned)
+    needs = list(map(any, zip(*(history.settle() for history in histories))))
+
+    state = scopes[0].before | scopes[1].before
+    for scope, nodes in zip(scopes, outputs):
+        scope.boundary.update(state.values())
+        nodes += [scope.after.get(storage, old) for storage, old in state.items()]
+    results, fixed = _branched(verdict, scopes, outputs)
+    edges = list(dict.fromkeys(edge for history in histories for edge in history.outside()))
+    entry = CondBackward(histories, edges, edges, [verdict, *fixed]) if edges else None
+    write_back("cond", dict(zip(state, results[len(tensors) :])))
+    values = (tensor_of(x, (entry, j) if entry and need else None) for j, (x, need) in enumerate(zip(results, needs)))
+    return pytree.unflatten(form, values)

@@ -1,0 +1,127 @@
+"""Cuts recorded bodies out of the graph, and adds the one op that runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import lazy
+from lazy._core import pytree
+from lazy._core.meta import meta_of
+from lazy._core.record import different_devices, operand
+from lazy._core.recorder import Storage
+from lazy._core.tape import Edge
+from lazy._core.tensor import is_tensor, node_of, on_storage, pending
+from lazy._core.writes import assign
+from lazy._ops.define.elementwise import not_an_operand
+from lazy._tracing.control.scope import Scope
+from lazy.autograd.grad_mode import no_grad
+from lowering.ir.body import Region, cut
+from lowering.ir.graph import Node
+from lowering.ir.primitive import Primitive
+from lowering.ir.types import TensorType
+from lowering.passes import region_of
+from lowering.primitives import control
+from lowering.primitives.structure import getters
+
+if TYPE_CHECKING:
+    from lazy._tensor import Tensor
+
+
+def flattened(name: str, role: str, tree: Any) -> tuple[pytree.Skeleton, list[Tensor]]:
+    """The tensors of a structure that holds nothing else but None."""
+    tensors: list[Tensor] = []
+    skeleton = pytree.flatten(tree, tensors)
+    for other in pytree.others(skeleton):
+        if other is not None:
+            raise RuntimeError(f"{name}: expected only tensors in {role}, got {type(other).__name__}")
+    return skeleton, tensors
+
+
+def _form(skeleton: pytree.Skeleton) -> Any:
+    """A skeleton in which a list equals a tuple."""
+    if skeleton is None or len(skeleton) == 2:
+        return skeleton
+    return skeleton[1], [_form(child) for child in skeleton[2]]
+
+
+def check_alike(name: str, roles: str, first: Any, second: Any) -> None:
+    """Raises unless two structures could stand for each other."""
+    ours: list[Tensor] = []
+    theirs: list[Tensor] = []
+    skeletons = pytree.flatten(first, ours), pytree.flatten(second, theirs)
+    if _form(skeletons[0]) != _form(skeletons[1]) or any(
+        a._meta.type is not b._meta.type for a, b in zip(ours, theirs)
+    ):
+        shown = (pytree.unflatten(s, (x._meta.type for x in xs)) for s, xs in zip(skeletons, (ours, theirs)))
+        raise RuntimeError(
+            f"{name}: expected {roles} to have the same structure, shapes, dtypes and device, got "
+            + " and ".join(map(str, shown))
+        )
+
+
+def check_callable(name: str, *functions: Any) -> None:
+    for function in functions:
+        if not callable(function):
+            raise RuntimeError(f"{name}: expected a function, got {type(function).__name__}")
+
+
+def verdict_of(name: str, tensor: Any) -> Node:
+    """A tensor of one element as a 0-dim bool."""
+    if not is_tensor(tensor):
+        raise not_an_operand(name, tensor, "a Tensor as the condition")
+    if tensor.numel() != 1:
+        raise RuntimeError(f"{name}: expected a condition of one element, got the shape {tuple(tensor.shape)}")
+    return node_of(tensor.detach().reshape(()).bool())
+
+
+def zeros(type: TensorType) -> Node:
+    return node_of(lazy.zeros(type.shape, dtype=type.dtype, device=type.device))
+
+
+def tensor_of(node: Node, edge: Edge | None = None) -> Tensor:
+    return pending(node, meta_of(node.op.types[0]), edge)
+
+
+class Builder:
+    """Collects the regions of one op. What they use from outside becomes that op's last operands."""
+
+    def __init__(self, name: str, place: str) -> None:
+        self._name, self._place = name, place
+        self.fixed: dict[Node, int] = {}
+
+    def region(self, scope: Scope, outputs: Sequence[Node], offered: Sequence[Any] = ()) -> Region:
+        """`offered` are the nodes that stand for the values which the op gives its body."""
+        slots = {node: slot for slot, node in enumerate(offered)}
+        body, operands = cut(outputs, {*scope.boundary, *offered})
+        fixed, first = self.fixed, len(offered)
+        return region_of(
+            body, tuple(slots[x] if x in slots else first + fixed.setdefault(x, len(fixed)) for x in operands)
+        )
+
+    def add(self, primitive: Primitive, operands: Iterable[Node], **params: Any) -> list[Node]:
+        """The results of the op, which depend on the checks of its regions."""
+        inputs = (*operands, *self.fixed)
+        regions = [value for value in params.values() if isinstance(value, Region)]
+        inner = (instruction.op for region in regions for instruction in region.body.program.instructions)
+        for used in (*(node.op for node in inputs), *inner):
+            if used.device != self._place:
+                raise different_devices(self._name, self._place, used.device)
+        op = primitive.bind(tuple(node.op.types[0] for node in inputs), tuple(params.items()), self._place)
+        packed = (Node(op, inputs),)
+        *results, codes = [Node(getter, packed) for getter in getters(op)]
+        checks = [check for region in regions for check in region.checks()]
+        for index, check in enumerate(checks):
+            codes = Node(
+                control.report.bind(codes.op.types, (("inner", check.op), ("index", index))), (codes,), check.site
+            )
+        if not checks:
+            return results
+        return [Node(control.after.bind(result.op.types + codes.op.types), (result, codes)) for result in results]
+
+
+def write_back(name: str, values: Mapping[Storage, Node]) -> None:
+    """Gives the outside state that a body wrote its final values."""
+    with no_grad():
+        for storage, node in values.items():
+            assign(name, on_storage(storage, meta_of(node.op.types[0]), None), operand(node))

@@ -1,0 +1,78 @@
+"""Words XLA's failures for the user, and finds out beforehand whether a program fits in the device's memory."""
+
+from __future__ import annotations
+
+import gc
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from lowering.primitives.views import View
+
+if TYPE_CHECKING:
+    from lowering.backend.executable import Executable
+
+_LISTED = 4
+
+
+class OutOfMemoryError(RuntimeError):
+    """The device has too little memory for a step. The message names the largest buffers."""
+
+
+def _amount(size: float) -> str:
+    power = min(max(int(size).bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.1f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def _largest(kinds: Counter[tuple[int, str]]) -> str:
+    ranked = sorted(kinds.items(), key=lambda item: -item[0][0] * item[1])[:_LISTED]
+    return "".join(f"\n  {count} x {_amount(size)}: {name}" for (size, name), count in ranked) or " none"
+
+
+def _buffers(executable: Executable | None, platform: str) -> str:
+    held = Counter((x.nbytes, f"{x.dtype}{list(x.shape)}") for x in jax.live_arrays(platform))
+    if executable is None:
+        return f"The largest live tensors:{_largest(held)}"
+    ops = [instruction.op for instruction in executable.program.instructions]
+    computed = Counter(
+        (type.size * type.dtype.itemsize, f"{type} from {op.params.get('form', op).primitive}")
+        for op in ops
+        if not (op.is_leaf or isinstance(op.primitive, View) or op.primitive.name == "get")
+        for type in op.types
+    )
+    return f"The largest values in the program:{_largest(computed)}\nThe largest live tensors:{_largest(held)}"
+
+
+def free_bytes(device: Any) -> float:
+    """How much more the device's allocator may hand out, if it says."""
+    statistics = device.memory_stats() or {}
+    return float(statistics["bytes_limit"] - statistics["bytes_in_use"] if statistics.get("bytes_limit") else "inf")
+
+
+def check_room(executable: Executable, needed: int) -> None:
+    """Raises while nothing has been donated yet. A run that fails takes its donated inputs with it."""
+    devices = executable.home.addressable_devices
+    if needed > min(map(free_bytes, devices)):
+        gc.collect()
+        if needed > (free := min(map(free_bytes, devices))):
+            raise OutOfMemoryError(
+                f"{_title(executable.device)}: a program needs {_amount(needed)} more, and {_amount(free)} is free. "
+                f"It has not run, so its results are lost.\n{_buffers(executable, executable.device.partition(':')[0])}"
+            )
+
+
+def _title(device: str) -> str:
+    """Libraries that retry with a smaller batch look for PyTorch's words."""
+    return f"{device.partition(':')[0].upper()} out of memory. On {device}"
+
+
+def explained(error: Exception, device: str, executable: Executable | None, stage: str = "ran") -> RuntimeError:
+    """What to raise in place of one of XLA's errors."""
+    cause = str(error).strip()
+    if "RESOURCE_EXHAUSTED" in cause or "out of memory" in cause.lower():
+        return OutOfMemoryError(
+            f"{_title(device)}: a program failed as it {stage}, so its results are lost. XLA said: "
+            f"{cause.splitlines()[0]}\n{_buffers(executable, device.partition(':')[0])}"
+        )
+    return RuntimeError(f"a program failed on {device} as it {stage}, so its results are lost. XLA said: {cause}")

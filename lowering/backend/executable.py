@@ -1,0 +1,199 @@
+"""Compiles a program for a device, and knows how to call the result."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from operator import is_
+from typing import Any
+
+import jax
+import numpy as np
+
+from lowering import passes
+from lowering.backend import check_log, compiler, errors, profiling, progress
+from lowering.backend.emit import emit
+from lowering.device import devices
+from lowering.device.metrics import counters
+from lowering.device.padded_buffers import unpadded
+from lowering.ir import dtypes, target
+from lowering.ir.graph import INPUT, POSITION, SCALAR, Node
+from lowering.ir.primitive import specs
+from lowering.ir.program import Program
+from lowering.ir.types import tensor_type
+from lowering.passes import taint
+
+# Left on, XLA drops the rounding of a float32 -> bfloat16 -> float32 round trip.
+_COMPILER_OPTIONS = {"xla_allow_excess_precision": False}
+# Passing a NumPy array is cheaper than a transfer of its own, but has to be repeated at each call.
+_LARGEST_PASSED_BYTES = 1 << 20
+_PLATFORM_OPTIONS: dict[str, dict[str, Any]] = {
+    # Tuning XLA's own matrix kernels took 17 of the 19 s in which an MLP compiled, and they did not beat cuBLAS.
+    "cuda": {"xla_gpu_enable_triton_gemm": False},
+    "cpu": {
+        # Without it, XLA copies each donated buffer that two kernels read, which is all of an optimizer's state.
+        "xla_cpu_copy_insertion_use_region_analysis": True,
+        # That analysis misses what a loop reads once this pass has made it a call, and lets a write come first.
+        "xla_disable_hlo_passes": "small-while-loop-hoisting",
+    },
+}
+
+
+class Executable:
+    """A program as a JAX function of its inputs and of one vector of numbers for each dtype.
+
+    Nodes are named by their numbers in the walk. Input `donors[i]` is donated to output i: JAX pairs them by order.
+    `constants` holds the positions that are compiled in. The log of any checks is one more argument and output.
+    """
+
+    #: Whether an input that is on the device is passed as it is, with no call of `argument`.
+    takes_any_buffer = True
+    #: Whether the cache has to be asked for another.
+    is_stale = False
+    has_run = False
+
+    def __init__(self, program: Program, donors: Sequence[int], constants: Mapping[int, int]) -> None:
+        self.program = program = passes.run(program)
+        self.device = program.instructions[0].op.device
+        self.constants = constants
+        self.donated = len(donors)
+        self.taints = taint.analyse(program)
+        self.checks = [program.instructions[place] for place in self.taints.checks]
+        #: The outputs that depend on a check of this program.
+        self.checked_outputs = [at for at, bits in enumerate(self.taints.outputs) if bits % (1 << len(self.checks))]
+        #: What each output becomes once it is evaluated.
+        self.result_ops = [INPUT.of(program.instructions[place].op.types[0]) for place in program.outputs]
+        self._smallest = min((op.types[0].size, place) for place, op in enumerate(self.result_ops))
+
+        types = {leaf.origin: leaf.op.types[0] for leaf in program.leaves(INPUT)}
+        bits = {origin: 1 << bit for bit, origin in enumerate(types, len(self.checks))}
+        self.inputs = list(dict.fromkeys([*donors, *types]))
+        self.input_bits = [bits[origin] for origin in self.inputs]
+
+        self._packs: dict[dtypes.DType, list[int]] = {}
+        for leaf in program.leaves(SCALAR) + program.leaves(POSITION):
+            if leaf.origin not in constants:
+                self._packs.setdefault(leaf.op.types[0].dtype, []).append(leaf.origin)
+        if self.taints.guards and not self._packs:
+            self._packs[dtypes.int64] = []
+        # The guards' vetoes ride at the end of the first vector, which saves a transfer.
+        lengths = [len(pack) + (0 if i else len(self.taints.guards)) for i, pack in enumerate(self._packs.values())]
+        self._arguments = (
+            *(types[origin] for origin in self.inputs),
+            *(tensor_type((length,), dtype, self.device) for dtype, length in zip(self._packs, lengths)),
+            *([check_log.type_of(len(self.checks), self.device)] if self.checks else ()),
+        )
+        #: What a trace calls it, if its ops have labels.
+        self.name = profiling.enrol(self) if any(i.label is not None for i in program.instructions) else None
+        self._compiled: Any = None
+        #: The sharding of the vectors and of the log.
+        self.home: Any = jax.sharding.make_single_device_sharding(devices.resolve(self.device))
+        #: The log of the last run.
+        self.log: Any = None
+        #: For each vector, the numbers of the last call and their array, which is a buffer once they have come twice.
+        self._sent: list[tuple[Any, Any]] = [(None, None)] * len(self._packs)
+
+    def _main(self, *arguments: jax.Array) -> list[jax.Array]:
+        leaves: dict[int, Any] = {**self.constants, **dict(zip(self.inputs, arguments))}
+        vectors = arguments[len(self.inputs) :]
+        for pack, vector in zip(self._packs.values(), vectors):
+            leaves.update((origin, jax.lax.index_in_dim(vector, i, keepdims=False)) for i, origin in enumerate(pack))
+        guards = self.taints.guards
+        vetoes = {place: vectors[0][slot] != 0 for slot, place in enumerate(guards, -len(guards))}
+        outputs, codes = emit(self.program, leaves, self.taints, vetoes)
+        return [*outputs, check_log.appended(arguments[-1], codes)] if codes else outputs
+
+    def _signature(self) -> tuple[list[Any], list[Any], list[int]]:
+        """The sharding of each argument and of each result, and the arguments that are donated."""
+        donated = [*range(self.donated), *([len(self._arguments) - 1] if self.checks else ())]
+        return [self.home] * len(self._arguments), [self.home] * (len(self.result_ops) + bool(self.checks)), donated
+
+    def _description(self) -> object:
+        """The key on disk, or None. Every attribute goes into it, so that a new one cannot be forgotten."""
+        return None if self.name else {**vars(self), "home": None}
+
+    def lower(self) -> Any:
+        """The program as StableHLO, in JAX's wrapper."""
+
+        # A fresh function, so that JAX's tracing caches, which hold it weakly, let go at once.
+        def program(*arguments: jax.Array) -> list[jax.Array]:
+            return self._main(*arguments)
+
+        program.__name__ = self.name or program.__name__
+        inputs, outputs, donated = self._signature()
+        jitted = jax.jit(program, donate_argnums=donated, keep_unused=True, out_shardings=outputs)
+        platform = devices.platform_of(self.device)
+        with target.tracing(platform, self.home.num_devices > 1, (), devices.compute_capability(platform)):
+            return jitted.lower(*(specs((type,), sharding)[0] for type, sharding in zip(self._arguments, inputs)))
+
+    def compile(self) -> None:
+        options = _COMPILER_OPTIONS | _PLATFORM_OPTIONS.get(devices.platform_of(self.device), {})
+        if self.device.startswith("cuda"):
+            # A compilation and the thread that launches kernels would share cuDNN's handle, which crashes.
+            progress.wait(quietly=True)
+        try:
+            self._compiled = compiler.compiled(self.lower, self.device, options, self._description(), self.home)
+        except jax.errors.JaxRuntimeError as error:
+            raise errors.explained(error, self.device, self, "was compiled") from error
+
+    def check_room(self) -> None:
+        """To be called before the first run."""
+        sizes = self._compiled.memory_analysis() if self.device != "cpu" else None
+        if sizes is not None:
+            errors.check_room(self, sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes)
+
+    def optimized_text(self) -> str:
+        """The program as XLA runs it."""
+        return str(self._compiled.as_text())
+
+    def argument(self, place: int, node: Node) -> Any:
+        """What to pass for an evaluated input. A host array moves to the device if it is donated, large or reused."""
+        value = unpadded(node)
+        if type(value) is np.ndarray:
+            if node.reused or place < self.donated or value.nbytes > _LARGEST_PASSED_BYTES:
+                value = node.value = devices.put(value, node.op.device)
+            node.reused = True
+        return value
+
+    def vectors(self, nodes: Sequence[Node], vetoes: list[bool]) -> list[Any]:
+        """The numbers of one call, packed. A vector that stays the same stays on the device."""
+        packed = []
+        for slot, (dtype, pack) in enumerate(self._packs.items()):
+            values, vetoes = [nodes[origin].value for origin in pack] + vetoes, []
+            earlier, vector = self._sent[slot]
+            # 0.0 equals -0.0, which can give another result.
+            if values != earlier or not (all(map(is_, values, earlier)) or repr(values) == repr(earlier)):
+                # A number beyond float32's range becomes infinite, as in PyTorch.
+                with np.errstate(over="ignore"):
+                    vector = np.array(values, dtype.numpy)
+            elif type(vector) is np.ndarray:
+                vector = devices.put(vector, self.home)
+            self._sent[slot] = values, vector
+            packed.append(vector)
+        return packed
+
+    def sites(self, nodes: Sequence[Node]) -> list[str]:
+        """The source line of each check."""
+        return [check.site or nodes[check.origin].value for check in self.checks]
+
+    def __call__(self, arguments: Sequence[Any]) -> list[jax.Array]:
+        start = time.perf_counter()
+        log = self.log
+        if self.checks and (log is None or log.used == check_log.ROWS or log.buffer.is_deleted()):
+            log = self.log = check_log.Log(len(self.checks), self.home)
+        try:
+            with jax.enable_x64(True):
+                results: list[jax.Array] = self._compiled(*arguments, log.buffer) if log else self._compiled(*arguments)
+            if not self.has_run and self.device.startswith("cuda"):
+                # The first run sets up cuDNN's graphs, beside which JAX must not compile either.
+                results[0].block_until_ready()
+        except jax.errors.JaxRuntimeError as error:
+            raise errors.explained(error, self.device, self) from error
+        self.has_run = True
+        progress.note(self, results[self._smallest[1]], self._smallest[0])
+        if log:
+            log.buffer = results.pop()
+            log.used += 1
+        counters.executions += 1
+        counters.execution_seconds += time.perf_counter() - start
+        return results

@@ -1,0 +1,112 @@
+"""A program that XLA's partitioner spreads over a mesh."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+from weakref import WeakSet
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding
+
+from lowering.backend.executable import Executable
+from lowering.device import devices, meshes
+from lowering.device.distributed import global_arrays, lockstep
+from lowering.ir.graph import INPUT, Node
+from lowering.ir.program import Program
+from lowering.primitives.sharding import constrain
+
+_sent_before: WeakSet[Node] = WeakSet()
+
+
+def _is_named(layout: Any) -> bool:
+    return isinstance(layout, NamedSharding) and isinstance(layout.mesh, meshes.Mesh)
+
+
+class Partitioned(Executable):
+    """Every input has a sharding. An output that is marked, or that overwrites an input, is pinned; XLA picks the rest.
+
+    Left to XLA, the layout of state could drift from step to step, and each new one would be a new program.
+    """
+
+    takes_any_buffer = False
+
+    def __init__(
+        self, program: Program, donors: Sequence[int], constants: Mapping[int, int], mesh: meshes.Mesh
+    ) -> None:
+        super().__init__(program, donors, constants)
+        self.mesh = mesh
+        self.home = meshes.sharding(mesh)
+        layouts = {leaf.origin: meshes.of_leaf(leaf.op) for leaf in self.program.leaves(INPUT)}
+        self._layouts = [layouts[origin] for origin in self.inputs]
+        self._input_ops = {leaf.origin: leaf.op for leaf in self.program.leaves(INPUT)}
+        self._unnamed: set[int] = set()
+
+    def _signature(self) -> tuple[list[Any], list[Any], list[int]]:
+        inputs, outputs, donated = super()._signature()
+        inputs[: len(self._layouts)] = self._layouts
+        for place, output in enumerate(self.program.outputs):
+            op = self.program.instructions[output].op
+            inherited = inputs[place] if place < self.donated else None
+            outputs[place] = op.params["sharding"] if op.primitive is constrain else inherited
+            if place in self._unnamed:
+                outputs[place] = self.home
+            if inherited is not None and outputs[place] != inherited:
+                donated.remove(place)
+        return inputs, outputs, donated
+
+    def _description(self) -> object:
+        """Processes have to compile alike, which they might not if only some of them found an entry on disk."""
+        return super()._description() if self.home.is_fully_addressable else None
+
+    def compile(self) -> None:
+        super().compile()
+        # A layout that the mesh's axes cannot spell would hide the mesh from the programs that read the result.
+        self._unnamed = {at for at, x in enumerate(self._compiled.output_shardings) if not _is_named(x)}
+        if self._unnamed:
+            super().compile()
+        for place, (op, layout) in enumerate(zip(self.result_ops, self._compiled.output_shardings)):
+            spelled = meshes.sharding(layout.mesh, meshes.spec_of(layout, op.types[0].rank))
+            self.result_ops[place] = meshes.leaf(op, spelled)
+
+    def argument(self, place: int, node: Node) -> Any:
+        is_on_host = type(node.value) is np.ndarray
+        if is_on_host and place >= self.donated and meshes.of_leaf(node.op) is None and node not in _sent_before:
+            # Kept at once, each tensor of a checkpoint that is being converted would stay on every device.
+            _sent_before.add(node)
+            return devices.put(node.value, self._layouts[place])
+        if is_on_host or node.op is not self._input_ops[self.inputs[place]]:
+            meshes.place(node, self._layouts[place])
+        return node.value
+
+
+class Shared(Partitioned):
+    """Before each run the processes check that they have the same program, the same tensors and the same numbers."""
+
+    def lower(self) -> Any:
+        lowered = super().lower()
+        self._digest = hashlib.sha256(lowered.as_text().encode()).hexdigest()[:8]
+        self._labels: list[Any] = [None] * len(self.inputs)
+        return lowered
+
+    def argument(self, place: int, node: Node) -> Any:
+        buffer = super().argument(place, node)
+        self._labels[place] = global_arrays.label_of(buffer)
+        return buffer
+
+    def vectors(self, nodes: Sequence[Node], vetoes: list[bool]) -> list[Any]:
+        """The meeting is here, and not in the call, so that a refusal leaves every tensor as it was."""
+        packed = super().vectors(nodes, vetoes)
+        numbers = [repr(number) for values, _ in self._sent for number in values]
+        # Keeping a vector on the devices would take a meeting of its own.
+        self._sent = [(None, None)] * len(packed)
+        facts = {"a Python number or a random key in it": numbers, "one of its tensors": self._labels}
+        lockstep.agree(f"runs program {self._digest} on the mesh", facts, global_arrays.SAME_VALUES)
+        return packed
+
+    def __call__(self, arguments: Sequence[Any]) -> list[jax.Array]:
+        results = super().__call__(arguments)
+        global_arrays.label(results)
+        return results

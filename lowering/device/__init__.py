@@ -1,0 +1,1 @@
+"""Devices, meshes, and the buffers on them."""

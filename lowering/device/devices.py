@@ -1,0 +1,116 @@
+"""Finds JAX's device for a device name, and moves arrays to and from it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from lowering.device.distributed import global_arrays
+from lowering.device.metrics import counters
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+# Read once, as the GPU back end starts. With it a thread of XLA's launches the kernels while Python records the next
+# step. Without it a ResNet-50 step holds the calling thread for 15 ms. It holds for the whole process, and is safe
+# only with the waits that we add around compilation and DLPack, so a program that uses JAX itself goes without it.
+_ASYNC_DISPATCH = "PJRT_GPU_ENABLE_ASYNC_DISPATCH"
+
+
+_is_forked = False
+
+
+def _note_fork() -> None:
+    global _is_forked
+    _is_forked = bool(_find.cache_info().currsize)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def refuse_if_forked() -> None:
+    """XLA's threads do not survive a fork, so anything that waits for one would hang."""
+    if _is_forked:
+        raise RuntimeError(
+            "lazy cannot compute in a process that was forked after its first computation. Use the 'spawn' start "
+            "method: multiprocessing.get_context('spawn')."
+        )
+
+
+def is_jax_used_directly() -> bool:
+    """Whether a module other than ours and JAX's has imported JAX."""
+    others = (x for name, x in list(sys.modules.items()) if not name.startswith(("lazy.", "lowering.", "jax", "_jax")))
+    values = (value for module in others if type(module) is ModuleType for value in list(vars(module).values()))
+    return any(type(value) is ModuleType and value.__name__.partition(".")[0] == "jax" for value in values)
+
+
+@cache
+def _find(platform: str) -> tuple[tuple[Any, ...], str]:
+    is_ours = _ASYNC_DISPATCH not in os.environ and not is_jax_used_directly()
+    if is_ours:
+        os.environ[_ASYNC_DISPATCH] = "1"
+    try:
+        return tuple(jax.local_devices(backend=platform)), ""
+    except RuntimeError as error:
+        return (), str(error)
+    finally:
+        if is_ours:
+            os.environ.pop(_ASYNC_DISPATCH, None)
+
+
+def count(platform: str) -> int:
+    """How many devices of a platform this process can use."""
+    return len(_find(platform)[0])
+
+
+def compute_capability(platform: str) -> float:
+    """That of the oldest GPU, or 0 for another platform."""
+    return min(float(gpu.compute_capability) for gpu in _find("cuda")[0]) if platform == "cuda" else 0
+
+
+def platform_of(name: str) -> str:
+    return name.partition(":")[0]
+
+
+@cache
+def resolve(name: str) -> Any:
+    """JAX's device for "cpu", "cuda:0" and the like."""
+    platform, _, index = name.partition(":")
+    found, cause = _find(platform)
+    if not found:
+        raise RuntimeError(
+            f"no {platform} device is available. If this machine has one, install lazy with its '{platform}' extra: "
+            f'run pip install ".[{platform}]" in the checkout. JAX reported: {cause}'
+        )
+    if int(index or 0) >= len(found):
+        raise RuntimeError(f"there is no device {name}: this process has {len(found)} {platform} device(s)")
+    return found[int(index or 0)]
+
+
+def put(array: Any, where: Any) -> jax.Array:
+    """A buffer on the named device, or with a sharding. It may share a NumPy array's memory, which must not change."""
+    refuse_if_forked()
+    start = time.perf_counter()
+    target = resolve(where) if type(where) is str else where
+    send = global_arrays.put if global_arrays.spans(array) or global_arrays.spans(target) else jax.device_put
+    with jax.enable_x64(True):
+        buffer: jax.Array = send(array, target)
+    counters.transfers += 1
+    counters.transfer_seconds += time.perf_counter() - start
+    return buffer
+
+
+def fetch(value: Any) -> NDArray[Any]:
+    """A read-only array of a leaf's value. Waits for the device."""
+    if type(value) is not np.ndarray:
+        refuse_if_forked()
+    array = (global_arrays.whole(value) if global_arrays.spans(value) else np.asarray(value)).view()
+    array.flags.writeable = False
+    return array

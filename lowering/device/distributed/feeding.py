@@ -1,0 +1,48 @@
+"""Makes one batch on a mesh out of the rows that each process has loaded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import NDArray
+
+from lowering.device import devices
+from lowering.device.distributed import lockstep
+from lowering.device.metrics import counters
+
+
+@lru_cache(64)
+def _route(layout: NamedSharding, rows: int) -> tuple[NamedSharding, Callable[[jax.Array], jax.Array]]:
+    """The layout in which each process holds its own rows, and a program that deals them out as `layout` has them."""
+    mesh: Any = layout.mesh
+    ordered = np.array(sorted(mesh.devices.flat, key=lambda device: (device.process_index, device.id)))
+    grid = Mesh(ordered.reshape(lockstep.count, -1), ("process", "device"))
+    own = NamedSharding(grid, PartitionSpec(None if rows % grid.shape["device"] else "device", "process"))
+    dealt = NamedSharding(Mesh(ordered.reshape(mesh.devices.shape), mesh.axis_names), layout.spec)
+
+    def interleave(parts: jax.Array) -> jax.Array:
+        return parts.reshape(rows * lockstep.count, *parts.shape[2:])
+
+    return own, jax.jit(interleave, out_shardings=dealt)
+
+
+def joined_rows(rows: NDArray[Any], layout: NamedSharding) -> jax.Array:
+    """The batch of which this process has every `count`-th row from its `index` on. All processes have to call it."""
+    if lockstep.count == 1:
+        return devices.put(rows, layout)
+    own, interleave = _route(layout, len(rows))
+    shape = len(rows), lockstep.count, *rows.shape[1:]
+    counters.transfers += 1
+
+    def part_at(index: Any) -> Any:
+        return rows[index[0], None]
+
+    with jax.enable_x64(True):
+        parts = jax.make_array_from_callback(shape, own, part_at)
+        batch: jax.Array = jax.device_put(interleave(parts), layout)
+    return batch

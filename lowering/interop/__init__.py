@@ -1,0 +1,1 @@
+"""Graphs and buffers that leave for other libraries, or come from them."""

@@ -1,0 +1,1 @@
+"""Types, ops, graphs and programs: what every other folder speaks of."""

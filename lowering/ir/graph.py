@@ -1,0 +1,75 @@
+"""The nodes of the pending graph, and the walk that gives a graph its key."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+from lowering.ir.primitive import Leaf, Op
+
+#: A tensor. Its value is a NumPy array that nobody else can write to, or a buffer on the device.
+INPUT = Leaf("input")
+#: A Python number. It is passed at run time, so that its value never causes a compilation.
+SCALAR = Leaf("scalar")
+#: Where a slice starts. It is compiled in until the same graph comes with another value.
+POSITION = Leaf("position")
+
+Structure = tuple[Op | int, ...]
+
+_clock = itertools.count()
+
+
+class Node:
+    """A value: an op applied to other nodes. Evaluating a node turns it into an `INPUT` leaf, in place.
+
+    `value` is a leaf's data, or the source line of a check.
+    """
+
+    __slots__ = ("op", "inputs", "value", "owner", "fault", "overwritten", "time", "__dict__", "__weakref__")
+
+    #: A weak reference to a storage, or unset.
+    owner: Any
+    #: The run and output that produced this value, while a check that it depends on has failed or is undecided.
+    fault: tuple[Any, int] | None
+    #: The tape's clock when an in-place op replaced this value, or 0.
+    overwritten: int
+    #: Orders nodes as they were recorded.
+    time: int
+    #: Whether a host array has been passed to a program before.
+    reused = False
+    #: Where it came from, if it was recorded under `labels.labelling`.
+    label: str | None = None
+
+    def __init__(self, op: Op, inputs: tuple[Node, ...] = (), value: Any = None) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.value = value
+        self.fault = None
+        self.overwritten = 0
+        self.time = next(_clock)
+
+    def storage(self) -> Any:
+        """The storage that was last given this value, if it is alive."""
+        owner = getattr(self, "owner", None)
+        return None if owner is None else owner()
+
+
+def walk(roots: Iterable[Node]) -> tuple[list[Node], dict[Node, int], Structure]:
+    """Numbers the nodes that `roots` need, roots first, and describes their structure: each op, then its operands.
+
+    Two graphs have equal structures if they differ only in the values of their leaves.
+    """
+    nodes = list(dict.fromkeys(roots))
+    numbers = {node: number for number, node in enumerate(nodes)}
+    structure: list[Op | int] = []
+    count = len(nodes)
+    for node in nodes:
+        structure.append(node.op)
+        for operand in node.inputs:
+            number = numbers.setdefault(operand, count)
+            if number == count:
+                nodes.append(operand)
+                count += 1
+            structure.append(number)
+    return nodes, numbers, tuple(structure)

@@ -1,0 +1,56 @@
+"""What a lowering may know about where its code will run, and the JAX settings under which it is traced."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+import jax
+
+PORTABLE = "portable"
+
+
+class _Target(NamedTuple):
+    platform: str = PORTABLE
+    partitioned: bool = False
+    exported_for: Sequence[str] = ()
+    compute_capability: float = 0
+
+
+_NO_TARGET = _Target()
+_target: ContextVar[_Target] = ContextVar("target", default=_NO_TARGET)
+
+
+def is_partitioned() -> bool:
+    """Whether the program runs on a mesh, where XLA cannot split a kernel of ours."""
+    return _target.get().partitioned
+
+
+def platform() -> str:
+    """One of "cpu", "cuda" and "tpu" for a program that runs here; `PORTABLE` for one that may run anywhere."""
+    return _target.get().platform
+
+
+def compute_capability() -> float:
+    """That of the oldest GPU, or 0 unless the platform is "cuda"."""
+    return _target.get().compute_capability
+
+
+def may_be(name: str) -> bool:
+    """Whether the compiler of a platform has to take the program, which a portable one may also be exported for."""
+    return platform() == name or name in _target.get().exported_for
+
+
+@contextmanager
+def tracing(
+    name: str = PORTABLE, partitioned: bool = False, exported_for: Sequence[str] = (), compute_capability: float = 0
+) -> Iterator[None]:
+    """Traces for a platform. JAX's settings are overridden for this thread alone, and put back afterwards."""
+    token = _target.set(_Target(name, partitioned, exported_for, compute_capability))
+    try:
+        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            yield
+    finally:
+        _target.reset(token)

@@ -1,1 +1,0 @@
-"""Lets one executable serve many shapes. The rewrite itself is `lowering.passes.padding`."""

@@ -1,0 +1,48 @@
+"""Which checks and inputs each value of a program depends on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+from lowering.ir.graph import INPUT
+from lowering.ir.program import Program
+from lowering.primitives.structure import get
+
+
+@dataclass(frozen=True, slots=True)
+class Taints:
+    """Sets of instructions, each an integer with one bit for every check and then one for every input.
+
+    `checks` and `inputs` give the place of each bit's instruction. `guards` maps the place of a guarded instruction to
+    what it is guarded against.
+    """
+
+    checks: tuple[int, ...]
+    inputs: tuple[int, ...]
+    guards: dict[int, int]
+    outputs: tuple[int, ...]
+
+
+def analyse(program: Program) -> Taints:
+    """Follows checks and inputs to the outputs. A guarded result depends only on the value that it falls back to."""
+    ops = [instruction.op for instruction in program.instructions]
+    checks = tuple(place for place, op in enumerate(ops) if op.primitive.check)
+    inputs = tuple(place for place, op in enumerate(ops) if op.primitive is INPUT)
+    bits = {place: 1 << bit for bit, place in enumerate(checks + inputs)}
+    guards: dict[int, int] = {}
+    taints: list[list[int]] = []
+    for place, instruction in enumerate(program.instructions):
+        op = instruction.op
+        if op.primitive is get:
+            taints.append([taints[instruction.operands[0]][op.params["index"]]])
+            continue
+        operands = [taints[operand][0] for operand in instruction.operands]
+        union = reduce(or_, operands, bits.get(place, 0))
+        if op.primitive.guarded:
+            guards[place] = union
+            taints.append(operands[: len(op.types)])
+        else:
+            taints.append([union] * len(op.types))
+    return Taints(checks, inputs, guards, tuple(taints[place][0] for place in program.outputs))

@@ -1,0 +1,1 @@
+"""Decides how to run a graph."""

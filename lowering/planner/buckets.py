@@ -1,0 +1,189 @@
+"""Which sizes of a graph vary, judging by the shapes with which it has come, and how far each is padded."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lowering.device.padded_buffers import PaddedBuffer
+from lowering.ir.graph import Node
+from lowering.ir.program import Program
+from lowering.passes.symbolic import Form, Varying, form_of, split
+from lowering.primitives.padding.regrouping import regrouping
+from lowering.primitives.views import View, reshape
+
+#: Sizes that move in step, and differ by at most this, share a capacity. So do a cache's length before and after `cat`.
+_NEAR = 16
+#: A size that grows by the same step, of at most this, is taken to go on growing.
+_LARGEST_STEP = 8
+#: The first bucket of a size that grows, or that is often much larger.
+_SMALL = 32
+# A size that no input or output has is padded as far as it is nearly free: by this share of the elements, or this many.
+_FREE_SHARE = 0.03
+_FREE_ELEMENTS = 1 << 14
+
+
+class Sighting(NamedTuple):
+    """The sizes of one graph, in the order of `skeleton_of`, and its positions by origin."""
+
+    sizes: NDArray[np.int64]
+    positions: Mapping[int, int]
+
+
+def bucket(size: int, is_growing: bool = False) -> int:
+    """A power of two up to 128, and then a multiple of 64 with at most four to an octave."""
+    power = 1 << (size - 1).bit_length()
+    if is_growing or size <= 128:
+        return max(power, _SMALL if is_growing else 4)
+    step = max(64, power // 8)
+    return -(-size // step) * step
+
+
+def _numbers(shape: Iterable[Any]) -> tuple[int, ...]:
+    return tuple(size.number for size in shape if type(size) is Varying)
+
+
+def _fixed_part(shape: Iterable[Any]) -> int:
+    return math.prod(size for size in shape if type(size) is int)
+
+
+class Layout:
+    """Sizes that have been equal in every sighting are one `Varying`, unless they have never changed.
+
+    A wrong guess costs a compilation and never a value: a layout serves only graphs that `conform` to it.
+    """
+
+    def __init__(self, program: Program, sightings: Sequence[Sighting]) -> None:
+        table = np.stack([sighting.sizes for sighting in sightings])
+        latest = self._sizes = table[-1]
+        self._is_varying = (table != latest).any(0)
+        slots = np.flatnonzero(self._is_varying)
+        columns, firsts, numbers = np.unique(table[:, slots], axis=1, return_index=True, return_inverse=True)
+        # Numbered as they come in the program, so that two layouts which find the same sizes give the same forms.
+        order = np.argsort(firsts)
+        columns, self._slots, self._numbers = (
+            columns[:, order],
+            slots[firsts[order]],
+            np.argsort(order)[numbers.ravel()],
+        )
+        #: The positions that are compiled in.
+        self.constants = {
+            origin: value
+            for origin, value in sightings[-1].positions.items()
+            if all(sighting.positions[origin] == value for sighting in sightings)
+        }
+        #: The form of each instruction, or None if none of its sizes varies.
+        self.forms = self._forms(program)
+        #: The primitive that stands in the way, once that is known.
+        self.obstacle: str | None = None
+
+        steps = np.diff(columns, axis=0).T.tolist()
+        self._is_growing = [len(own) > 1 and own[-1] == own[-2] and 0 < own[-1] <= _LARGEST_STEP for own in steps]
+        now = columns[-1].tolist()
+        self._peers = [
+            [other for other, size in enumerate(now) if steps[other] == own and abs(size - now[number]) <= _NEAR]
+            for number, own in enumerate(steps)
+        ]
+        self._floors = [min(size // 4, _SMALL) for size in columns.max(0).tolist()]
+        self._products = self._find_products()
+        self._axes = [
+            (instruction.origin, axis, size.number)
+            for instruction, form in zip(program.instructions, self.forms)
+            if form and instruction.op.is_leaf
+            for axis, size in enumerate(form.results[0].shape)
+            if type(size) is Varying
+        ]
+        ends = {*program.outputs, *(at for at, i in enumerate(program.instructions) if i.op.is_leaf)}
+        shown = {number for at in ends if (form := self.forms[at]) for number in _numbers(form.results[0].shape)}
+        factors = {number for _, parts in self._products.values() for number in parts}
+        self._inner = sorted(set(range(len(now))) - shown - factors - self._products.keys())
+        self._terms: Counter[tuple[int, ...]] = Counter()
+        for instruction, form in zip(program.instructions, self.forms):
+            op = instruction.op
+            if not (op.multiple or op.is_leaf or isinstance(op.primitive, View)):
+                shape = (op.types if form is None else form.results)[0].shape
+                self._terms[_numbers(shape)] += _fixed_part(shape)
+
+    def _forms(self, program: Program) -> list[Form | None]:
+        marks = np.full(len(self._sizes), -1)
+        marks[self._is_varying] = self._numbers
+        numbers, start = marks.tolist(), 0
+        known: dict[Any, Form] = {}
+        forms: list[Form | None] = []
+        for instruction in program.instructions:
+            end = start + len(split(instruction.op)[1])
+            own, start = tuple(numbers[start:end]), end
+            key = instruction.op, own
+            if key not in known and max(own, default=-1) >= 0:
+                known[key] = form_of(instruction.op, partial(_marked, iter(own)))
+            forms.append(known.get(key))
+        return forms
+
+    def _find_products(self) -> dict[int, tuple[int, tuple[int, ...]]]:
+        """The sizes that a reshape shows to be a number times other sizes. Their capacities are that product too."""
+        products = {}
+        for form in (part for outer in dict.fromkeys(self.forms) if outer for part in outer.nested()):
+            if form.primitive is reshape and _fixed_part(form.results[0].shape):
+                _, source, target, _ = regrouping(form.operands[0].shape, form.results[0].shape)
+                for whole, parts in ((source, target), (target, source)):
+                    own, factors = _numbers(whole), _numbers(parts)
+                    ratio, rest = divmod(_fixed_part(parts), _fixed_part(whole))
+                    if len(own) == 1 and factors and own[0] not in factors and not rest:
+                        products[own[0]] = ratio, factors
+        return products
+
+    def conforms(self, sighting: Sighting) -> bool:
+        expected = self._sizes.copy()
+        expected[self._is_varying] = sighting.sizes[self._slots][self._numbers]
+        return np.array_equal(expected, sighting.sizes) and self.constants.items() <= sighting.positions.items()
+
+    def completed(self, slots: NDArray[np.int64], values: NDArray[np.int64]) -> NDArray[np.int64] | None:
+        """All sizes of a graph that conforms, from those at `slots`. None if it does not, or if they do not say."""
+        numbers = np.full(len(self._sizes), -1)
+        numbers[self._is_varying] = self._numbers
+        extents = np.zeros(len(self._slots) + 1, np.int64)
+        extents[numbers[slots]] = values
+        sizes = np.where(self._is_varying, extents[numbers], self._sizes)
+        return sizes if extents[:-1].all() and np.array_equal(sizes[slots], values) else None
+
+    def extents(self, sighting: Sighting) -> list[int]:
+        """The true value of each size that varies."""
+        extents: list[int] = sighting.sizes[self._slots].tolist()
+        return extents
+
+    def elements(self, sizes: Sequence[int]) -> int:
+        """How many elements the program computes, with these values for the sizes that vary."""
+        return sum(factor * math.prod(sizes[number] for number in term) for term, factor in self._terms.items())
+
+    def capacities(self, extents: Sequence[int], nodes: Sequence[Node]) -> tuple[int, ...]:
+        """An input that an earlier program has padded keeps its capacity, if that is enough."""
+        given = {
+            number: value.buffer.shape[axis]
+            for origin, axis, number in self._axes
+            if type(value := nodes[origin].value) is PaddedBuffer
+        }
+        sizes = []
+        for peers, is_growing, floor in zip(self._peers, self._is_growing, self._floors):
+            needed = max(extents[peer] for peer in peers)
+            offered = [given[peer] for peer in peers if given.get(peer, 0) >= needed]
+            sizes.append(max(offered, default=bucket(max(needed, floor), is_growing)))
+        for number in sorted(self._products, key=extents.__getitem__):
+            ratio, factors = self._products[number]
+            sizes[number] = ratio * math.prod(sizes[factor] for factor in factors)
+        trial = [0 if number in self._inner else size for number, size in enumerate(sizes)]
+        allowed = self.elements(trial) * (1 + _FREE_SHARE) + _FREE_ELEMENTS
+        free = _FREE_ELEMENTS * 4 if self._inner else 0
+        while free and self.elements([size or free for size in trial]) > allowed:
+            free //= 2
+        return tuple(max(size, free) if number in self._inner else size for number, size in enumerate(sizes))
+
+
+def _marked(numbers: Any, size: int) -> Any:
+    number = next(numbers)
+    return size if number < 0 else Varying(number)

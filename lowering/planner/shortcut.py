@@ -1,0 +1,55 @@
+"""Reads a known graph's sizes straight from its walk. That saves building a program for each new shape."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from itertools import accumulate, chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lowering.ir.graph import Node, Structure
+from lowering.ir.primitive import Op
+from lowering.ir.program import Program
+from lowering.passes.symbolic import split
+
+
+class Walked(NamedTuple):
+    """A graph without its sizes, and the sizes of each of its nodes."""
+
+    skeleton: Hashable
+    sizes: list[list[int]]
+
+    @staticmethod
+    def of(structure: Structure, nodes: Sequence[Node]) -> Walked:
+        parts = {entry: split(entry) for entry in set(structure) if type(entry) is Op}
+        tokens: dict[object, object] = {op: token for op, (token, _) in parts.items()}
+        return Walked(tuple(map(tokens.get, structure, structure)), [parts[node.op][1] for node in nodes])
+
+
+class Route(NamedTuple):
+    """Which of a program's sizes are those of the graph as it was walked, and where they are there.
+
+    The others belong to instructions that index normalization has made, and follow from these.
+    """
+
+    in_program: NDArray[np.int64]
+    in_walk: NDArray[np.int64]
+
+    @staticmethod
+    def of(program: Program, walked: Walked, nodes: Sequence[Node]) -> Route:
+        starts = [0, *accumulate(map(len, walked.sizes))]
+        here: list[int] = []
+        there: list[int] = []
+        start = 0
+        for instruction in program.instructions:
+            count = len(split(instruction.op)[1])
+            if instruction.op is nodes[instruction.origin].op:
+                here += range(start, start + count)
+                there += range(starts[instruction.origin], starts[instruction.origin] + count)
+            start += count
+        return Route(np.array(here, np.int64), np.array(there, np.int64))
+
+    def sizes(self, walked: Walked) -> NDArray[np.int64]:
+        return np.array(list(chain.from_iterable(walked.sizes)), np.int64)[self.in_walk]

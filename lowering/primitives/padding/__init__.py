@@ -1,0 +1,1 @@
+"""What a primitive needs to state its padding rule."""

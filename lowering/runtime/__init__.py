@@ -1,0 +1,2 @@
+from lowering.runtime.evaluation import *
+from lowering.runtime.evaluation import lock, shared

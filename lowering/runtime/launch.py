@@ -1,0 +1,83 @@
+"""One op, compiled by itself and started again and again with no graph to walk."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from lowering import runtime
+from lowering.device import devices, meshes
+from lowering.device.metrics import counters
+from lowering.ir.graph import INPUT, POSITION, SCALAR, Node, walk
+from lowering.ir.primitive import Op
+from lowering.planner import cache
+from lowering.primitives.structure import getters
+from lowering.runtime.interrupts import Deferred
+
+
+class Launch:
+    """`operands` are the op's first operands, of which the numbers are kept. `overwrites` maps results to operands."""
+
+    def __init__(self, op: Op, operands: Sequence[Node], overwrites: Mapping[int, int]) -> None:
+        is_number = [node.op.primitive in (SCALAR, POSITION) for node in operands]
+        own = [
+            Node(node.op if node.op.is_leaf else INPUT.of(node.op.types[0]), (), node.value if number else None)
+            for node, number in zip(operands, is_number)
+        ]
+        packed = (Node(op, tuple(own)),)
+        self._roots = [Node(getter, packed) for getter in getters(op)]
+        self._nodes, numbers, structure = walk(self._roots)
+        donations = sorted(
+            (numbers[own[old]], new) for new, old in overwrites.items() if op.operands[old] is op.types[new]
+        )
+        donated = [new for _, new in donations]
+        #: The op's results, in the order in which they are delivered.
+        self.results = (*donated, *sorted(set(range(len(op.types))) - set(donated)))
+        self._key = structure, self.results, tuple(old for old, _ in donations)
+        #: The operand that each number is, with the node that carries it.
+        self.numbers = {place: node for place, node in enumerate(own) if is_number[place]}
+        self.moved()
+        places = {numbers[node]: place for place, node in enumerate(own)}
+        #: The operands that are tensors, in the order in which they are passed.
+        self.inputs = [places[number] for number in self._executable.inputs]
+        self._leaves = [own[place] for place in self.inputs]
+
+    def moved(self) -> None:
+        """To be called when a position among `numbers` has changed, since it may have been compiled in."""
+        with runtime.lock:
+            self._executable = cache.executable_for(*self._key, self._nodes)
+        self._is_new = True
+
+    def _follow_layouts(self, nodes: list[Node]) -> None:
+        """Takes the executable for inputs that are sharded as these are."""
+        stale = [(leaf, node.op) for leaf, node in zip(self._leaves, nodes) if leaf.op is not node.op]
+        for leaf, op in stale:
+            leaf.op = op if op.is_leaf else INPUT.of(op.types[0])
+        if stale:
+            self._key = walk(self._roots)[2], *self._key[1:]
+            self.moved()
+
+    def __call__(self, inputs: Callable[[], list[Node]], replace: Callable[[list[Node]], Any]) -> None:
+        """Runs on the evaluated nodes `inputs()`. `replace(results)` has to drop the ones that are overwritten."""
+        devices.refuse_if_forked()
+        with runtime.lock:
+            nodes = inputs()
+            if meshes.is_used:
+                self._follow_layouts(nodes)
+            if self._executable.is_stale:
+                self.moved()
+            executable = self._executable
+            counters.cache_hits += not self._is_new
+            self._is_new = False
+            suspects = runtime.suspects_among(executable, nodes)
+            arguments = runtime.buffers_of(executable, nodes)
+            arguments += executable.vectors(self._nodes, runtime.vetoes(executable, suspects))
+            donors = list(map(weakref.ref, nodes[: executable.donated]))
+            del nodes
+            results = list(map(Node, executable.result_ops))
+            if not executable.has_run:
+                executable.check_room()
+            with Deferred():
+                replace(results)
+                runtime.execute(executable, results, donors, arguments, executable.sites(self._nodes), suspects)

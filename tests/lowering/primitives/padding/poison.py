@@ -1,0 +1,156 @@
+"""Runs a function at its exact shapes and padded, with garbage in the padding of every value, and compares the two."""
+
+import dataclasses
+import math
+from contextlib import contextmanager
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import lazy
+from lowering.backend import executable
+from lowering.ir.primitive import Primitive, like_first
+from lowering.ir.program import Instruction, Program
+from lowering.passes.padding import extents_of, pad
+from lowering.passes.symbolic import Varying
+from lowering.planner import cache, history
+from lowering.planner.buckets import Layout
+from lowering.primitives.padding.rule import NoRule, along, valid
+
+# Plain machine code compiles in a fraction of the time.
+_QUICK = {"xla_backend_optimization_level": 0}
+_QUICK |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 5e-4, "complex64": 5e-4}
+
+
+def _poisoned(x, sizes, *, shape, capacities):
+    """NaN alone would not do, since it loses every comparison. Nor would indices that are all out of range."""
+    extents = extents_of(sizes, capacities)
+    is_true = valid(tuple(extents[size.number] if type(size) is Varying else size for size in shape))
+    turn = sum(along(size, axis, x.ndim) for axis, size in enumerate(x.shape))
+    if jnp.issubdtype(x.dtype, jnp.inexact):
+        kinds = np.nan, 3e4, np.nan, -np.inf
+    else:
+        kinds = (True, True, True, False) if x.dtype == jnp.bool_ else (1, np.iinfo(x.dtype).max, 0, -3)
+    a, b, c, d = np.array(kinds).astype(x.dtype)
+    return jnp.where(is_true, x, jnp.where(turn & 2, jnp.where(turn & 1, d, c), jnp.where(turn & 1, b, a)))
+
+
+_poison = Primitive("poison", _poisoned, shape=like_first)
+
+
+def _with_poison(program, forms, capacities):
+    padded = pad(program, forms, capacities)
+    shift = len(padded.instructions) - len(forms)
+    instructions, places = list(padded.instructions[:shift]), list(range(shift))
+    for instruction, form in zip(padded.instructions[shift:], forms):
+        instructions.append(dataclasses.replace(instruction, operands=tuple(places[i] for i in instruction.operands)))
+        if form and not form.multiple and Varying in map(type, shape := form.results[0].shape):
+            types = instruction.op.types + instructions[shift - 1].op.types
+            op = _poison.bind(types, (("shape", shape), ("capacities", capacities)))
+            instructions.append(Instruction(op, (len(instructions) - 1, shift - 1), instruction.origin))
+        places.append(len(instructions) - 1)
+    return Program(tuple(instructions), tuple(places[output] for output in padded.outputs))
+
+
+@dataclasses.dataclass
+class Seen:
+    """The primitives that were padded, those that refused, and how many runs were padded and how many exact."""
+
+    primitives: set = dataclasses.field(default_factory=set)
+    refusals: list = dataclasses.field(default_factory=list)
+    padded: int = 0
+    exact: int = 0
+
+
+@contextmanager
+def _poisoning(seen):
+    earlier, capacities, fit_for = {}, Layout.capacities, history.fit_for
+
+    def reused(layout, extents, nodes):
+        """Any capacities that are large enough must give the same answer, so this saves compilations."""
+        if layout not in earlier or any(size > room for size, room in zip(extents, earlier[layout])):
+            earlier[layout] = capacities(layout, extents, nodes)
+        return earlier[layout]
+
+    def poisoned(program, forms, capacities):
+        seen.primitives |= {part.primitive for form in filter(None, forms) for part in form.nested()}
+        return _with_poison(program, forms, capacities)
+
+    def watched(*arguments):
+        try:
+            return fit_for(*arguments)
+        except NoRule as refusal:
+            seen.refusals.append(str(refusal))
+            raise
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(history, "EXACT_SHAPES", 1)
+        patch.setattr(history, "pad", poisoned)
+        patch.setattr(history, "fit_for", watched)
+        patch.setattr(Layout, "capacities", reused)
+        yield
+
+
+def _outcome(function, arguments):
+    lazy.manual_seed(0)
+    try:
+        results = function(*arguments)
+        lazy.sync()
+        return {
+            name: np.array(x.tolist(), "f4" if x.dtype is lazy.bfloat16 else x.dtype.numpy).reshape(x.shape)
+            for name, x in results.items()
+        }, {name: x.dtype.name for name, x in results.items()}
+    except IndexError as error:
+        return {"error": np.array(str(error).splitlines()[0])}, {"error": "text"}
+
+
+def _differences(actual, expected, dtypes, is_excused):
+    if actual.keys() != expected.keys():
+        return [f"{actual} in place of {expected}"]
+    found = []
+    for name, wanted in expected.items():
+        got = actual[name]
+        if got.shape != wanted.shape:
+            is_same = False
+        elif wanted.dtype.kind in "fc":
+            limit = _TOLERANCES.get(dtypes[name], 1e-8)
+            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0.1)
+            is_same = np.isclose(got, wanted, limit, limit * float(scale), equal_nan=True).all()
+        else:
+            is_same = (got == wanted).all()
+        if not is_same and not is_excused(name):
+            found.append(f"{name}: {got.ravel()[:12]} in place of {wanted.ravel()[:12]}")
+    return found
+
+
+def compare_padded(function, first, *others, is_excused=lambda arguments, name: False):
+    """Compares the dictionary of tensors `function(*arguments)`, or its IndexError, for each of `others`.
+
+    `first` is run only padded. It has other sizes, which is how the pass learns which vary, and best the largest.
+    """
+    seen = Seen()
+    cache.clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(executable._PLATFORM_OPTIONS, "cpu", executable._PLATFORM_OPTIONS["cpu"] | _QUICK)
+        patch.setattr(history, "EXACT_SHAPES", math.inf)
+        before = lazy.metrics()
+        expected = [_outcome(function, arguments) for arguments in others]
+        assert not (lazy.metrics() - before).padded_executions
+        cache._executables.clear()
+        with _poisoning(seen):
+            _outcome(function, first)
+            before = lazy.metrics()
+            actual = [_outcome(function, arguments)[0] for arguments in others]
+    cache.clear()
+    runs = lazy.metrics() - before
+    seen.padded, seen.exact = runs.padded_executions, runs.executions - runs.padded_executions
+    found = [
+        f"{arguments} {difference}"
+        for arguments, got, wanted in zip(others, actual, expected)
+        for difference in _differences(got, *wanted, lambda name: is_excused(arguments, name))  # noqa: B023
+    ]
+    assert not found, "\n".join(found)
+    return seen

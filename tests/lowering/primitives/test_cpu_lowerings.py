@@ -1,0 +1,124 @@
+"""The spellings that only the CPU uses give PyTorch's values and gradients."""
+
+import numpy as np
+import pytest
+
+import lazy
+from lowering.planner import cache
+from tests.compare import compare, normal, on_the_cpu
+
+
+def twice(T, y, *inputs):
+    return y, T.autograd.grad(y.square().sum() / 64, inputs, create_graph=True)
+
+
+def depthwise(T, x, weight):
+    return twice(T, T.nn.functional.conv2d(x, weight, None, (2, 1), (1, 0), (1, 2), groups=3), x, weight)
+
+
+def groups_of_two(T, x, weight):
+    return T.nn.functional.conv3d(x, weight, None, (1, 3, 2), 1, groups=2)
+
+
+def wide_groups(T, x, weight):
+    return T.nn.functional.conv2d(x, weight, None, 2, 1, groups=2)
+
+
+def long_kernel(T, x, weight):
+    return T.nn.functional.conv1d(x, weight, None, 3, 4, 2, groups=2)
+
+
+def transposed_groups(T, x, weight):
+    return T.nn.functional.conv_transpose2d(x, weight, None, (2, 3), (3, 0), (1, 2), groups=2)
+
+
+def doubled(T, x):
+    return twice(T, T.nn.functional.interpolate(x, scale_factor=2, mode="bilinear"), x)
+
+
+def stretched_and_shrunk(T, x):
+    return T.nn.functional.interpolate(x, (23, 2), mode="bicubic", align_corners=True)
+
+
+def antialiased(T, x):
+    return T.nn.functional.interpolate(x, (3, 4), mode="bilinear", antialias=True)
+
+
+def both_gelus(T, x):
+    return [twice(T, T.nn.functional.gelu(3 * x, approximate=form), x) for form in ("none", "tanh")]
+
+
+def normalized(T, x, weight):
+    return twice(T, T.nn.functional.layer_norm(x, (6,), weight) + T.nn.functional.rms_norm(x, (6,)), x, weight)
+
+
+def class_losses(T, x):
+    return twice(T, T.nn.functional.cross_entropy(x, T.tensor([[0, 4], [-100, 2], [1, 1]]), reduction="none"), x)
+
+
+@pytest.mark.parametrize(
+    ("case", "shapes"),
+    [
+        (depthwise, [(2, 3, 6, 7), (6, 1, 3, 2)]),
+        (groups_of_two, [(1, 4, 3, 6, 4), (6, 2, 1, 2, 2)]),
+        (wide_groups, [(2, 10, 6, 5), (12, 5, 3, 3)]),
+        (long_kernel, [(2, 2, 150), (2, 1, 65)]),
+        (transposed_groups, [(2, 4, 5, 3), (4, 3, 3, 2)]),
+        (doubled, [(1, 2, 4, 5)]),
+        (stretched_and_shrunk, [(1, 2, 3, 17)]),
+        (antialiased, [(1, 2, 20, 5)]),
+        (both_gelus, [(64,)]),
+        (normalized, [(3, 6), (6,)]),
+        (class_losses, [(3, 5, 2)]),
+    ],
+)
+def test_matches_pytorch(case, shapes):
+    compare(case, *(normal(*shape, dtype=np.float64) for shape in shapes), grad=True, tolerance=1e-6)
+
+
+def test_a_nan_reaches_only_the_gradients_of_the_inputs_that_it_blends():
+    def gradient(T, x, cotangent):
+        y = T.nn.functional.interpolate(x.requires_grad_(), 11, mode="linear")
+        return T.autograd.grad(y, x, cotangent)
+
+    cotangent = normal(1, 1, 11)
+    cotangent[..., -1] = np.nan
+    compare(gradient, normal(1, 1, 5), cotangent)
+
+
+def test_extreme_logits_give_pytorchs_gradients():
+    x = normal(4, 5)
+    x[0, 1:], x[1, 3], x[2, 4], x[3] = -np.inf, -np.inf, 3e8, -3e8
+    compare(lambda T, x: T.nn.functional.cross_entropy(x, T.tensor([0, 3, 1, 2]), reduction="none"), x, grad=True)
+
+
+@on_the_cpu
+def test_the_code_of_a_residual_stream_grows_in_step_with_its_depth():
+    def lines(depth):
+        x, weight = lazy.tensor(normal(4, 8)), lazy.tensor(normal(8, 8))
+        for _ in range(depth):
+            x = lazy.nn.functional.layer_norm(x + x @ weight, (8,))
+        x.tolist()
+        return next(reversed(cache._executables.values())).optimized_text().count(" = ")
+
+    assert lines(8) < 4.5 * lines(2)
+
+
+@pytest.mark.parametrize("lengths", [(1, 0), (64, 65), (512, 3)])
+def test_one_query_attends_to_the_part_of_a_long_cache_that_its_mask_shows(lengths):
+    def attend(T, query, key, value, mask):
+        return T.nn.functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
+
+    mask = np.arange(512) < np.reshape(lengths, (2, 1, 1, 1))
+    mask[..., 1] = False
+    operands = (normal(2, *shape, dtype=np.float64) for shape in ((4, 1, 8), (2, 512, 8), (2, 512, 3)))
+    arrays = [*operands, mask]
+    compare(attend, *arrays)
+    compare(attend, *arrays, grad=True)
+
+
+def test_a_narrow_linear_layer_on_many_rows_has_pytorchs_derivatives():
+    def linear(T, x, weight):
+        return twice(T, T.nn.functional.linear(x, weight) / 16, x, weight)
+
+    compare(linear, normal(2, 260, 3), normal(512, 3), grad=True, tolerance=1e-3)
