@@ -18,7 +18,7 @@ import lazy
 from benchmarks.programs import make_gpt
 from lazy import spmd
 from lazy._core.record import from_host
-from lowering.backend.sharded import Partitioned
+from lowering.backend.sharded import ShardedExecutable
 
 RULES = {
     "*.qkv.weight": ("model", None),
@@ -72,7 +72,7 @@ def plan_of(model, batch, context):
     loss = model(ids, targets)
     loss.backward()
     try:
-        with mock.patch.object(Partitioned, "argument", _stop):
+        with mock.patch.object(ShardedExecutable, "argument", _stop):
             optimizer.step()
     except _Compiled as stopped:
         compiled = stopped.args[0]._compiled

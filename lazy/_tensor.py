@@ -11,7 +11,7 @@ from lazy._compat.missing import LackedMethods
 from lazy._core.device import DeviceLike
 from lazy._core.promotion import get_default_dtype
 from lazy._core.record import from_host
-from lazy._core.sharding import follow
+from lazy._core.sharding import shard_like
 from lazy._core.tensor import TensorState, alias, is_tensor, set_tensor_class
 from lazy._core.transfers import read
 from lazy._debug.printing import as_text
@@ -130,7 +130,7 @@ class Tensor(
         if key not in memo:
             whole = alias(self)
             whole._meta, whole._view = self._meta if self._view is None else self._view.root, None
-            memo[key] = follow(whole.clone(), whole)._storage
+            memo[key] = shard_like(whole.clone(), whole)._storage
             memo[key].persistent = self._storage.persistent
         twin = memo[id(self)] = alias(self, type(self))
         twin._storage = memo[key]
@@ -141,7 +141,7 @@ class Tensor(
 
     def __reduce__(self) -> tuple[Any, ...]:
         data = self._meta.shape, self.dtype.name, read(self).tobytes()
-        return _unpickled, (type(self), data, self._meta.place, self.requires_grad), self._attributes()
+        return _unpickled, (type(self), data, self._meta.device_name, self.requires_grad), self._attributes()
 
 
 def _unpickled(cls: type[Tensor], data: tuple[tuple[int, ...], str, bytes], device: str, requires_grad: bool) -> Tensor:

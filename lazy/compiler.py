@@ -28,7 +28,7 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, rea
         recording = recorder.capture
         if not isinstance(recording, Recording):
             return fn(*args, **kwargs)
-        recording.obstruct(f"it calls {fn.__name__}, for which compiling is disabled")
+        recording.fall_back(f"it calls {fn.__name__}, for which compiling is disabled")
         recording.run_effects()
         # The rest of the call is plain: nothing that the recording would note is going to be used.
         recorder.capture = None

@@ -9,7 +9,7 @@ from lazy._core.promotion import floating
 from lazy._core.record import apply
 from lazy._ops.creation import arange
 from lazy._ops.define.arguments import Dims, axes_of, integers
-from lazy._ops.define.autocast import raised
+from lazy._ops.define.autocast import cast_to_float32
 from lazy._ops.define.factory import Options, finished, resolved
 from lazy._ops.define.operator import operator
 from lowering.ir import dtypes
@@ -52,7 +52,7 @@ def _axes_and_sizes(name: str, shape: Shape, s: Dims | None, dim: Dims | None, h
 def _transform(
     name: str, primitive: Primitive, input: Tensor, s: Dims | None, dim: Dims | None, norm: str | None, **params: bool
 ) -> Tensor:
-    dtype = floating(raised(input, on_cpu=True).dtype)
+    dtype = floating(cast_to_float32(input, on_cpu=True).dtype)
     if dtype in dtypes.HALVES or (dtype.is_complex and primitive is primitives.rfft):
         raise RuntimeError(f"{name}: unsupported dtype {dtype}")
     if norm not in _OPPOSITE:

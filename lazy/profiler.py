@@ -46,11 +46,11 @@ class profile:
         if local.recorder.origins is not None or local.recorder.capture is not None:
             raise RuntimeError("profile: cannot start inside another profile, or inside a function being recorded")
         self._folder.mkdir(parents=True, exist_ok=True)
-        schedule.set_aside()
+        schedule.defer_initializers()
         _finish_work()
         with ExitStack() as stack:
             stack.enter_context(profiling.tracing(self._folder, self._written))
-            stack.enter_context(origins.following())
+            stack.enter_context(origins.tracking())
             self._open = stack.pop_all()
         return self
 

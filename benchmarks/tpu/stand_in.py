@@ -73,7 +73,7 @@ class Compiler:
     def _for_chips(self, executable: Executable) -> Any:
         twin: Any = copy.copy(executable)
         inputs, outputs, donated = executable._signature()
-        twin.home = self.on_chips(executable.home)
+        twin.replicated_sharding = self.on_chips(executable.replicated_sharding)
         twin._signature = lambda: ([*map(self.on_chips, inputs)], [*map(self.on_chips, outputs)], donated)
         constrain = jax.lax.with_sharding_constraint
         try:

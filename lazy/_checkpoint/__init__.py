@@ -46,24 +46,24 @@ def load(
     No code from the file is ever run, whatever `weights_only` says. `mmap` is a hint that changes nothing.
     """
     _check("load", f, "read", pickle_module)
-    place = Placer(map_location)
+    placer = Placer(map_location)
     with _opened(f) as stream:
         try:
             if pytorch.recognizes(stream):
-                return pytorch.read(stream, place)
-            return _decode(*container.read(stream, f if isinstance(f, str | os.PathLike) else None), place)
+                return pytorch.read(stream, placer)
+            return _decode(*container.read(stream, f if isinstance(f, str | os.PathLike) else None), placer)
         except container.Unreadable as cause:
             name = getattr(stream, "name", "the file object")
             raise cause.kind(f"load: cannot read {name}: {cause}") from cause.__cause__
 
 
-def _decode(arrays: container.Arrays, document: dict[str, Any] | None, place: Placer) -> Any:
+def _decode(arrays: container.Arrays, document: dict[str, Any] | None, placer: Placer) -> Any:
     if document is None:
-        return {name: place(array, "cpu", name) for name, array in arrays.items()}
+        return {name: placer(array, "cpu", name) for name, array in arrays.items()}
     if "sharded_version" in document:
         raise container.Unreadable("it is the manifest of a sharded checkpoint. Pass its folder to lazy.spmd.load.")
     try:
-        return Decoder(TensorReader(arrays, document, place)).decode(document["tree"])
+        return Decoder(TensorReader(arrays, document, placer)).decode(document["tree"])
     except (LookupError, TypeError, ValueError, RecursionError) as error:
         raise container.Unreadable(f"its description of the saved object is damaged ({error!r})") from error
 

@@ -61,9 +61,9 @@ def _plain_data() -> list[Any]:
 class _Translator:
     """Replaces PyTorch's objects in what it has loaded with ours."""
 
-    def __init__(self, torch: Any, place: Placer) -> None:
+    def __init__(self, torch: Any, placer: Placer) -> None:
         self._torch = torch
-        self._place = place
+        self._placer = placer
         self._origins: dict[int, str] = {}
         self._storages: dict[Any, lazy.Tensor] = {}
         self._resolved: list[Any] = []
@@ -118,7 +118,7 @@ class _Translator:
             memory = np.frombuffer(bytes_, dtype.numpy)
             origin = self._origins.get(saved.untyped_storage().data_ptr(), "cpu")
             is_whole = value.is_contiguous() and value.numel() == memory.size
-            self._storages[key] = self._place(memory.reshape(shape) if is_whole else memory, origin, name)
+            self._storages[key] = self._placer(memory.reshape(shape) if is_whole else memory, origin, name)
             if is_whole:
                 self._storages[key]._meta = meta_of(self._storages[key]._meta.type, strides)
         root = self._storages[key]
@@ -126,7 +126,7 @@ class _Translator:
         return root if is_root else root.as_strided(shape, strides, offset)
 
 
-def read(stream: IO[bytes], place: Placer) -> Any:
+def read(stream: IO[bytes], placer: Placer) -> Any:
     """The object in a file that `recognizes` accepts."""
     if _opening(stream).startswith(_ZIP):
         _check_archive(stream)
@@ -136,7 +136,7 @@ def read(stream: IO[bytes], place: Placer) -> Any:
                 "it is in PyTorch's format, which only PyTorch can open. Run `pip install torch`, or have it "
                 "saved as safetensors."
             )
-        translator = _Translator(torch, place)
+        translator = _Translator(torch, placer)
         try:
             with torch.serialization.safe_globals(_plain_data()):
                 loaded = torch.load(stream, translator.note_origin, weights_only=True)

@@ -61,27 +61,27 @@ class TensorWriter:
             array = array.reshape(-1).view(np.uint8)
         self._arrays[name] = array
 
-    def add_array(self, array: NDArray[Any], place: str) -> dict[str, Any]:
-        name = self._claim(place)
+    def add_array(self, array: NDArray[Any], path: str) -> dict[str, Any]:
+        name = self._claim(path)
         self._store(name, array)
         dtype = "bfloat16" if array.dtype == dtypes.bfloat16.numpy else array.dtype.newbyteorder("=").str
         return {"name": name, "dtype": dtype, "shape": list(array.shape)}
 
-    def add(self, tensor: Tensor, place: str) -> int:
+    def add(self, tensor: Tensor, path: str) -> int:
         """The tensor's number in the table."""
         if id(tensor) not in self._numbers:
             self._numbers[id(tensor)] = len(self._tensors)
             # Strides cannot describe a conjugate or another dtype, so such a view is saved as a copy.
             key = tensor._storage if tensor._view is None or tensor._view.plain else id(tensor)
             if key not in self._groups:
-                self._groups[key] = self._claim(place), []
+                self._groups[key] = self._claim(path), []
             self._groups[key][1].append(len(self._tensors))
             self._tensors.append(tensor)
         return self._numbers[id(tensor)]
 
     def finish(self) -> tuple[Arrays, dict[str, Any]]:
         """Reads every value. Returns the arrays, and the tables of storages and tensors."""
-        schedule.set_aside()
+        schedule.defer_initializers()
         schedule.end_step()
         storages: dict[str, dict[str, Any]] = {}
         entries: list[dict[str, Any]] = [
@@ -94,7 +94,7 @@ class TensorWriter:
                 stored = wrap(stored._storage.node, stored._view.root)
             meta = stored._meta
             self._store(name, read(stored))
-            storages[name] = {"dtype": meta.dtype.name, "device": meta.place}
+            storages[name] = {"dtype": meta.dtype.name, "device": meta.device_name}
             if meta.dense and not meta.contiguous:
                 storages[name]["strides"] = list(meta.strides)
             for number in numbers:
@@ -129,16 +129,16 @@ class Placer:
 class TensorReader:
     """Builds the tensors of a document's tables."""
 
-    def __init__(self, arrays: Arrays, document: dict[str, Any], place: Placer) -> None:
+    def __init__(self, arrays: Arrays, document: dict[str, Any], placer: Placer) -> None:
         self._arrays = arrays
-        storages = {name: self._storage(name, entry, place) for name, entry in document["storages"].items()}
+        storages = {name: self._storage(name, entry, placer) for name, entry in document["storages"].items()}
         self.tensors = [self._tensor(storages[entry["storage"]], entry) for entry in document["tensors"]]
 
-    def _storage(self, name: str, entry: dict[str, Any], place: Placer) -> Tensor:
+    def _storage(self, name: str, entry: dict[str, Any], placer: Placer) -> Tensor:
         dtype, array = dtypes.named(entry["dtype"]), self._arrays[name]
         if dtype.is_complex:
             array = array.view(dtype.numpy).reshape(array.shape[:-1])
-        tensor = place(array, entry["device"], name)
+        tensor = placer(array, entry["device"], name)
         if "strides" in entry:
             tensor._meta = meta_of(tensor._meta.type, tuple(entry["strides"]))
         return tensor

@@ -81,7 +81,7 @@ class Encoder:
         return {"type": "scalar", "dtype": value.dtype.str, "value": self.encode(value.item())}
 
     def _items(self, items: Any, trail: Trail) -> list[Any]:
-        return [self.encode(item, (*trail, place)) for place, item in enumerate(items)]
+        return [self.encode(item, (*trail, index)) for index, item in enumerate(items)]
 
     def _pairs(self, mapping: dict[Any, Any], trail: Trail) -> list[Any]:
         return [[self.encode(key, trail), self.encode(item, (*trail, key))] for key, item in mapping.items()]

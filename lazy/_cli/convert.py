@@ -102,7 +102,7 @@ class _Inputs:
 
     def random(self, extra: int) -> Arrays:
         """Inputs whose dynamic sizes all differ and are above their least, at which a source may refuse to run."""
-        wanted = {name: least + extra * place for place, (name, (least, _)) in enumerate(self.bounds.items(), 1)}
+        wanted = {name: least + extra * index for index, (name, (least, _)) in enumerate(self.bounds.items(), 1)}
         sizes = {name: min(size, self.bounds[name][1] or size) for name, size in wanted.items()}
         generator, arrays = np.random.default_rng(extra), []
         for dtype, shape in self.types.values():
@@ -169,10 +169,10 @@ def _check(source: Source, program: ExportedProgram, sample: Arrays, tolerance: 
     is_rough = any(x.dtype in dtypes.HALVES for x in (*results, *program.state_dict.values()))
     allowed = (3e-2 if is_rough else 1e-3) if tolerance is None else tolerance
     errors = [_error(read(x), np.asarray(y)) for x, y in zip(results, source.reference(sample), strict=True)]
-    for place, error in enumerate(errors):
+    for index, error in enumerate(errors):
         if error > allowed:
             raise RuntimeError(
-                f"output {place} differs from {source.judge}'s by {error:.2g}, and {allowed} is allowed."
+                f"output {index} differs from {source.judge}'s by {error:.2g}, and {allowed} is allowed."
             )
     return max(errors, default=0.0)
 

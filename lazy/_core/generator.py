@@ -39,7 +39,7 @@ class Generator:
         if not -(2**63) <= index(seed) < 2**64:
             raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits")
         if local.recorder.capture is not None:
-            local.recorder.capture.obstruct("it sets a seed")
+            local.recorder.capture.fall_back("it sets a seed")
         self._seed, self._draws = index(seed) % 2**64, 0
         self._settings += 1
         return self
@@ -98,14 +98,14 @@ def chosen(generator: Any = None) -> Generator:
     return generator
 
 
-def next_key(generator: Generator | None, place: str) -> Tensor:
-    """The key of a new draw, as an operand on the device named `place`."""
+def next_key(generator: Generator | None, device: str) -> Tensor:
+    """The key of a new draw, as an operand on the device named `device`."""
     recorder = local.recorder
-    key = (recorder.draw or fresh_key)(generator, place)
+    key = (recorder.draw or fresh_key)(generator, device)
     return key if recorder.capture is None else recorder.capture.varied(key)
 
 
-def fresh_key(generator: Generator | None, place: str) -> Tensor:
+def fresh_key(generator: Generator | None, device: str) -> Tensor:
     """`next_key` as it is outside a checkpoint, which replays its keys."""
     stream, capture = chosen(generator), local.recorder.capture
-    return live_scalar(stream._next_key if capture is None else capture.key_provider(stream), dtypes.int64, place)
+    return live_scalar(stream._next_key if capture is None else capture.key_provider(stream), dtypes.int64, device)

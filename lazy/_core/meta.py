@@ -62,7 +62,7 @@ class Size(tuple[int, ...]):
 class Meta:
     """A type and strides. Interned, so a tuple of these is an op's signature."""
 
-    __slots__ = ("type", "shape", "size", "dtype", "place", "device", "strides", "contiguous", "__weakref__")
+    __slots__ = ("type", "shape", "size", "dtype", "device_name", "device", "strides", "contiguous", "__weakref__")
 
     def __init__(self, type: TensorType, strides: Shape) -> None:
         self.type = type
@@ -70,7 +70,7 @@ class Meta:
         self.size = Size(type.shape)
         self.dtype = type.dtype
         #: The device's name.
-        self.place = type.device
+        self.device_name = type.device
         self.device = device(type.device)
         self.strides = strides
         self.contiguous = lies_in_order(type.shape, strides, range(type.rank))
@@ -104,9 +104,9 @@ def meta_of(type: TensorType, strides: Shape | None = None) -> Meta:
 
 
 @lru_cache(MEMO_SIZE)
-def meta_like(meta: Meta, dtype: DType | None = None, place: str | None = None) -> Meta:
+def meta_like(meta: Meta, dtype: DType | None = None, device: str | None = None) -> Meta:
     """The `Meta` of a copy, whose axes keep their order in memory."""
-    type = tensor_type(meta.shape, dtype or meta.dtype, place or meta.place)
+    type = tensor_type(meta.shape, dtype or meta.dtype, device or meta.device_name)
     return meta_of(type, meta.strides if meta.dense else elementwise_strides(meta.shape, [meta]))
 
 

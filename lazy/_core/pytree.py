@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 #: None for a tensor; `(type, keys, children)` for a container; `(type, value)` for anything else.
 #: A `defaultdict` has its type and its factory in the place of the type.
-Skeleton = tuple[Any, ...] | None
+TreeSpec = tuple[Any, ...] | None
 
 
-def flatten(tree: Any, tensors: list[Tensor]) -> Skeleton:
+def flatten(tree: Any, tensors: list[Tensor]) -> TreeSpec:
     """Appends the tensors of `tree` to `tensors`, and returns all else about it."""
     if isinstance(tree, TensorState):
         tensors.append(tree)  # type: ignore[arg-type]
@@ -40,13 +40,13 @@ def flatten(tree: Any, tensors: list[Tensor]) -> Skeleton:
     return kind, tree
 
 
-def unflatten(skeleton: Skeleton, tensors: Iterator[Any]) -> Any:
+def unflatten(spec: TreeSpec, tensors: Iterator[Any]) -> Any:
     """The tree with these tensors in it."""
-    if skeleton is None:
+    if spec is None:
         return next(tensors)
-    if len(skeleton) == 2:
-        return skeleton[1]
-    kind, keys, children = skeleton
+    if len(spec) == 2:
+        return spec[1]
+    kind, keys, children = spec
     items = [unflatten(child, tensors) for child in children]
     if keys is None:
         return kind(*items) if hasattr(kind, "_fields") else kind(items)
@@ -60,18 +60,16 @@ def unflatten(skeleton: Skeleton, tensors: Iterator[Any]) -> Any:
     return tree
 
 
-def others(skeleton: Skeleton) -> list[Any]:
+def others(spec: TreeSpec) -> list[Any]:
     """The leaves that are not tensors."""
-    if skeleton is None:
+    if spec is None:
         return []
-    return [skeleton[1]] if len(skeleton) == 2 else [leaf for child in skeleton[2] for leaf in others(child)]
+    return [spec[1]] if len(spec) == 2 else [leaf for child in spec[2] for leaf in others(child)]
 
 
-def is_plain(skeleton: Skeleton) -> bool:
+def is_plain(spec: TreeSpec) -> bool:
     """Whether no leaf could be hiding a tensor."""
-    return all(
-        leaf is None or isinstance(leaf, int | float | complex | str | DType | device) for leaf in others(skeleton)
-    )
+    return all(leaf is None or isinstance(leaf, int | float | complex | str | DType | device) for leaf in others(spec))
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:

@@ -38,8 +38,8 @@ def different_devices(name: str, first: str, second: str) -> RuntimeError:
 @lru_cache(MEMO_SIZE)
 def bind(primitive: Primitive, params: Params, *metas: Meta) -> Op:
     for meta in metas:
-        if meta.place != metas[0].place:
-            raise different_devices(primitive.name, metas[0].place, meta.place)
+        if meta.device_name != metas[0].device_name:
+            raise different_devices(primitive.name, metas[0].device_name, meta.device_name)
     return primitive.bind(tuple(meta.type for meta in metas), params)
 
 
@@ -71,7 +71,7 @@ def planned(primitive: Primitive, /, *operands: Tensor, **params: Any) -> Plan:
     return _plan(primitive, tuple(params.items()), *map(_meta_of, operands))
 
 
-def follow(plan: Plan, operands: Sequence[Tensor]) -> Tensor:
+def apply_plan(plan: Plan, operands: Sequence[Tensor]) -> Tensor:
     """Records a plan for operands of the types for which it was made."""
     op, meta, differentiable = plan
     nodes, edges = [], []
@@ -88,23 +88,23 @@ def follow(plan: Plan, operands: Sequence[Tensor]) -> Tensor:
 
 def apply(primitive: Primitive, /, *operands: Tensor, **params: Any) -> Tensor:
     """The result of a primitive that has one."""
-    return follow(_plan(primitive, tuple(params.items()), *map(_meta_of, operands)), operands)
+    return apply_plan(_plan(primitive, tuple(params.items()), *map(_meta_of, operands)), operands)
 
 
 @lru_cache(MEMO_SIZE)
-def _bind_source(primitive: Primitive, params: Params, place: str) -> Op:
-    return primitive.bind((), params, place)
+def _bind_source(primitive: Primitive, params: Params, device: str) -> Op:
+    return primitive.bind((), params, device)
 
 
-def source(primitive: Primitive, place: str, /, **params: Any) -> Tensor:
-    """The result of a primitive with no operands, on the device named `place`."""
-    return record(_bind_source(primitive, tuple(params.items()), place), (), None)[0]
+def source(primitive: Primitive, device: str, /, **params: Any) -> Tensor:
+    """The result of a primitive with no operands, on the device named `device`."""
+    return record(_bind_source(primitive, tuple(params.items()), device), (), None)[0]
 
 
 @lru_cache(MEMO_SIZE)
-def scalar_signature(dtype: DType, place: str) -> tuple[Op, Meta]:
+def scalar_signature(dtype: DType, device: str) -> tuple[Op, Meta]:
     """The leaf that carries a number into arithmetic in `dtype`: an int64, or a float of at least 32 bits."""
-    type = tensor_type((), dtypes.int64 if dtype.kind <= Kind.INTEGER else dtypes.working(dtype), place)
+    type = tensor_type((), dtypes.int64 if dtype.kind <= Kind.INTEGER else dtypes.working(dtype), device)
     return SCALAR.of(type), meta_of(type)
 
 
@@ -113,9 +113,9 @@ def check_range(value: Number) -> None:
         raise OverflowError(f"the integer {value} does not fit in 64 bits")
 
 
-def scalar(value: Number, dtype: DType, place: str) -> Tensor:
+def scalar(value: Number, dtype: DType, device: str) -> Tensor:
     """A number as an operand for arithmetic in `dtype`. It is passed at run time, so changing it compiles nothing."""
-    op, meta = scalar_signature(dtype, place)
+    op, meta = scalar_signature(dtype, device)
     kind = meta.dtype.kind
     try:
         carried = int(value.real) if kind is Kind.INTEGER else float(value.real) if kind is Kind.FLOATING else value
@@ -125,9 +125,9 @@ def scalar(value: Number, dtype: DType, place: str) -> Tensor:
     return wrap(Node(op, (), carried), meta)
 
 
-def live_scalar(provider: Callable[[], Number], dtype: DType, place: str) -> Tensor:
+def live_scalar(provider: Callable[[], Number], dtype: DType, device: str) -> Tensor:
     """Like `scalar(provider(), ...)`, but a captured program asks `provider` again each time that it is replayed."""
-    tensor = scalar(provider(), dtype, place)
+    tensor = scalar(provider(), dtype, device)
     capture = local.recorder.capture
     if capture is not None:
         capture.note_live(tensor._storage.node, provider)
@@ -135,14 +135,14 @@ def live_scalar(provider: Callable[[], Number], dtype: DType, place: str) -> Ten
 
 
 @lru_cache(MEMO_SIZE)
-def _input_signature(shape: Shape, dtype: DType, place: str) -> tuple[Op, Meta]:
-    type = tensor_type(shape, dtype, place)
+def _input_signature(shape: Shape, dtype: DType, device: str) -> tuple[Op, Meta]:
+    type = tensor_type(shape, dtype, device)
     return INPUT.of(type), meta_of(type)
 
 
-def from_host(array: NDArray[Any], place: str) -> Tensor:
+def from_host(array: NDArray[Any], device: str) -> Tensor:
     """A tensor of a contiguous array to which nothing else can write."""
-    op, meta = _input_signature(array.shape, dtypes.from_numpy(array.dtype), place)
+    op, meta = _input_signature(array.shape, dtypes.from_numpy(array.dtype), device)
     node = Node(op, (), array)
     tensor = wrap(node, meta)
     node.owner = ref(tensor._storage)

@@ -40,7 +40,7 @@ class Storage:
     #: The layout on a mesh that each of its values is given, or None.
     sharding: Any = None
     #: Whether that layout was taken from another tensor or from a recipe, and not given by the user.
-    follows = False
+    sharding_is_inferred = False
     #: Whether this is a `.grad`. Like an in-place update, it is computed along with any read.
     gradient = False
 
@@ -68,9 +68,9 @@ class Recorder:
         self.autocast_dtypes: dict[str, DType] = {}
         self.devices: list[str] = []
         #: Whether every write is to be skipped after a failed check, as inside an optimizer's step.
-        self.guarding = False
+        self.in_optimizer_step = False
         #: Meanwhile, gives for a device the nodes whose failed checks also count: those that stand for the gradients.
-        self.witnesses: Callable[[str], tuple[Node, ...]] | None = None
+        self.control_dependencies: Callable[[str], tuple[Node, ...]] | None = None
         self.capture: Capture | None = None
         #: What stands in for the default generator in a loader's worker, whose draws must not race with others.
         self.generator: Generator | None = None

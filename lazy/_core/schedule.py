@@ -136,7 +136,7 @@ def _start(recorder: Recorder, target: Node | None) -> None:
         _evaluate_setup(recorder)
     if target is None and recorder.has_spared:
         recorder.has_spared = False
-        evaluate_apart(filter(_is_initial, _pending_storages(recorder)))
+        materialize_state(filter(_is_initial, _pending_storages(recorder)))
     storages = _pending_storages(recorder)
     if target is None:
         roots = [storage.node for storage in storages]
@@ -165,7 +165,7 @@ def end_step(is_optimizer_step: bool = False) -> None:
         recorder.capture.note_step_end()
 
 
-def catch_up() -> None:
+def flush_if_pending() -> None:
     """`end_step`, for a caller that mostly finds nothing pending."""
     recorder = local.recorder
     if recorder.pending or recorder.setup:
@@ -194,7 +194,7 @@ def evaluate_alone(node: Node) -> None:
     runtime.await_delivery(node)
 
 
-def evaluate_apart(storages: Iterable[Storage]) -> None:
+def materialize_state(storages: Iterable[Storage]) -> None:
     """Gives new state its first values now, each by a small program, so that they are not part of the step."""
     recorder = local.recorder
     for storage in storages:
@@ -205,7 +205,7 @@ def evaluate_apart(storages: Iterable[Storage]) -> None:
     _pending_storages(recorder)
 
 
-def set_aside() -> None:
+def defer_initializers() -> None:
     """Marks what is pending now as set-up, unless a step is under way."""
     recorder = local.recorder
     if recorder.taped or recorder.entered or recorder.capture is not None:
@@ -219,7 +219,7 @@ def set_aside() -> None:
 
 
 def take_back_inputs() -> None:
-    """Undoes `set_aside` for all but state, so that `catch_up` needs the program that it will need in later steps."""
+    """Undoes `defer_initializers` for all but state, so that later steps need no other program."""
     recorder = local.recorder
     inputs = {
         storage: previous
@@ -262,7 +262,7 @@ def enter_outermost_module(module: object) -> None:
     if not recorder.grad and not recorder.taped and id(module) in recorder.entered:
         end_step()
     if not (recorder.pending and _are_ragged_inputs(recorder, module)):
-        set_aside()
+        defer_initializers()
     recorder.entered.add(id(module))
 
 
@@ -293,7 +293,7 @@ def check_budget(recorder: Recorder) -> None:
     if recorder.capture is not None:
         recorder.limit += MODEL_BUDGET
         return
-    budget = MODEL_BUDGET if recorder.taped or recorder.entered or recorder.guarding else PLAIN_BUDGET
+    budget = MODEL_BUDGET if recorder.taped or recorder.entered or recorder.in_optimizer_step else PLAIN_BUDGET
     storages = _pending_storages(recorder)
     recorder.tape = [reference for reference in recorder.tape if reference() is not None]
     size = _size(storages)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 generation = 0
 
 
-def marked_layout(tensor: TensorState) -> Any:
+def marked_sharding(tensor: TensorState) -> Any:
     """The sharding with which a tensor has been marked, or None."""
     view = tensor._view
     if view is None:
@@ -44,33 +44,33 @@ def unmarked_node(tensor: Tensor) -> Node:
     return tensor._storage.node if is_bare else node_of(tensor)
 
 
-def _feed_in_parts(node: Node, layout: meshes.Sharding) -> None:
+def _feed_in_parts(node: Node, sharding: meshes.Sharding) -> None:
     """If a pending value is a copy of a host array, as loaded weights are, each device is sent only its part."""
     while node.op.primitive in (structure.copy, creation.convert, constrain):
         (source,) = node.inputs
         if type(source.value) is np.ndarray:
-            node.inputs = (Node(meshes.leaf(source.op, layout), (), source.value),)
+            node.inputs = (Node(meshes.leaf(source.op, sharding), (), source.value),)
         node = source
 
 
-def _lay_out(storage: Storage, layout: meshes.Sharding) -> None:
+def _set_sharding(storage: Storage, sharding: meshes.Sharding) -> None:
     """Changes the node in place, so that whatever already holds it, such as a model's set-up, gets the marked value."""
-    node, storage.sharding = storage.node, layout
+    node, storage.sharding = storage.node, sharding
     with runtime.lock:
-        _feed_in_parts(node, layout)
+        _feed_in_parts(node, sharding)
         if type(node.value) is np.ndarray:
             # Nothing is sent until a program needs it, since another recipe may split it further.
-            node.op = meshes.leaf(node.op, layout)
+            node.op = meshes.leaf(node.op, sharding)
         elif node.op.primitive is INPUT:
-            meshes.place(node, layout)
+            meshes.reshard(node, sharding)
         elif node.op.is_leaf:
             store(storage, node, tracked=False)
         elif node.op.primitive is constrain and storage.persistent:
-            node.op = constrained(node, layout).op
+            node.op = constrained(node, sharding).op
         else:
             inner = Node(node.op, node.inputs, node.value)
             inner.label = node.label
-            node.op, node.inputs, node.value = constrained(inner, layout).op, (inner,), None
+            node.op, node.inputs, node.value = constrained(inner, sharding).op, (inner,), None
 
 
 def _finish_elsewhere(node: Node, mesh: Any) -> None:
@@ -79,64 +79,64 @@ def _finish_elsewhere(node: Node, mesh: Any) -> None:
         schedule.end_step()
 
 
-def _mark(tensor: Tensor, layout: meshes.NamedSharding, follows: bool) -> None:
+def _mark(tensor: Tensor, sharding: meshes.NamedSharding, is_inferred: bool) -> None:
     storage, meta, view = tensor._storage, tensor._meta, tensor._view
     is_placeholder = storage.node.op.primitive is INPUT and storage.node.value is None
     if view is None and not is_placeholder:
-        storage.follows = follows
-        if storage.sharding != layout:
-            _finish_elsewhere(storage.node, layout.mesh)
-            _lay_out(storage, layout)
-    elif marked_layout(tensor) != layout:
+        storage.sharding_is_inferred = is_inferred
+        if storage.sharding != sharding:
+            _finish_elsewhere(storage.node, sharding.mesh)
+            _set_sharding(storage, sharding)
+    elif marked_sharding(tensor) != sharding:
         if local.recorder.capture is not None:
             local.recorder.capture.note_view(tensor)
         below = view.parent if view is not None and view.op.primitive is constrain else view
-        tensor._view = View(below, meta, step(constrain, meta, meta.strides, sharding=layout), (), 0)
+        tensor._view = View(below, meta, step(constrain, meta, meta.strides, sharding=sharding), (), 0)
 
 
-def mark(tensor: Tensor, layout: meshes.NamedSharding) -> None:
+def mark(tensor: Tensor, sharding: meshes.NamedSharding) -> None:
     """Lays out a whole storage and its gradient. Of a view it lays out what that shows, and leaves the storage."""
     global generation
     capture, storage = local.recorder.capture, tensor._storage
     if capture is None:
-        generation += storage.persistent and marked_layout(tensor) != layout
+        generation += storage.persistent and marked_sharding(tensor) != sharding
     elif tensor._view is None:
-        capture.note_layout(storage, partial(mark, layout=layout))
-    _mark(tensor, layout, follows=False)
+        capture.note_sharding(storage, partial(mark, sharding=sharding))
+    _mark(tensor, sharding, is_inferred=False)
     if tensor._grad is not None:
-        follow(tensor._grad, tensor)
+        shard_like(tensor._grad, tensor)
 
 
-def suggest(tensor: Tensor, layout: meshes.NamedSharding) -> None:
+def infer_sharding(tensor: Tensor, sharding: meshes.NamedSharding) -> None:
     """Marks a tensor unless the user has, on the same mesh."""
     capture, storage = local.recorder.capture, tensor._storage
     if capture is not None and tensor._view is None:
-        capture.note_layout(storage, partial(suggest, layout=layout))
-    present = marked_layout(tensor)
-    if present is None or present.mesh != layout.mesh or (storage.follows and tensor._view is None):
-        _mark(tensor, layout, follows=True)
+        capture.note_sharding(storage, partial(infer_sharding, sharding=sharding))
+    present = marked_sharding(tensor)
+    if present is None or present.mesh != sharding.mesh or (storage.sharding_is_inferred and tensor._view is None):
+        _mark(tensor, sharding, is_inferred=True)
 
 
-def follow(tensor: Tensor, source: TensorState) -> Tensor:
+def shard_like(tensor: Tensor, source: TensorState) -> Tensor:
     """Suggests for a tensor, such as an optimizer's state, the layout of a marked one of its shape."""
-    layout, ours, theirs = marked_layout(source), tensor._meta, source._meta
-    if layout is not None and ours.shape == theirs.shape and ours.place == theirs.place:
-        suggest(tensor, layout)
+    sharding, ours, theirs = marked_sharding(source), tensor._meta, source._meta
+    if sharding is not None and ours.shape == theirs.shape and ours.device_name == theirs.device_name:
+        infer_sharding(tensor, sharding)
     return tensor
 
 
-def brought_to(target: Tensor, source: Tensor) -> Tensor:
+def resharded_like(target: Tensor, source: Tensor) -> Tensor:
     """`source` as it is best copied to a marked `target`: each device gets its own part of a value from elsewhere."""
-    layout, node, recorder = marked_layout(target), source._storage.node, local.recorder
+    sharding, node, recorder = marked_sharding(target), source._storage.node, local.recorder
     is_taped = recorder.grad and edge_of(source) is not None
-    if layout is None or source._meta.shape != target._meta.shape or is_taped or recorder.capture is not None:
+    if sharding is None or source._meta.shape != target._meta.shape or is_taped or recorder.capture is not None:
         return source
     if (array := peek(source)) is not None:
-        copy = from_host(np.array(array, order="C", copy=None), target._meta.place)
-        _lay_out(copy._storage, layout)
+        copy = from_host(np.array(array, order="C", copy=None), target._meta.device_name)
+        _set_sharding(copy._storage, sharding)
         return copy
-    if source._view is not None or node.op.primitive is not INPUT or meshes.of_leaf(node.op) == layout:
+    if source._view is not None or node.op.primitive is not INPUT or meshes.of_leaf(node.op) == sharding:
         return source
-    sent = Node(meshes.leaf(node.op.on(target._meta.place), layout), (), devices.put(unpadded(node), layout))
+    sent = Node(meshes.leaf(node.op.on(target._meta.device_name), sharding), (), devices.put(unpadded(node), sharding))
     sent.fault = node.fault
     return operand(sent)

@@ -129,7 +129,7 @@ def _kept(op: Op, needs: Mask) -> Mask:
     """The operands that the gradient reads."""
     saves = op.primitive.saves
     if saves is Saves.NOTHING and isinstance(op.primitive, Elementwise):
-        return tuple(place < op.primitive.conditions for place in range(len(needs)))
+        return tuple(index < op.primitive.conditions for index in range(len(needs)))
     if saves is Saves.NOTHING:
         return tuple(not is_inexact(operand.dtype) for operand in op.operands)
     if (saves is Saves.OTHERS and sum(needs) == 1) or (saves is Saves.DIVISOR and not any(needs[1:])):

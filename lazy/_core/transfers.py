@@ -52,7 +52,7 @@ def read(tensor: TensorState) -> NDArray[Any]:
     if view is not None and view.plain:
         root = view.root
         is_small = root.type.size * root.dtype.itemsize <= _SMALL_STORAGE_BYTES
-        if is_small or (root.place == "cpu" and root.contiguous):
+        if is_small or (root.device_name == "cpu" and root.contiguous):
             return _as_viewed(_read_node(tensor._storage.node), tensor)
     return _read_node(node_of(tensor))
 
@@ -65,7 +65,7 @@ def is_plain_data(tensor: Tensor) -> bool:
 def in_host_memory(tensor: Tensor) -> bool:
     """Whether NumPy can address a tensor's elements in its storage's buffer."""
     view = tensor._view
-    return tensor._meta.place == "cpu" and (view is None or (view.plain and view.root.contiguous))
+    return tensor._meta.device_name == "cpu" and (view is None or (view.plain and view.root.contiguous))
 
 
 def fetch(tensor: TensorState) -> NDArray[Any]:
@@ -81,29 +81,29 @@ def _read_node(node: Node) -> NDArray[Any]:
     return runtime.read(node)
 
 
-def move(tensor: Tensor, place: str) -> Tensor:
-    """The tensor on the device named `place`; itself if it is there."""
-    origin = tensor._meta.place
-    if origin == place:
+def move(tensor: Tensor, device: str) -> Tensor:
+    """The tensor on the device named `device`; itself if it is there."""
+    origin = tensor._meta.device_name
+    if origin == device:
         return tensor
-    moved = pending(_node_on(tensor, place), meta_like(tensor._meta, None, place))
+    moved = pending(_node_on(tensor, device), meta_like(tensor._meta, None, device))
     return with_gradient(moved, "ToCopy", [tensor], [], lambda gradient: [move(gradient, origin)])
 
 
-def _node_on(tensor: Tensor, place: str) -> Node:
+def _node_on(tensor: Tensor, device: str) -> Node:
     array = peek(tensor)
     if array is not None:
-        return node_of(from_host(np.array(array, order="C", copy=None), place))
+        return node_of(from_host(np.array(array, order="C", copy=None), device))
     node = node_of(tensor)
     capture = local.recorder.capture
     notes, fixed = (capture.providers, capture.boundary) if capture else ({}, ())
     with suppress(BeyondTpu):
-        if (relocated := runtime.relocate(node, place, notes, fixed)) is not None:
+        if (relocated := runtime.relocate(node, device, notes, fixed)) is not None:
             return relocated
     if capture is not None:
-        return capture.moved(tensor, node, place)
-    if tensor._storage.persistent and tensor._meta.place == "cpu" and tensor._view is None and node.fault is None:
+        return capture.moved(tensor, node, device)
+    if tensor._storage.persistent and tensor._meta.device_name == "cpu" and tensor._view is None and node.fault is None:
         # Weights wait on the host until they are used, so that a model can still be sharded instead.
-        return node_of(from_host(np.array(fetch(tensor), order="C"), place))
+        return node_of(from_host(np.array(fetch(tensor), order="C"), device))
     schedule.evaluate(node)
-    return runtime.transfer(node, place)
+    return runtime.transfer(node, device)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _NO_GRADIENT = Saves.NO_GRADIENT
 
 
-class Step(NamedTuple):
+class ViewStep(NamedTuple):
     """One view op for one signature. `plain` is false if strides and an offset cannot describe it."""
 
     op: Op
@@ -31,19 +31,19 @@ class Step(NamedTuple):
 
 
 @lru_cache(MEMO_SIZE)
-def _position(place: str) -> Op:
-    return POSITION.of(tensor_type((), dtypes.int64, place))
+def _position(device: str) -> Op:
+    return POSITION.of(tensor_type((), dtypes.int64, device))
 
 
-def step(primitive: primitives.View, source: Meta, strides: Shape, /, **params: Any) -> Step:
+def step(primitive: primitives.View, source: Meta, strides: Shape, /, **params: Any) -> ViewStep:
     """The step that applies a view primitive to `source` and gives a result with these strides."""
-    operands = (source.type, *_position(source.place).types) if primitive.update else (source.type,)
+    operands = (source.type, *_position(source.device_name).types) if primitive.update else (source.type,)
     op = primitive.bind(operands, tuple(params.items()))
     plain = op.types[0].dtype is source.dtype and primitive is not primitives.conjugate
-    return Step(op, meta_of(op.types[0], strides), plain)
+    return ViewStep(op, meta_of(op.types[0], strides), plain)
 
 
-def reshaping(source: Meta, shape: Shape, strides: Shape) -> Step:
+def reshaping(source: Meta, shape: Shape, strides: Shape) -> ViewStep:
     """The step that shows the same elements, in the same order, in another shape."""
     return step(primitives.reshape, source, strides, shape=shape)
 
@@ -53,7 +53,9 @@ class View:
 
     __slots__ = ("parent", "op", "positions", "root", "offset", "plain", "index")
 
-    def __init__(self, parent: View | None, root: Meta, step: Step, positions: tuple[Node, ...], shift: int) -> None:
+    def __init__(
+        self, parent: View | None, root: Meta, step: ViewStep, positions: tuple[Node, ...], shift: int
+    ) -> None:
         self.parent = parent
         self.op = step.op
         self.positions = positions
@@ -90,7 +92,7 @@ class View:
         return Pullback(op, inputs, (edge, None) if self.positions else (edge,), None), 0
 
 
-def take_view(source: Tensor, step: Step, positions: tuple[Node, ...] = (), shift: int = 0) -> Tensor:
+def take_view(source: Tensor, step: ViewStep, positions: tuple[Node, ...] = (), shift: int = 0) -> Tensor:
     """A tensor that shows `source` through one more step, `shift` elements further into memory."""
     view = View(source._view, source._meta, step, positions, shift)
     result = on_storage(source._storage, step.meta, view)
@@ -116,14 +118,14 @@ def take_view(source: Tensor, step: Step, positions: tuple[Node, ...] = (), shif
 
 
 @lru_cache(MEMO_SIZE)
-def _selecting(source: Meta, axis: int) -> Step:
+def _selecting(source: Meta, axis: int) -> ViewStep:
     return step(primitives.select, source, source.strides[:axis] + source.strides[axis + 1 :], axis=axis)
 
 
 def select_view(source: Tensor, axis: int, index: int) -> Tensor:
     """The view of one position, which is within range, along an axis."""
     meta = source._meta
-    position = Node(_position(meta.place), (), index)
+    position = Node(_position(meta.device_name), (), index)
     return take_view(source, _selecting(meta, axis), (position,), index * meta.strides[axis])
 
 
@@ -136,7 +138,7 @@ def select_computed(source: Tensor, axis: int, index: Tensor) -> Tensor:
 
 
 @lru_cache(MEMO_SIZE)
-def _slicing(source: Meta, axis: int, length: int, by: int) -> Step:
+def _slicing(source: Meta, axis: int, length: int, by: int) -> ViewStep:
     strides = (*source.strides[:axis], source.strides[axis] * by, *source.strides[axis + 1 :])
     return step(primitives.slice_, source, strides, axis=axis, length=length, step=by)
 
@@ -144,5 +146,5 @@ def _slicing(source: Meta, axis: int, length: int, by: int) -> Step:
 def slice_view(source: Tensor, axis: int, start: int, length: int, by: int = 1) -> Tensor:
     """The view of `length` positions along an axis, which are within range."""
     meta = source._meta
-    position = Node(_position(meta.place), (), start)
+    position = Node(_position(meta.device_name), (), start)
     return take_view(source, _slicing(meta, axis, length, by), (position,), start * meta.strides[axis])

@@ -155,9 +155,13 @@ def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -
 
     if chain:
         node = _write_through(chain, old, node)
-    if (storage.persistent or recorder.guarding) and not node.op.is_leaf and _has_been_set(storage):
-        witnesses = recorder.witnesses(old.op.device) if recorder.guarding and recorder.witnesses else ()
-        operands = old, node, *witnesses
+    if (storage.persistent or recorder.in_optimizer_step) and not node.op.is_leaf and _has_been_set(storage):
+        control_dependencies = (
+            recorder.control_dependencies(old.op.device)
+            if recorder.in_optimizer_step and recorder.control_dependencies
+            else ()
+        )
+        operands = old, node, *control_dependencies
         node = Node(_guard_op(*[operand.op.types[0] for operand in operands]), operands)
     if value_edge and type(entry := value_edge[0]) is Pullback and entry.result is value._storage.node:
         # The result of `view.relu_()` lives on in the storage, which is what a later write marks.
@@ -171,7 +175,7 @@ def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -
 def _has_been_set(storage: Storage) -> bool:
     """False while a new parameter is being initialized, when there is nothing yet for a guard to preserve."""
     recorder = local.recorder
-    return storage.node.op.is_leaf or recorder.taped or recorder.guarding or bool(recorder.entered)
+    return storage.node.op.is_leaf or recorder.taped or recorder.in_optimizer_step or bool(recorder.entered)
 
 
 def _no_gradient(target: Tensor) -> Edge:

@@ -61,12 +61,12 @@ class Graph(str):
 
 def _dot(program: Program) -> str:
     lines = ["digraph {", '  node [shape=box, style=rounded, fontname="sans-serif", fontsize=10];']
-    for place, instruction in enumerate(program.instructions):
+    for index, instruction in enumerate(program.instructions):
         op = instruction.op
-        label = f"%{place} = {op.primitive.name}\n{', '.join(map(str, op.types))}"
-        looks = ", shape=ellipse" * op.is_leaf + ", peripheries=2" * (place in program.outputs)
-        lines.append(f"  n{place} [label={json.dumps(label)}, tooltip={json.dumps(str(op))}{looks}];")
-        lines += [f"  n{operand} -> n{place};" for operand in instruction.operands]
+        label = f"%{index} = {op.primitive.name}\n{', '.join(map(str, op.types))}"
+        looks = ", shape=ellipse" * op.is_leaf + ", peripheries=2" * (index in program.outputs)
+        lines.append(f"  n{index} [label={json.dumps(label)}, tooltip={json.dumps(str(op))}{looks}];")
+        lines += [f"  n{operand} -> n{index};" for operand in instruction.operands]
     return "\n".join([*lines, "}\n"])
 
 

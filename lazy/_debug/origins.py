@@ -91,7 +91,7 @@ def imported(name: str, site: str | None = None) -> AbstractContextManager[None]
 
 
 @contextmanager
-def following(with_lines: bool = False) -> Iterator[None]:
+def tracking(with_lines: bool = False) -> Iterator[None]:
     """Labels what this thread records with its module's path, and if asked with the user's "file:line" after that."""
     recorder, origins = local.recorder, Origins()
     outer, recorder.origins = recorder.origins, origins

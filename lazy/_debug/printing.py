@@ -111,7 +111,7 @@ def _notes(tensor: Tensor) -> list[str]:
     """What the values do not show."""
     notes = []
     default, platform = get_default_dtype(), get_default_device().type
-    if tensor._meta.place != name_of(platform):
+    if tensor._meta.device_name != name_of(platform):
         notes.append(f"device='{tensor.device}'")
     if (_options.edgeitems == 0) if tensor.numel() else (tensor.ndim != 1):
         notes.append(f"size={tuple(tensor.shape)}")

@@ -51,7 +51,7 @@ def _user_stack() -> tuple[Line, ...]:
     return tuple(lines)
 
 
-def note_miss(structure: Structure, obstacle: str | None) -> None:
+def note_miss(structure: Structure, fallback_reason: str | None) -> None:
     """Counts a new program against the line that asked for it."""
     stack = _user_stack()
     if not stack or stack[0] in _warned:
@@ -72,8 +72,12 @@ def note_miss(structure: Structure, obstacle: str | None) -> None:
             f"{file}:{number} keeps recompiling: it has needed {PATIENCE} different programs. "
             f"This time {_change(history.latest[kind], ops)}."
         )
-        if obstacle := obstacle or (cache.pads and primitive_without_rule(history.latest[kind], ops)) or None:
-            message += f" The graph cannot be padded, because {obstacle} has no padding rule for these sizes."
+        if (
+            fallback_reason := fallback_reason
+            or (cache.pads and primitive_without_rule(history.latest[kind], ops))
+            or None
+        ):
+            message += f" The graph cannot be padded, because {fallback_reason} has no padding rule for these sizes."
         warnings.warn_explicit(message, RuntimeWarning, file, number)
     history.latest[kind] = ops
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from lazy._core.generator import Generator
 from lazy._ops.define.arguments import check_fits, check_floating, check_same_dtype
-from lazy._ops.define.autocast import lowered
+from lazy._ops.define.autocast import cast_to_autocast_dtype
 from lazy._ops.define.elementwise import binary, elementwise, unary
 from lazy._ops.define.factory import number_of
 from lazy._ops.define.operator import in_place, operator
@@ -31,7 +31,7 @@ def relu(input: Tensor) -> Tensor:
 @operator
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`input` where it is positive, and `weight * input` elsewhere, with one weight or one for each channel."""
-    input, weight = lowered(input), lowered(weight)
+    input, weight = cast_to_autocast_dtype(input), cast_to_autocast_dtype(weight)
     check_same_dtype("prelu", input, weight)
     channels = input.shape[1] if input.ndim > 1 else 1
     if weight.ndim > 1 or weight.numel() not in (1, channels):

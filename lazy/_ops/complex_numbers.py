@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from lazy._ops.define.arguments import check_same_dtype
-from lazy._ops.define.autocast import raised
+from lazy._ops.define.autocast import cast_to_float32
 from lazy._ops.define.elementwise import binary, unary
 from lazy._ops.define.operator import exact_operator, in_place, operator
 from lowering.ir import dtypes
@@ -39,7 +39,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
 @exact_operator
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """`abs * exp(1j * angle)`."""
-    return _joined(primitives.polar, raised(abs, on_cpu=True), raised(angle, on_cpu=True))
+    return _joined(primitives.polar, cast_to_float32(abs, on_cpu=True), cast_to_float32(angle, on_cpu=True))
 
 
 @operator

@@ -11,7 +11,7 @@ from lazy._core.device import DeviceLike, name_of
 from lazy._core.meta import contiguous_format, formatted, lies_in_order, memory_format, meta_like, preserve_format
 from lazy._core.promotion import Number, as_dtype
 from lazy._core.record import apply, with_gradient
-from lazy._core.sharding import brought_to
+from lazy._core.sharding import resharded_like
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import move
 from lazy._core.writes import assign, check_no_overlap, check_writable
@@ -60,7 +60,7 @@ def destination(
         elif isinstance(argument, DType | type):
             dtype = as_dtype(argument)
         elif is_tensor(argument):
-            device, dtype = argument._meta.place, argument.dtype
+            device, dtype = argument._meta.device_name, argument.dtype
         elif isinstance(argument, str | int | devices.device):
             device = argument
         elif argument is not None:
@@ -78,8 +78,8 @@ def _to(
     memory_format: memory_format | None = None,
 ) -> Tensor:
     """The tensor on a device, in a dtype, or like another; itself if it is so already. No transfer blocks."""
-    place, dtype, flags = destination(*args, device=device, dtype=dtype)
-    result = self if place is None else move(self, place)
+    device_name, dtype, flags = destination(*args, device=device, dtype=dtype)
+    result = self if device_name is None else move(self, device_name)
     result = result if dtype is None else converted(result, dtype)
     if memory_format not in (None, preserve_format) and (result is not self or not _lies_as(self, memory_format)):
         return clone(result, memory_format=memory_format)
@@ -130,7 +130,7 @@ def _copy(self: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Ten
     if _shows_the_same(self, src):
         check_writable("copy_", self, None)
         return self
-    value = converted(move(brought_to(self, src), meta.place), meta.dtype)
+    value = converted(move(resharded_like(self, src), meta.device_name), meta.dtype)
     if value._meta.shape != meta.shape:
         value = value.expand(meta.shape)
     copied = apply(structure.copy, value)

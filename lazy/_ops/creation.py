@@ -144,8 +144,8 @@ def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, r
 
 
 def _constant(name: str, value: int, shape: Shape, options: Options) -> Tensor:
-    dtype, place = resolved(options)
-    return finished(name, source(primitives.constant, place, value=value, shape=shape, dtype=dtype), options)
+    dtype, device = resolved(options)
+    return finished(name, source(primitives.constant, device, value=value, shape=shape, dtype=dtype), options)
 
 
 @operator
@@ -171,12 +171,12 @@ def full(size: Dims, fill_value: Number | Tensor, **options: Unpack[Options]) ->
     """A tensor with one value everywhere."""
     shape = new_shape("full", (size,))
     if is_tensor(fill_value) and fill_value.ndim == 0:
-        dtype, place = resolved(options, dtype_of_number((bool, int, float, complex)[fill_value.dtype.kind]))
-        value = fill_value.detach().to(place)
+        dtype, device = resolved(options, dtype_of_number((bool, int, float, complex)[fill_value.dtype.kind]))
+        value = fill_value.detach().to(device)
     else:
         number = number_of("full", fill_value)
-        dtype, place = resolved(options, dtype_of_number(type(number)))
-        value = scalar(check_fits("full", number, dtype), dtype, place)
+        dtype, device = resolved(options, dtype_of_number(type(number)))
+        value = scalar(check_fits("full", number, dtype), dtype, device)
     return finished("full", apply(primitives.full, value, shape=shape, dtype=dtype), options)
 
 
@@ -222,7 +222,7 @@ def arange(start: Any = None, end: Any = None, step: Any = None, **options: Unpa
         number_of("arange", x) for x in (0 if start is None else start, end, 1 if step is None else step)
     ]
     is_whole = not any(isinstance(x, float | dims.SymbolicFloat) for x in bounds)
-    dtype, place = resolved(options, dtypes.int64 if is_whole else None)
+    dtype, device = resolved(options, dtypes.int64 if is_whole else None)
     if not is_whole and any(isinstance(x, dims.SymbolicSize) for x in bounds):
         bounds = [int(x) if isinstance(x, float) and x.is_integer() else x for x in bounds]
         is_whole = not any(isinstance(x, float | dims.SymbolicFloat) for x in bounds)
@@ -238,9 +238,9 @@ def arange(start: Any = None, end: Any = None, step: Any = None, **options: Unpa
         raise RuntimeError(f"arange: cannot go from {first} to {last} in steps of {by}")
     shape = (dims.count(first, last, by) if is_whole else math.ceil((last - first) / by),)
     if counts_up:
-        return finished("arange", source(primitives.iota, place, shape=shape, dtype=dtype), options)
+        return finished("arange", source(primitives.iota, device, shape=shape, dtype=dtype), options)
     exact = dtypes.int64 if is_whole or dtype.kind is Kind.INTEGER else dtypes.float64
-    operands = scalar(first, exact, place), scalar(by, exact, place)
+    operands = scalar(first, exact, device), scalar(by, exact, device)
     return finished("arange", apply(primitives.arange, *operands, shape=shape, dtype=dtype), options)
 
 
@@ -250,7 +250,7 @@ def options_like(tensor: Tensor, options: Options) -> Options:
     return {
         **options,
         "dtype": options.get("dtype") or tensor.dtype,
-        "device": tensor._meta.place if device is None else device,
+        "device": tensor._meta.device_name if device is None else device,
     }
 
 

@@ -27,15 +27,15 @@ __all__ = ["eye", "tril", "triu", "tril_indices", "triu_indices", "diag", "diag_
 @operator
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """A matrix with ones on its diagonal and zeros elsewhere."""
-    shape, (dtype, place) = new_shape("eye", (n, n if m is None else m)), resolved(options)
-    rows, columns = (source(creation.iota, place, shape=shape, dtype=dtypes.int64, axis=axis) for axis in (0, 1))
+    shape, (dtype, device) = new_shape("eye", (n, n if m is None else m)), resolved(options)
+    rows, columns = (source(creation.iota, device, shape=shape, dtype=dtypes.int64, axis=axis) for axis in (0, 1))
     return finished("eye", (rows == columns).to(dtype), options)
 
 
 def _triangle(name: str, input: Tensor, diagonal: int) -> Tensor:
     if input.ndim < 2:
         raise RuntimeError(f"{name}: expected at least 2 dimensions, got {input.ndim}")
-    edge = scalar(as_int(diagonal), dtypes.int64, input._meta.place)
+    edge = scalar(as_int(diagonal), dtypes.int64, input._meta.device_name)
     return apply(rearranging.triangle, input, edge, upper=name == "triu")
 
 
@@ -52,12 +52,12 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
 
 
 def _triangle_indices(name: str, row: int, col: int, offset: int, options: Options) -> Tensor:
-    shape, (dtype, place) = new_shape(name, (row, col)), resolved(options, dtypes.int64)
+    shape, (dtype, device) = new_shape(name, (row, col)), resolved(options, dtypes.int64)
     if dtype is dtypes.bool_ or dtype.is_complex:
         raise NotImplementedError(f"{name}: not defined for {dtype}")
     (row, col), offset, is_upper = shape, as_int(offset), name == "triu_indices"
     below = sum(min(max(i + offset + (not is_upper), 0), col) for i in range(row))
-    mask = _triangle(name[:4], ones(shape, dtype=dtypes.bool_, device=place), offset)
+    mask = _triangle(name[:4], ones(shape, dtype=dtypes.bool_, device=device), offset)
     coordinates = apply(indexing.nonzero, mask, count=row * col - below if is_upper else below)
     return finished(name, coordinates.t().to(dtype).contiguous(), options)
 
@@ -122,7 +122,7 @@ def _fill_diagonal(input: Tensor, fill_value: Number, wrap: bool = False) -> Ten
     if len(shape) < 2 or (len(shape) > 2 and len(set(shape)) > 1):
         raise RuntimeError(f"fill_diagonal_: expected a matrix, or more dimensions of one size, got {shape}")
     first, *others = (
-        source(creation.iota, input._meta.place, shape=shape, dtype=dtypes.int64, axis=axis)
+        source(creation.iota, input._meta.device_name, shape=shape, dtype=dtypes.int64, axis=axis)
         for axis in range(len(shape))
     )
     first = first % (shape[1] + 1) if wrap else first

@@ -10,7 +10,7 @@ import numpy as np
 from lazy._core.promotion import Number
 from lazy._core.record import require, without_gradient
 from lazy._core.tensor import is_tensor
-from lazy._ops.define.autocast import raised
+from lazy._ops.define.autocast import cast_to_float32
 from lazy._ops.define.elementwise import binary, elementwise, infix, of_tensors, unary, with_a_tensor
 from lazy._ops.define.operator import in_place, operator
 from lowering.ir.dims import SymbolicSize, equal
@@ -82,7 +82,7 @@ def fmod(input: Tensor, other: Tensor | Number) -> Tensor:
 @operator
 def reciprocal(input: Tensor) -> Tensor:
     """`1 / input`."""
-    return unary(primitives.reciprocal, raised(input))
+    return unary(primitives.reciprocal, cast_to_float32(input))
 
 
 @operator

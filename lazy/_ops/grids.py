@@ -35,24 +35,24 @@ def _spaced(
     if any(is_tensor(end) and end.ndim for end in ends):
         raise RuntimeError(f"{name}: start and end must be numbers or 0-dim tensors")
     is_complex = result_type(*ends).is_complex
-    dtype, place = resolved(options, get_default_dtype().to_complex() if is_complex else None)
+    dtype, device = resolved(options, get_default_dtype().to_complex() if is_complex else None)
     if is_complex and not dtype.is_complex:
         raise RuntimeError(f"{name}: complex ends need a complex dtype, got {dtype}")
     shape = new_shape(name, (steps,))
     if dtype is dtypes.bool_ and steps > 1:
         raise NotImplementedError(f"{name}: not defined for {dtype}")
     # A TPU has no complex128.
-    exact = (dtype if place.startswith("tpu") else dtypes.complex128) if dtype.is_complex else dtypes.float64
+    exact = (dtype if device.startswith("tpu") else dtypes.complex128) if dtype.is_complex else dtypes.float64
     working = dtypes.working(dtype) if base is None and dtypes.is_inexact(dtype) else exact
     # PyTorch converts the ends before it steps, so that those of an integer range are truncated.
     rounded = exact if base is not None and steps == 1 else dtype
-    operands = [_end(name, end, rounded, working, place) for end in ends]
-    operands += [] if base is None else [scalar(base, working, place)]
+    operands = [_end(name, end, rounded, working, device) for end in ends]
+    operands += [] if base is None else [scalar(base, working, device)]
     return finished(name, apply(primitive, *operands, shape=shape, dtype=dtype), options)
 
 
-def _end(name: str, end: Tensor | Number, rounded: DType, working: DType, place: str) -> Tensor:
-    value = end.detach().to(place) if is_tensor(end) else scalar(check_fits(name, end, rounded), rounded, place)
+def _end(name: str, end: Tensor | Number, rounded: DType, working: DType, device: str) -> Tensor:
+    value = end.detach().to(device) if is_tensor(end) else scalar(check_fits(name, end, rounded), rounded, device)
     return value.to(rounded).to(working)
 
 
@@ -81,7 +81,7 @@ def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -
     check_same_dtype("meshgrid", *vectors)
     for vector in vectors:
         if vector.device != vectors[0].device:
-            raise different_devices("meshgrid", vectors[0]._meta.place, vector._meta.place)
+            raise different_devices("meshgrid", vectors[0]._meta.device_name, vector._meta.device_name)
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
@@ -109,4 +109,4 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
         return input.new_zeros(0)
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     positions = np.fromiter(choose(range(len(input)), r), np.dtype((np.int64, (r,))))
-    return selected(input, 0, from_host(positions, input._meta.place))
+    return selected(input, 0, from_host(positions, input._meta.device_name))

@@ -78,10 +78,10 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     count, values = _bin_count("histc", bins), input.detach().reshape(-1)
     values = values.to(dtypes.working(values.dtype) if values.dtype.is_floating_point else dtypes.float64)
     low, high = _span("histc", values, None if min == max else (min, max), 1)
-    places = ((values - low) * count / (high - low)).long().clamp(0, count - 1)
+    indices = ((values - low) * count / (high - low)).long().clamp(0, count - 1)
     # Equal values may be so large that the margin is lost in rounding.
-    places = places.where(low < high, count // 2)
-    return _tally(places.where((values >= low) & (values <= high), count), None, count, input.dtype)
+    indices = indices.where(low < high, count // 2)
+    return _tally(indices.where((values >= low) & (values <= high), count), None, count, input.dtype)
 
 
 def _edges(name: str, values: Tensor, bins: Tensor | int, given: Sequence[float] | None) -> Tensor:
@@ -116,8 +116,8 @@ def _histogram(
     all_edges, volumes = [], points.new_ones(())
     for axis, values in enumerate(points.unbind(1)):
         edges = _edges(name, values, bins[axis], None if range is None else range[2 * axis : 2 * axis + 2])
-        places = (bucketize(values, edges, right=True) - 1).clamp(0, len(edges) - 2)
-        cells, inside = cells * (len(edges) - 1) + places, inside & (values >= edges[0]) & (values <= edges[-1])
+        indices = (bucketize(values, edges, right=True) - 1).clamp(0, len(edges) - 2)
+        cells, inside = cells * (len(edges) - 1) + indices, inside & (values >= edges[0]) & (values <= edges[-1])
         all_edges.append(edges)
         volumes = volumes[..., None] * edges.diff()
     size, weights = volumes.numel(), None if weight is None else weight.detach().reshape(-1)

@@ -89,7 +89,7 @@ def _product_added(name: str, input: Tensor, a: Tensor, b: Tensor, rank: int, be
     if broadcast_shapes(input._meta.shape, shape) != shape:
         raise RuntimeError(f"{name}: cannot add {input._meta.shape} to a product of shape {shape}")
     numbers = (check_fits(name, number_of(name, factor), dtypes.working(dtype)) for factor in (alpha, beta))
-    factors = (scalar(number, dtype, a._meta.place) for number in numbers)
+    factors = (scalar(number, dtype, a._meta.device_name) for number in numbers)
     return apply(products.matmul_add, a, b, input, *factors, dtype=dtype, precision=matmul_precision(a._meta))
 
 

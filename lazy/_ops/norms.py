@@ -77,7 +77,7 @@ def norm(
 @operator
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The norm of order `p` of `input - other`."""
-    return _vector_norm("dist", autocast.raised(input) - autocast.raised(other), p, None, False, None)
+    return _vector_norm("dist", autocast.cast_to_float32(input) - autocast.cast_to_float32(other), p, None, False, None)
 
 
 @operator
@@ -87,7 +87,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
         raise RuntimeError(f"renorm: expected a real p > 0 and a real maxnorm >= 0, got {p} and {maxnorm}")
     if input.ndim < 2:
         raise RuntimeError(f"renorm: input needs at least 2 dimensions, got {input.ndim}")
-    input, axis = autocast.raised(input), axis_of("renorm", dim, input.ndim)
+    input, axis = autocast.cast_to_float32(input), axis_of("renorm", dim, input.ndim)
     others = [other for other in range(input.ndim) if other != axis]
     norms = _vector_norm("renorm", input, p, others, True, dtypes.working(input.dtype))
     return (input * (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)).to(input.dtype)

@@ -37,7 +37,7 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Ten
     meta, widths = input._meta, _widths_of(input, pad)
     if any(size + minimum(before, 0) + minimum(after, 0) < 0 for size, (before, after) in zip(meta.shape, widths)):
         raise RuntimeError(f"pad: the amounts {tuple(pad)} cut more than there is from {meta.shape}")
-    fill = scalar(check_fits("pad", number_of("pad", value), meta.dtype), meta.dtype, meta.place)
+    fill = scalar(check_fits("pad", number_of("pad", value), meta.dtype), meta.dtype, meta.device_name)
     return laid_out_like(apply(primitives.pad, input, fill, widths=widths), input)
 
 
@@ -68,8 +68,8 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
             raise NotImplementedError(f"pad: mode {mode!r} is not defined for {input.dtype}")
         if shape[-count - 1] == 0:
             raise RuntimeError(f"pad: mode {mode!r} needs at least one channel, got shape {shape}")
-        if input._meta.place == "cpu" and (mode == "replicate" or count < 3):
-            input = autocast.raised(input, on_cpu=True)
+        if input._meta.device_name == "cpu" and (mode == "replicate" or count < 3):
+            input = autocast.cast_to_float32(input, on_cpu=True)
     if not all(_is_possible(mode, size, *pair) for size, pair in zip(shape[-count:], widths[-count:])):
         raise RuntimeError(f"pad: the amounts {tuple(pad)} are too large for shape {shape} in mode {mode!r}")
     result = apply(primitives.extend, input, widths=widths, mode=_MODES[mode])

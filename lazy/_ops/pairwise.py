@@ -35,7 +35,7 @@ def _distances(name: str, a: Tensor, b: Tensor, p: float, mode: str) -> Tensor:
         )
     if not p >= 0:
         raise RuntimeError(f"{name}: expected a non-negative p, got {p}")
-    a, b = autocast.raised(a, on_cpu=True), autocast.raised(b, on_cpu=True)
+    a, b = autocast.cast_to_float32(a, on_cpu=True), autocast.cast_to_float32(b, on_cpu=True)
     check_floating(name, a, b)
     check_same_dtype(name, a, b)
     broadcast(name, a.shape[:-2], b.shape[:-2])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lazy._core.promotion import Number, as_number, floating
 from lazy._core.tensor import is_tensor
 from lazy._ops.define.arguments import check_fits
-from lazy._ops.define.autocast import raised
+from lazy._ops.define.autocast import cast_to_float32
 from lazy._ops.define.elementwise import elementwise, of_tensors, result_type, unary, with_a_tensor
 from lazy._ops.define.factory import in_plain_order
 from lazy._ops.define.operator import in_place, operator
@@ -29,10 +29,10 @@ __all__ = [
 @operator
 def pow(input: Tensor | Number, exponent: Tensor | Number) -> Tensor:
     """`input ** exponent`. An exponent that is a Python number is compiled in: pass one that changes as a tensor."""
-    base = raised(input) if is_tensor(input) else input
+    base = cast_to_float32(input) if is_tensor(input) else input
     number = exponent if type(exponent) is int or type(exponent) is float else as_number(exponent)
     if number is None or not is_tensor(base) or isinstance(number, Symbolic):
-        result = with_a_tensor(primitives.pow, base, raised(exponent) if is_tensor(exponent) else exponent)
+        result = with_a_tensor(primitives.pow, base, cast_to_float32(exponent) if is_tensor(exponent) else exponent)
         return result if is_tensor(base) else in_plain_order(result)
     dtype = base._meta.dtype
     if not dtype.is_floating_point or isinstance(number, complex):
@@ -73,7 +73,7 @@ def sqrt(input: Tensor) -> Tensor:
 @operator
 def rsqrt(input: Tensor) -> Tensor:
     """The reciprocal of the square root."""
-    return unary(primitives.rsqrt, raised(input))
+    return unary(primitives.rsqrt, cast_to_float32(input))
 
 
 @operator
@@ -85,7 +85,7 @@ def hypot(input: Tensor, other: Tensor) -> Tensor:
 @operator
 def exp(input: Tensor) -> Tensor:
     """`e ** input`."""
-    return unary(primitives.exp, raised(input))
+    return unary(primitives.exp, cast_to_float32(input))
 
 
 @operator
@@ -97,7 +97,7 @@ def exp2(input: Tensor) -> Tensor:
 @operator
 def expm1(input: Tensor) -> Tensor:
     """`exp(input) - 1`, accurate near 0."""
-    return unary(primitives.expm1, raised(input))
+    return unary(primitives.expm1, cast_to_float32(input))
 
 
 @operator
@@ -109,25 +109,25 @@ def sigmoid(input: Tensor) -> Tensor:
 @operator
 def log(input: Tensor) -> Tensor:
     """The natural logarithm."""
-    return unary(primitives.log, raised(input))
+    return unary(primitives.log, cast_to_float32(input))
 
 
 @operator
 def log2(input: Tensor) -> Tensor:
     """The logarithm to base 2."""
-    return unary(primitives.log2, raised(input))
+    return unary(primitives.log2, cast_to_float32(input))
 
 
 @operator
 def log10(input: Tensor) -> Tensor:
     """The logarithm to base 10."""
-    return unary(primitives.log10, raised(input))
+    return unary(primitives.log10, cast_to_float32(input))
 
 
 @operator
 def log1p(input: Tensor) -> Tensor:
     """`log(1 + input)`, accurate near 0."""
-    return unary(primitives.log1p, raised(input))
+    return unary(primitives.log1p, cast_to_float32(input))
 
 
 @operator

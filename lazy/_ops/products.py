@@ -75,7 +75,7 @@ def trace(input: Tensor) -> Tensor:
     _check_ranks("trace", (input,), 2)
     if input.dtype is dtypes.bool_:
         raise NotImplementedError(f"trace: not defined for {input.dtype}")
-    return autocast.raised(input, on_cpu=True).diagonal().sum()
+    return autocast.cast_to_float32(input, on_cpu=True).diagonal().sum()
 
 
 @operator

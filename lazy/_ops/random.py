@@ -36,26 +36,26 @@ def _check_inexact(name: str, dtype: DType) -> None:
 
 
 def _uniform_draw(
-    shape: Shape, dtype: DType, place: str, low: float, high: float, generator: Generator | None
+    shape: Shape, dtype: DType, device: str, low: float, high: float, generator: Generator | None
 ) -> Tensor:
     _check_inexact("uniform", dtype)
     if not low <= high or high - low > float(dtypes.limits(dtype).max):
         raise RuntimeError(f"uniform: cannot draw {dtype} from the range [{low}, {high})")
-    bounds = (scalar(bound, dtype.to_real(), place) for bound in (low, high))
-    return apply(primitives.uniform, next_key(generator, place), *bounds, shape=shape, dtype=dtype)
+    bounds = (scalar(bound, dtype.to_real(), device) for bound in (low, high))
+    return apply(primitives.uniform, next_key(generator, device), *bounds, shape=shape, dtype=dtype)
 
 
-def _normal_draw(shape: Shape, dtype: DType, place: str, generator: Generator | None) -> Tensor:
+def _normal_draw(shape: Shape, dtype: DType, device: str, generator: Generator | None) -> Tensor:
     _check_inexact("normal", dtype)
-    return apply(primitives.normal, next_key(generator, place), shape=shape, dtype=dtype)
+    return apply(primitives.normal, next_key(generator, device), shape=shape, dtype=dtype)
 
 
-def _integer_draw(shape: Shape, dtype: DType, place: str, low: int, high: int, generator: Generator | None) -> Tensor:
+def _integer_draw(shape: Shape, dtype: DType, device: str, low: int, high: int, generator: Generator | None) -> Tensor:
     least, most = _whole_numbers(dtype)
     if not least <= low < high <= most + 1:
         raise RuntimeError(f"random: cannot draw {dtype} from the range [{low}, {high})")
-    bounds = (scalar(bound, dtypes.int64, place) for bound in (low, high - 1))
-    return apply(primitives.integers, next_key(generator, place), *bounds, shape=shape, dtype=dtype)
+    bounds = (scalar(bound, dtypes.int64, device) for bound in (low, high - 1))
+    return apply(primitives.integers, next_key(generator, device), *bounds, shape=shape, dtype=dtype)
 
 
 def _whole_numbers(dtype: DType) -> tuple[int, int]:
@@ -112,10 +112,10 @@ def randint(
 @operator
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """The integers below `n` in a random order."""
-    shape, (dtype, place) = new_shape("randperm", (n,)), resolved(options, dtypes.int64)
+    shape, (dtype, device) = new_shape("randperm", (n,)), resolved(options, dtypes.int64)
     if shape[0] - 1 > _whole_numbers(dtype)[1]:
         raise RuntimeError(f"randperm: n = {n} is too large for {dtype}")
-    draw = apply(primitives.permutation, next_key(generator, place), shape=shape, dtype=dtype)
+    draw = apply(primitives.permutation, next_key(generator, device), shape=shape, dtype=dtype)
     return finished("randperm", draw, options)
 
 
@@ -174,13 +174,13 @@ def _bernoulli(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator |
     meta = input._meta
     if is_tensor(p):
         check_floating("bernoulli", p)
-        p = p.detach().to(meta.place).expand(meta.shape)
+        p = p.detach().to(meta.device_name).expand(meta.shape)
         p = require(p, (p >= 0) & (p <= 1), "bernoulli: expected all probabilities to be in [0, 1]")
     elif 0 <= p <= 1:
-        p = scalar(p, dtypes.float32, meta.place)
+        p = scalar(p, dtypes.float32, meta.device_name)
     else:
         raise RuntimeError(f"bernoulli: expected p to be in [0, 1], got {p}")
-    return apply(primitives.bernoulli, next_key(generator, meta.place), p, shape=meta.shape, dtype=meta.dtype)
+    return apply(primitives.bernoulli, next_key(generator, meta.device_name), p, shape=meta.shape, dtype=meta.dtype)
 
 
 @operator
@@ -204,17 +204,17 @@ def multinomial(
     weights = input.detach()
     valid = ((weights >= 0) & (weights < math.inf)).all(-1) & (weights > 0).any(-1)
     weights = require(weights, valid, "multinomial: the weights contain inf, nan or a negative element, or sum to 0")
-    key = next_key(generator, input._meta.place)
+    key = next_key(generator, input._meta.device_name)
     return apply(primitives.multinomial, key, weights, count=num_samples, replacement=bool(replacement))
 
 
 def _uniform(input: Tensor, from_: float = 0, to: float = 1, *, generator: Generator | None = None) -> Tensor:
-    return _uniform_draw(input._meta.shape, input.dtype, input._meta.place, from_, to, generator)
+    return _uniform_draw(input._meta.shape, input.dtype, input._meta.device_name, from_, to, generator)
 
 
 def _normal(input: Tensor, mean: Any = 0, std: Any = 1, *, generator: Generator | None = None) -> Tensor:
     mean, std = number_of("normal_", mean), number_of("normal_", std)
-    return normal(mean, std, input.shape, generator=generator, dtype=input.dtype, device=input._meta.place)
+    return normal(mean, std, input.shape, generator=generator, dtype=input.dtype, device=input._meta.device_name)
 
 
 def _random(
@@ -228,7 +228,9 @@ def _random(
     # `random_(5)` draws below 5, but `random_(5, None)` from 5 up.
     low, high = (0, first) if isinstance(to, EllipsisType) else (first or 0, to)
     high = _whole_numbers(input.dtype)[1] + 1 if high is None else high
-    return _integer_draw(input._meta.shape, input.dtype, input._meta.place, as_size(low), as_size(high), generator)
+    return _integer_draw(
+        input._meta.shape, input.dtype, input._meta.device_name, as_size(low), as_size(high), generator
+    )
 
 
 @operator
@@ -236,14 +238,14 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Poisson counts with the rate in each element."""
     check_floating("poisson", input)
     rates = require(input, input >= 0, "poisson: expected all rates to be non-negative")
-    return apply(primitives.poisson, next_key(generator, input._meta.place), rates)
+    return apply(primitives.poisson, next_key(generator, input._meta.device_name), rates)
 
 
 def _drawn_like(primitive: Primitive, input: Tensor, generator: Generator | None, *parameters: float) -> Tensor:
     meta = input._meta
     working = meta.dtype if meta.dtype.is_floating_point else dtypes.float32
-    operands = (scalar(parameter, working, meta.place) for parameter in parameters)
-    return apply(primitive, next_key(generator, meta.place), *operands, shape=meta.shape, dtype=meta.dtype)
+    operands = (scalar(parameter, working, meta.device_name) for parameter in parameters)
+    return apply(primitive, next_key(generator, meta.device_name), *operands, shape=meta.shape, dtype=meta.dtype)
 
 
 def _check_scale(name: str, input: Tensor, parameter: str, value: float) -> None:

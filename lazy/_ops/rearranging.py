@@ -74,7 +74,9 @@ def roll(input: Tensor, shifts: Dims, dims: Dims | None = None) -> Tensor:
     if not meta.shape:
         raise IndexError(f"roll: got dims {chosen} for a tensor with no dimensions")
     axes = tuple(axis_of("roll", dim, input.ndim) for dim in chosen)
-    operands = (scalar(amount % meta.shape[axis], dtypes.int64, meta.place) for amount, axis in zip(amounts, axes))
+    operands = (
+        scalar(amount % meta.shape[axis], dtypes.int64, meta.device_name) for amount, axis in zip(amounts, axes)
+    )
     return laid_out_like(apply(primitives.roll, input, *operands, axes=axes), input)
 
 

@@ -65,7 +65,7 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     """The product over `dim`, or of all elements."""
     axes = tuple(range(input.ndim)) if dim is None else one_axis("prod", input, dim)
     if dtype is None:
-        input = autocast.raised(input, on_cpu=True)
+        input = autocast.cast_to_float32(input, on_cpu=True)
     return apply(primitives.prod, input, axes=axes, keepdim=keepdim, dtype=accumulated_dtype(input, dtype))
 
 

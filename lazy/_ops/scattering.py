@@ -55,12 +55,12 @@ def _scatter(
         return combined(input.reshape(-1), 0, [nothing.long()], nothing, "sum").view(input.shape)
     check_index_dtype(name, index)
     index = with_a_dimension(index)
-    shape, place = index._meta.shape, index._meta.place
+    shape, device = index._meta.shape, index._meta.device_name
     size = corner(name, with_a_dimension(input), shape, axis)._meta.shape[axis]
     indices = [
         checked(index, size, axis, wrap=False, error=RuntimeError)
         if other == axis
-        else source(creation.iota, place, shape=shape, dtype=dtypes.int64, axis=other)
+        else source(creation.iota, device, shape=shape, dtype=dtypes.int64, axis=other)
         for other in range(len(shape))
     ]
     return combined(input, 0, indices, corner(name, with_a_dimension(src), shape), reduce, include_self)
@@ -90,7 +90,7 @@ def scatter(
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`input` with `src` added where `gather` would read."""
     if input.dtype is not src.dtype:
-        input, src = autocast.raised(input), autocast.raised(src)
+        input, src = autocast.cast_to_float32(input), autocast.cast_to_float32(src)
     return _scatter("scatter_add", input, dim, index, src, "sum")
 
 
@@ -142,7 +142,7 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
     """`input` with `source` written at the positions along `dim` that `index` lists."""
     check_index_dtype("index_copy", index, (dtypes.int64,))
     if input.dtype is not source.dtype:
-        input, source = autocast.raised(input, on_cpu=True), autocast.raised(source, on_cpu=True)
+        input, source = autocast.cast_to_float32(input, on_cpu=True), autocast.cast_to_float32(source, on_cpu=True)
     return _by_position("index_copy", input, dim, index, source, None)
 
 

@@ -76,7 +76,8 @@ def _comparable(name: str, first: Tensor | Number, second: Tensor | Number) -> l
     if dtype.is_complex or dtype is dtypes.bool_:
         raise NotImplementedError(f"{name}: not defined for {dtype}")
     return [
-        (x.detach() if is_tensor(x) else scalar(x, dtype, tensors[0]._meta.place)).to(dtype) for x in (first, second)
+        (x.detach() if is_tensor(x) else scalar(x, dtype, tensors[0]._meta.device_name)).to(dtype)
+        for x in (first, second)
     ]
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from lazy._core.promotion import floating
 from lazy._ops.creation import arange
-from lazy._ops.define.autocast import raised
+from lazy._ops.define.autocast import cast_to_float32
 from lazy._ops.define.elementwise import elementwise, of_tensors, unary
 from lazy._ops.define.operator import in_place, operator
 from lowering.ir import dtypes
@@ -38,7 +38,7 @@ def erfc(input: Tensor) -> Tensor:
 @operator
 def erfinv(input: Tensor) -> Tensor:
     """The inverse of the error function."""
-    return unary(primitives.erfinv, raised(input))
+    return unary(primitives.erfinv, cast_to_float32(input))
 
 
 @operator

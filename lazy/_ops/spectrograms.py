@@ -79,8 +79,8 @@ def stft(
 def _overlap_add(frames: Tensor, hop: int) -> Tensor:
     *batch, count, size = frames.shape
     total = size + hop * (count - 1)
-    places = arange(total, device=frames.device).unfold(0, size, hop)
-    return frames.new_zeros(*batch, total).index_add(-1, places.flatten(), frames.flatten(-2))
+    indices = arange(total, device=frames.device).unfold(0, size, hop)
+    return frames.new_zeros(*batch, total).index_add(-1, indices.flatten(), frames.flatten(-2))
 
 
 @operator

@@ -129,8 +129,8 @@ def _fractions(name: str, input: Tensor, q: Tensor | float) -> Tensor:
     if not is_tensor(q):
         if not 0 <= q <= 1:
             raise RuntimeError(f"{message}, got {q}")
-        return scalar(q, input.dtype, input._meta.place)
-    q = autocast.raised(q, on_cpu=True)
+        return scalar(q, input.dtype, input._meta.device_name)
+    q = autocast.cast_to_float32(q, on_cpu=True)
     check_same_dtype(name, input, q)
     if q.ndim > 1:
         raise RuntimeError(f"{name}: q must be a scalar or 1D tensor, got the shape {tuple(q.shape)}")
@@ -145,7 +145,7 @@ def _fractions(name: str, input: Tensor, q: Tensor | float) -> Tensor:
 def _quantile(
     name: str, input: Tensor, q: Tensor | float, dim: int | None, keepdim: bool, interpolation: str
 ) -> Tensor:
-    input = autocast.raised(input, on_cpu=True)
+    input = autocast.cast_to_float32(input, on_cpu=True)
     if input.dtype not in (dtypes.float32, dtypes.float64) or not input.numel():
         raise RuntimeError(f"{name}: expected a non-empty float32 or float64 tensor, got {input._meta.type}")
     if interpolation not in sorting.INTERPOLATIONS:

@@ -23,16 +23,16 @@ __all__ = ["empty_strided", "resize_as_", "as_strided_"]
 @operator
 def empty_strided(size: Dims, stride: Dims, **options: Unpack[Options]) -> Tensor:
     """`empty` with the given strides."""
-    shape, strides, (dtype, place) = new_shape("empty_strided", (size,)), integers((stride,)), resolved(options)
+    shape, strides, (dtype, device) = new_shape("empty_strided", (size,)), integers((stride,)), resolved(options)
     if len(shape) != len(strides) or min(strides, default=0) < 0:
         raise RuntimeError(f"empty_strided: expected a non-negative stride for each size of {shape}, got {strides}")
-    meta = meta_of(tensor_type(shape, dtype, place), strides)
+    meta = meta_of(tensor_type(shape, dtype, device), strides)
     if meta.dense:
-        result = zeros(shape, dtype=dtype, device=place)
+        result = zeros(shape, dtype=dtype, device=device)
         result._meta = meta
     else:
         span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
-        result = alias(as_strided(zeros(span, dtype=dtype, device=place), shape, strides))
+        result = alias(as_strided(zeros(span, dtype=dtype, device=device), shape, strides))
     return finished("empty_strided", result, options)
 
 
@@ -46,7 +46,7 @@ def _resize(self: Tensor, *sizes: Dims, size: Dims | None = None, memory_format:
         raise RuntimeError("resize_: cannot resize a tensor that requires grad")
     if shape == old.shape and memory_format is None:
         return self
-    new = formatted(meta_of(tensor_type(shape, old.dtype, old.place)), memory_format or contiguous_format)
+    new = formatted(meta_of(tensor_type(shape, old.dtype, old.device_name)), memory_format or contiguous_format)
     held = (old if self._view is None else self._view.root).type.size
     if held == 0:
         self._meta, self._storage, self._view, self._base = new, self.new_zeros(shape)._storage, None, None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._ops.define.autocast import raised
+from lazy._ops.define.autocast import cast_to_float32
 from lazy._ops.define.elementwise import of_tensors, unary
 from lazy._ops.define.operator import in_place, operator
 from lowering.primitives import trigonometry as primitives
@@ -35,19 +35,19 @@ def cos(input: Tensor) -> Tensor:
 @operator
 def tan(input: Tensor) -> Tensor:
     """The tangent of an angle in radians."""
-    return unary(primitives.tan, raised(input))
+    return unary(primitives.tan, cast_to_float32(input))
 
 
 @operator
 def asin(input: Tensor) -> Tensor:
     """The inverse sine."""
-    return unary(primitives.asin, raised(input))
+    return unary(primitives.asin, cast_to_float32(input))
 
 
 @operator
 def acos(input: Tensor) -> Tensor:
     """The inverse cosine."""
-    return unary(primitives.acos, raised(input))
+    return unary(primitives.acos, cast_to_float32(input))
 
 
 @operator
@@ -71,13 +71,13 @@ def sinc(input: Tensor) -> Tensor:
 @operator
 def sinh(input: Tensor) -> Tensor:
     """The hyperbolic sine."""
-    return unary(primitives.sinh, raised(input))
+    return unary(primitives.sinh, cast_to_float32(input))
 
 
 @operator
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine."""
-    return unary(primitives.cosh, raised(input))
+    return unary(primitives.cosh, cast_to_float32(input))
 
 
 @operator

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lazy._core.meta import MEMO_SIZE, Meta, view_strides
 from lazy._core.record import apply
-from lazy._core.views import Step, reshaping, step, take_view
+from lazy._core.views import ViewStep, reshaping, step, take_view
 from lazy._core.writes import in_place_view
 from lazy._ops.define.arguments import Dims, axes_of, axis_of, integers
 from lazy._ops.define.operator import operator
@@ -41,7 +41,7 @@ def _inferred(name: str, sizes: Shape, source: Shape) -> Shape:
 
 
 @lru_cache(MEMO_SIZE)
-def _reshape_plan(name: str, meta: Meta, sizes: Shape) -> tuple[Shape, Step | None]:
+def _reshape_plan(name: str, meta: Meta, sizes: Shape) -> tuple[Shape, ViewStep | None]:
     shape = _inferred(name, sizes, meta.shape)
     strides = view_strides(meta, shape)
     return shape, None if strides is None else reshaping(meta, shape, strides)
@@ -67,7 +67,7 @@ def _view(self: Tensor, *shape: Any, size: Dims | None = None, dtype: DType | No
     return take_view(self, plan)
 
 
-def _bitcast_plan(meta: Meta, dtype: DType) -> Step:
+def _bitcast_plan(meta: Meta, dtype: DType) -> ViewStep:
     old, new = meta.dtype.itemsize, dtype.itemsize
     strides = meta.strides
     if old != new:
@@ -107,7 +107,7 @@ def ravel(input: Tensor) -> Tensor:
 
 
 @lru_cache(MEMO_SIZE)
-def _squeeze_plan(meta: Meta, dims: Shape | None) -> Step:
+def _squeeze_plan(meta: Meta, dims: Shape | None) -> ViewStep:
     axes = range(len(meta.shape)) if dims is None else axes_of("squeeze", dims, len(meta.shape))
     kept = [axis for axis, size in enumerate(meta.shape) if axis not in axes or not equal(size, 1)]
     return reshaping(meta, tuple(meta.shape[axis] for axis in kept), tuple(meta.strides[axis] for axis in kept))
@@ -120,7 +120,7 @@ def squeeze(input: Tensor, dim: Dims | None = None, *more: int) -> Tensor:
 
 
 @lru_cache(MEMO_SIZE, typed=True)
-def _unsqueeze_plan(meta: Meta, dim: int) -> Step:
+def _unsqueeze_plan(meta: Meta, dim: int) -> ViewStep:
     shape, strides = meta.shape, meta.strides
     axis = axis_of("unsqueeze", dim, len(shape) + 1)
     stride = shape[axis] * strides[axis] if axis < len(shape) else 1
@@ -134,7 +134,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 
 @lru_cache(MEMO_SIZE)
-def _expand_plan(meta: Meta, sizes: Shape) -> Step:
+def _expand_plan(meta: Meta, sizes: Shape) -> ViewStep:
     extra = len(sizes) - len(meta.shape)
     own = list(zip((1,) * extra + meta.shape, (0,) * extra + meta.strides))
     shape = tuple(own[axis][0] if size == -1 and axis >= extra >= 0 else size for axis, size in enumerate(sizes))
@@ -153,7 +153,7 @@ def broadcast_to(input: Tensor, size: Dims) -> Tensor:
 
 
 @lru_cache(MEMO_SIZE)
-def _permute_plan(meta: Meta, dims: Shape) -> Step:
+def _permute_plan(meta: Meta, dims: Shape) -> ViewStep:
     if len(dims) != len(meta.shape):
         raise RuntimeError(f"permute: the order {dims} does not match a tensor of {len(meta.shape)} dimensions")
     order = axes_of("permute", dims, len(dims))
@@ -167,7 +167,7 @@ def permute(input: Tensor, dims: Dims) -> Tensor:
 
 
 @lru_cache(MEMO_SIZE, typed=True)
-def _transpose_plan(meta: Meta, dim0: int, dim1: int) -> Step:
+def _transpose_plan(meta: Meta, dim0: int, dim1: int) -> ViewStep:
     rank = len(meta.shape)
     a, b = axis_of("transpose", dim0, rank), axis_of("transpose", dim1, rank)
     return _permute_plan(meta, tuple(b if axis == a else a if axis == b else axis for axis in range(rank)))

@@ -26,12 +26,12 @@ Curve = Callable[["Tensor", int], "Tensor"]
 
 def sampled(name: str, curve: Curve, length: int, symmetric: bool, options: Options) -> Tensor:
     """A window. One that is not symmetric is the next longer one without its last sample."""
-    length, (dtype, place) = as_size(length), resolved(options)
+    length, (dtype, device) = as_size(length), resolved(options)
     if length < 0 or not dtype.is_floating_point:
         raise RuntimeError(
             f"{name}: expected a non-negative length and a floating-point dtype, got {length} and {dtype}"
         )
-    positions = arange(length, dtype=dtypes.working(dtype), device=place)
+    positions = arange(length, dtype=dtypes.working(dtype), device=device)
     return finished(name, curve(positions, length - 1 if symmetric or equal(length, 1) else length).to(dtype), options)
 
 

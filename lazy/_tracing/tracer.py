@@ -68,10 +68,10 @@ class Capture:
         self.refuse_read(node)
         runtime.evaluate([node], {})
 
-    def moved(self, tensor: Tensor, node: Node, place: str) -> Node:
+    def moved(self, tensor: Tensor, node: Node, device: str) -> Node:
         """`node`, the value of `tensor`, on another device."""
         self.evaluate(node)
-        return runtime.transfer(node, place)
+        return runtime.transfer(node, device)
 
     def is_constant(self, node: Node) -> bool:
         """Whether host data is the same in every call."""
@@ -97,7 +97,7 @@ class Capture:
 
     # What follows matters only to a function that is replayed.
 
-    def obstruct(self, reason: str) -> None:
+    def fall_back(self, reason: str) -> None:
         """The function does something that a replay would not."""
 
     def watch(self, label: str, view: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
@@ -118,7 +118,7 @@ class Capture:
     def note_module(self, module: object) -> None:
         """The function is about to call a module."""
 
-    def note_layout(self, storage: Storage, mark: Callable[[Tensor], None]) -> None:
+    def note_sharding(self, storage: Storage, mark: Callable[[Tensor], None]) -> None:
         """The function is about to call `mark` on a tensor that is a whole storage."""
 
     def note_view(self, tensor: Tensor) -> None:
@@ -128,7 +128,7 @@ class Capture:
         """A plain call would end the step here."""
 
     def __enter__(self) -> Capture:
-        schedule.set_aside()
+        schedule.defer_initializers()
         schedule.end_step()
         recorder = local.recorder
         self._outer, recorder.capture = recorder.capture, self

@@ -27,10 +27,10 @@ def _skips_on_device(optimizer: Any) -> bool:
     return is_builtin and not optimizer._step_pre_hooks and not optimizer._step_post_hooks
 
 
-def _state(value: float, dtype: dtypes.DType, place: str) -> Tensor:
-    tensor = lazy.tensor(value, dtype=dtype, device=place)
+def _state(value: float, dtype: dtypes.DType, device: str) -> Tensor:
+    tensor = lazy.tensor(value, dtype=dtype, device=device)
     tensor._storage.persistent = True
-    schedule.evaluate_apart([tensor._storage])
+    schedule.materialize_state([tensor._storage])
     return tensor
 
 
@@ -78,8 +78,8 @@ class GradScaler:
             return outputs
         if is_tensor(outputs):
             if self._tensors is None:
-                (scale, good_steps), place = self._initial, outputs._meta.place
-                self._tensors = _state(scale, dtypes.float32, place), _state(good_steps, dtypes.int32, place)
+                (scale, good_steps), device = self._initial, outputs._meta.device_name
+                self._tensors = _state(scale, dtypes.float32, device), _state(good_steps, dtypes.int32, device)
             return outputs * self._tensors[0].to(outputs.device)
         if not isinstance(outputs, Iterable) or isinstance(outputs, str):
             raise ValueError(f"GradScaler.scale: expected a tensor or an iterable of them, got {type(outputs)}")
@@ -98,11 +98,11 @@ class GradScaler:
             for gradient in (parameter.grad for parameter in group["params"] if parameter.grad is not None):
                 if gradient.dtype is dtypes.float16:
                     raise ValueError("GradScaler: cannot unscale FP16 gradients. Keep the parameters in float32.")
-                by_device.setdefault(gradient._meta.place, []).append(gradient)
-        for place, gradients in by_device.items():
+                by_device.setdefault(gradient._meta.device_name, []).append(gradient)
+        for device, gradients in by_device.items():
             earlier = self._overflows.get(id(optimizer))
-            overflowed = lazy.zeros((), dtype=dtypes.bool_, device=place) if earlier is None else earlier.to(place)
-            update_all(all_gradients.unscale, [overflowed, *gradients], [scale.to(place)])
+            overflowed = lazy.zeros((), dtype=dtypes.bool_, device=device) if earlier is None else earlier.to(device)
+            update_all(all_gradients.unscale, [overflowed, *gradients], [scale.to(device)])
             self._overflows[id(optimizer)] = overflowed
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:

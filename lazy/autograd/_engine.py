@@ -12,7 +12,7 @@ from lazy._core import collector, schedule
 from lazy._core.meta import meta_like
 from lazy._core.record import apply, different_devices
 from lazy._core.recorder import local
-from lazy._core.sharding import follow, marked_layout
+from lazy._core.sharding import marked_sharding, shard_like
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
 from lazy._core.tensor import is_tensor, node_of, pending
 from lazy._core.writes import constrained
@@ -31,12 +31,12 @@ def _listed(tensors: Tensor | Sequence[Tensor | None] | None) -> list[Any]:
     return [] if tensors is None else [tensors] if is_tensor(tensors) else list(tensors)
 
 
-def _edge(name: str, role: str, place: int, tensor: Tensor) -> Edge:
+def _edge(name: str, role: str, index: int, tensor: Tensor) -> Edge:
     if not is_tensor(tensor):
         raise not_an_operand(name, tensor, "a Tensor")
     edge = edge_of(tensor)
     if edge is None:
-        raise RuntimeError(f"{name}: element {place} of {role} does not require grad and does not have a grad_fn")
+        raise RuntimeError(f"{name}: element {index} of {role} does not require grad and does not have a grad_fn")
     return edge
 
 
@@ -44,8 +44,8 @@ def _roots(name: str, outputs: list[Tensor], cotangents: list[Tensor | None]) ->
     if cotangents and len(cotangents) != len(outputs):
         raise RuntimeError(f"{name}: got {len(outputs)} tensors and {len(cotangents)} gradients")
     roots = []
-    for place, (output, given) in enumerate(zip(outputs, cotangents or [None] * len(outputs))):
-        edge = _edge(name, "tensors", place, output)
+    for index, (output, given) in enumerate(zip(outputs, cotangents or [None] * len(outputs))):
+        edge = _edge(name, "tensors", index, output)
         if given is None:
             if output.numel() != 1 or output.dtype.is_complex:
                 raise RuntimeError(
@@ -55,7 +55,7 @@ def _roots(name: str, outputs: list[Tensor], cotangents: list[Tensor | None]) ->
         elif given.shape != output.shape or given.dtype.is_complex != output.dtype.is_complex:
             raise RuntimeError(f"{name}: mismatch between the gradient {given._meta.type} and {output._meta.type}")
         elif given.ndim and given.device != output.device:
-            raise different_devices(name, output._meta.place, given._meta.place)
+            raise different_devices(name, output._meta.device_name, given._meta.device_name)
         roots.append((edge, given.to(output)))
     return roots
 
@@ -135,7 +135,7 @@ def _propagate(
                         arrived.append(((entry, index), slot))
         if not is_leaf and (leading is None or entry in leading):
             if capture is not None and entry.time < capture.horizon:
-                capture.obstruct("its backward pass goes on into what was computed before the call")
+                capture.fall_back("its backward pass goes on into what was computed before the call")
             ready = entry if entry.recompute is None else entry.recompute(slots)
             results = ready.backward(slots) if origins is None else origins.backward(ready, slots)
             if watch is not None:
@@ -172,12 +172,12 @@ def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
         if gradient._storage.node.op.is_leaf:
             gradient = apply(structure.copy, gradient)
         edge = edge_of(gradient) if local.recorder.grad else None
-        node, sharding = node_of(gradient), marked_layout(tensor)
+        node, sharding = node_of(gradient), marked_sharding(tensor)
         tensor._grad = pending(node if sharding is None else constrained(node, sharding), meta_like(tensor._meta), edge)
         if sharding is not None:
-            tensor._grad._storage.sharding, tensor._grad._storage.follows = sharding, True
+            tensor._grad._storage.sharding, tensor._grad._storage.sharding_is_inferred = sharding, True
     elif local.recorder.grad:
-        tensor._grad = follow(old + gradient, tensor)
+        tensor._grad = shard_like(old + gradient, tensor)
     else:
         tensor._grad = old.add_(gradient)
     tensor._grad._storage.gradient = True
@@ -208,7 +208,7 @@ def backward(
 ) -> None:
     """Adds the gradient of `tensors` to the `.grad` of each leaf, or of each of `inputs`."""
     roots = _roots("backward", _listed(tensors), _listed(grad_tensors))
-    chosen = {_edge("backward", "inputs", place, x): x for place, x in enumerate(_listed(inputs))}
+    chosen = {_edge("backward", "inputs", position, x): x for position, x in enumerate(_listed(inputs))}
     if inputs is not None and not chosen:
         raise RuntimeError("backward: inputs cannot be empty")
     is_repeat, keeps = False, create_graph if retain_graph is None else retain_graph
@@ -264,7 +264,7 @@ def grad(
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or unset")
     roots, tensors = _roots("grad", _listed(outputs), _listed(grad_outputs)), _listed(inputs)
-    edges = [_edge("grad", "inputs", place, x) for place, x in enumerate(tensors)]
+    edges = [_edge("grad", "inputs", index, x) for index, x in enumerate(tensors)]
     if not edges:
         raise RuntimeError("grad: inputs cannot be empty")
     with _backward_modes(create_graph):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
-from lazy._core.sharding import follow
+from lazy._core.sharding import shard_like
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
 from lazy._core.tensor import TensorState, alias, is_tensor
 from lazy._ops.define.elementwise import not_an_operand
@@ -96,7 +96,7 @@ class AutogradMethods(TensorState):
                     f"{value.device}"
                 )
         note_gradient(self, is_read=False)
-        self._grad = None if value is None else follow(value, self)
+        self._grad = None if value is None else shard_like(value, self)
 
     @grad.deleter
     def grad(self) -> None:
@@ -120,7 +120,7 @@ class AutogradMethods(TensorState):
         if self._storage.persistent:
             value._storage.persistent = True
             value._storage.is_weight |= self._storage.is_weight
-        follow(value, self)
+        shard_like(value, self)
         self._meta, self._storage, self._view, self._base = value._meta, value._storage, value._view, None
 
     def detach_(self: Any) -> Tensor:

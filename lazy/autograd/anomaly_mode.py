@@ -62,14 +62,14 @@ class NanWatch:
         self._flags: list[Tensor] = []
 
     def add(self, entry: GradFn, gradients: Gradients) -> None:
-        for place, gradient in enumerate(gradients):
+        for index, gradient in enumerate(gradients):
             if gradient is not None:
-                self._sources.append((entry, place))
+                self._sources.append((entry, index))
                 self._flags.append((gradient != gradient).any())
 
     def raise_first(self) -> None:
         flags = [flag.to(self._flags[0].device) for flag in self._flags]
-        for (entry, place), has_nan in zip(self._sources, lazy.stack(flags).tolist() if flags else ()):
+        for (entry, index), has_nan in zip(self._sources, lazy.stack(flags).tolist() if flags else ()):
             if has_nan:
                 origin = f"Its forward op is at {entry.site}" if entry.site else "Its forward op ran without detection"
-                raise RuntimeError(f"Function '{entry.name()}' returned nan values in its {place}th output. {origin}.")
+                raise RuntimeError(f"Function '{entry.name()}' returned nan values in its {index}th output. {origin}.")

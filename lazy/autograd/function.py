@@ -139,32 +139,32 @@ class _Call(GradFn):
                 f"function {self.name()} returned an incorrect number of gradients (expected {count}, got "
                 f"{len(gradients)}): it must give one, or None, for each argument of forward"
             )
-        return [self._fitted(place, gradient) for place, gradient in enumerate(gradients[:count])]
+        return [self._fitted(index, gradient) for index, gradient in enumerate(gradients[:count])]
 
-    def _fitted(self, place: int, gradient: Any) -> Tensor | None:
+    def _fitted(self, index: int, gradient: Any) -> Tensor | None:
         """A returned gradient in the type of its input."""
-        meta, name = self.inputs[place], f"function {self.name()}"
+        meta, name = self.inputs[index], f"function {self.name()}"
         if gradient is None:
             return None
         if meta is None:
-            raise RuntimeError(f"{name} returned a gradient at index {place}, but that input was not a Tensor")
+            raise RuntimeError(f"{name} returned a gradient at index {index}, but that input was not a Tensor")
         if not is_tensor(gradient):
-            raise RuntimeError(f"{name} must return Tensors or None, got {type(gradient).__name__} at index {place}")
-        if self.edges[place] is None:
+            raise RuntimeError(f"{name} must return Tensors or None, got {type(gradient).__name__} at index {index}")
+        if self.edges[index] is None:
             return None
         given = gradient._meta
         if broadcast_shapes(meta.shape, given.shape) != given.shape or given.dtype.is_complex > meta.dtype.is_complex:
             raise RuntimeError(
-                f"{name} returned an invalid gradient at index {place}: got {given.type}, expected one that is "
+                f"{name} returned an invalid gradient at index {index}: got {given.type}, expected one that is "
                 f"compatible with {meta.type}"
             )
-        if given.place != meta.place and given.shape:
-            raise different_devices(name, meta.place, given.place)
+        if given.device_name != meta.device_name and given.shape:
+            raise different_devices(name, meta.device_name, given.device_name)
         return gradient.sum_to_size(meta.shape).to(meta.device, meta.dtype)
 
 
 def _zeros(meta: Meta) -> Tensor:
-    return source(creation.constant, meta.place, value=0, shape=meta.shape, dtype=meta.dtype)
+    return source(creation.constant, meta.device_name, value=0, shape=meta.shape, dtype=meta.dtype)
 
 
 def _among(tensor: Tensor, group: Sequence[Any]) -> bool:

@@ -85,8 +85,8 @@ def _slopes(name: str, result: Any, points: _Tensors, strict: bool) -> _Tensors:
 
 def _unit_vectors(like: Tensor) -> Iterator[Tensor]:
     """A tensor for each element, which is 1 there. The position is a run-time number, so all share one program."""
-    for place in range(like.numel()):
-        yield (lazy.arange(like.numel(), device=like.device) == place).to(like.dtype).view(like.shape)
+    for index in range(like.numel()):
+        yield (lazy.arange(like.numel(), device=like.device) == index).to(like.dtype).view(like.shape)
 
 
 def _blocks(output: Tensor, points: _Tensors, create_graph: bool, strict: bool) -> list[Tensor]:

@@ -75,23 +75,23 @@ def _numerical(evaluate: Callable[[], _Matrix], point: Tensor, eps: float) -> li
         data.copy_(original)
 
 
-def _element(role: str, tensors: Sequence[Tensor], places: Sequence[int], position: int) -> str:
+def _element(role: str, tensors: Sequence[Tensor], indices: Sequence[int], position: int) -> str:
     """Names a row or a column of the Jacobian."""
     ends = np.cumsum([0, *(_reals(x).numel() for x in tensors)])
     which = int(np.searchsorted(ends, position, "right")) - 1
     index = np.unravel_index(position - ends[which], _reals(tensors[which]).shape)
-    return f"{role} {places[which]} at {list(map(int, index))}"
+    return f"{role} {indices[which]} at {list(map(int, index))}"
 
 
 def _disagreement(
     func: Callable[..., Any], inputs: tuple[Any, ...], eps: float, atol: float, rtol: float, nondet_tol: float
 ) -> str | None:
-    places = [place for place, x in enumerate(inputs) if is_tensor(x) and x.requires_grad]
-    points = tuple(inputs[place] for place in places)
+    indices = [index for index, x in enumerate(inputs) if is_tensor(x) and x.requires_grad]
+    points = tuple(inputs[index] for index in indices)
     results = _inexact(func(*inputs))
     # If no output has a gradient, the function must be constant.
-    checked = [place for place, y in enumerate(results) if y.requires_grad] or list(range(len(results)))
-    outputs = [results[place] for place in checked]
+    checked = [index for index, y in enumerate(results) if y.requires_grad] or list(range(len(results)))
+    outputs = [results[index] for index in checked]
     if not sum(y.numel() for y in outputs) or not sum(x.numel() for x in points):
         return None
     schedule.end_step()
@@ -101,7 +101,7 @@ def _disagreement(
 
     def evaluate() -> _Matrix:
         results = _inexact(func(*inputs))
-        return _flat([results[place] for place in checked])
+        return _flat([results[index] for index in checked])
 
     numerical = np.stack([column for point in points for column in _numerical(evaluate, point, eps)], 1)
     wrong = np.argwhere(~np.isclose(analytical, numerical, rtol, atol))
@@ -110,7 +110,7 @@ def _disagreement(
     row, column = wrong[0]
     return (
         f"Jacobian mismatch for {_element('output', outputs, checked, row)} with respect to "
-        f"{_element('input', points, places, column)}: numerical {numerical[row, column]}, analytical "
+        f"{_element('input', points, indices, column)}: numerical {numerical[row, column]}, analytical "
         f"{analytical[row, column]}. {len(wrong)} of {numerical.size} entries differ."
     )
 

@@ -130,7 +130,7 @@ def _signature_of(document: dict[str, Any]) -> Signature:
     for nests, values in (([signature.result], signature.outputs), (signature.arguments.values(), signature.inputs)):
         supply = iter(range(len(values) + 1))
         for nest in nests:
-            pytree.unflatten(_nests.skeleton_of(nest, least, {}), (next(supply, None) for _ in values))
+            pytree.unflatten(_nests.spec_of(nest, least, {}), (next(supply, None) for _ in values))
         if next(supply, None) != len(values):
             raise ValueError("the nesting does not fit the tensors")
     if not all(issubclass(getattr(builtins, check.error), Exception) for check in signature.checks):
@@ -167,8 +167,8 @@ def _load(stream: IO[bytes], extra_files: dict[str, Any]) -> ExportedProgram:
             with _reading(_EXTRA + name):
                 contents = archive.read(_EXTRA + name)
                 extra_files[name] = contents if isinstance(extra_files[name], bytes) else contents.decode()
-    place = name_of(signature.device if signature.device in usable else usable[0])
-    return ExportedProgram(signature, bytecode, [from_host(array, place) for array in values], {})
+    device = name_of(signature.device if signature.device in usable else usable[0])
+    return ExportedProgram(signature, bytecode, [from_host(array, device) for array in values], {})
 
 
 def load(f: File, *, extra_files: dict[str, Any] | None = None) -> ExportedProgram:

@@ -38,12 +38,12 @@ def _describe_leaf(value: Any, name: str) -> Nest:
     )
 
 
-def describe(skeleton: pytree.Skeleton, name: str, classes: Classes) -> Nest:
-    if skeleton is None:
+def describe(spec: pytree.TreeSpec, name: str, classes: Classes) -> Nest:
+    if spec is None:
         return {"kind": "tensor"}
-    if len(skeleton) == 2:
-        return _describe_leaf(skeleton[1], name)
-    cls, keys, children = skeleton
+    if len(spec) == 2:
+        return _describe_leaf(spec[1], name)
+    cls, keys, children = spec
     # A `defaultdict` comes with its factory, which a description cannot hold.
     cls = dict if isinstance(cls, tuple) else cls
     keys = getattr(cls, "_fields", keys)
@@ -65,7 +65,7 @@ def _stand_in(name: str, fields: tuple[str, ...]) -> type:
     return namedtuple(name if name.isidentifier() else "Record", fields, rename=True)
 
 
-def skeleton_of(nest: Nest, sizes: Mapping[str, int], classes: Classes) -> pytree.Skeleton:
+def spec_of(nest: Nest, sizes: Mapping[str, int], classes: Classes) -> pytree.TreeSpec:
     """The inverse of `describe`. Without its class, a record is a named tuple."""
     kind = nest["kind"]
     if kind == "tensor":
@@ -74,7 +74,7 @@ def skeleton_of(nest: Nest, sizes: Mapping[str, int], classes: Classes) -> pytre
         return int, dims.evaluate(nest["value"], sizes)
     if "items" not in nest:
         return object, nest["value"] if kind == "constant" else _PARSERS[kind](nest["value"])
-    children = tuple(skeleton_of(item, sizes, classes) for item in nest["items"])
+    children = tuple(spec_of(item, sizes, classes) for item in nest["items"])
     if "keys" not in nest:
         return {"list": list, "tuple": tuple}[kind], None, children
     keys = tuple(nest["keys"])

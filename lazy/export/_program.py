@@ -141,19 +141,19 @@ class _ExportedModule(Module):
             for name, value in zip(signature.updates, results[len(signature.outputs) :]):
                 named[name].copy_(value)
         outputs = (without_gradient("an exported program", x, *given) for x in results[: len(signature.outputs)])
-        return pytree.unflatten(_nests.skeleton_of(signature.result, sizes, self.__classes), outputs)
+        return pytree.unflatten(_nests.spec_of(signature.result, sizes, self.__classes), outputs)
 
     def __run(self, given: list[Tensor], sizes: dict[str, int]) -> list[Tensor]:
         signature = self.__signature
-        place = given[0]._meta.place if given else name_of(None)
+        device = given[0]._meta.device_name if given else name_of(None)
         for tensor in given:
-            if tensor._meta.place != place:
-                raise different_devices("the exported program", place, tensor._meta.place)
-        if devices.platform_of(place) not in signature.platforms:
-            raise RuntimeError(f"the program was exported for {', '.join(signature.platforms)}, but runs on {place}")
-        operands = [*given, *([next_key(None, place)] if signature.is_random else ())]
+            if tensor._meta.device_name != device:
+                raise different_devices("the exported program", device, tensor._meta.device_name)
+        if devices.platform_of(device) not in signature.platforms:
+            raise RuntimeError(f"the program was exported for {', '.join(signature.platforms)}, but runs on {device}")
+        operands = [*given, *([next_key(None, device)] if signature.is_random else ())]
         params = ("code", self.__code), ("results", tuple(value.result(sizes) for value in signature.results()))
-        op = exported.bind(tuple(x._meta.type for x in operands), params, place)
+        op = exported.bind(tuple(x._meta.type for x in operands), params, device)
         *results, codes = record(op, tuple(map(node_of, operands)), None)
         for index, check in enumerate(signature.checks):
             error = getattr(builtins, check.error)

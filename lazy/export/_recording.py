@@ -14,7 +14,7 @@ from typing import Any
 from lazy._core import pytree
 from lazy._core.generator import Generator
 from lazy._core.record import apply, operand
-from lazy._core.sharding import marked_layout
+from lazy._core.sharding import marked_sharding
 from lazy._core.sites import user_line
 from lazy._core.tensor import node_of
 from lazy._core.transfers import move
@@ -51,10 +51,10 @@ class _Recording(Capture):
         return self._draws.__next__
 
     def varied(self, key: Tensor) -> Tensor:
-        self.seed = self.seed or node_of(self.placeholder(tensor_type((), dtypes.int64, key._meta.place)))
-        return apply(control.fold_key, move(operand(self.seed), key._meta.place), key)
+        self.seed = self.seed or node_of(self.placeholder(tensor_type((), dtypes.int64, key._meta.device_name)))
+        return apply(control.fold_key, move(operand(self.seed), key._meta.device_name), key)
 
-    def obstruct(self, reason: str) -> None:
+    def fall_back(self, reason: str) -> None:
         raise NotImplementedError(f"export: {user_line()} cannot be exported: {reason}")
 
     def refuse_read(self, node: Node) -> None:
@@ -144,8 +144,8 @@ def export(
     entries = _dynamic_entries(mod, dynamic_shapes, [*list(named)[: len(args)], *kwargs], len(args))
     examples: list[Tensor] = []
     classes: _nests.Classes = {}
-    skeletons = {name: pytree.flatten(value, examples) for name, value in named.items()}
-    nests = {name: _nests.describe(skeleton, name, classes) for name, skeleton in skeletons.items()}
+    specs = {name: pytree.flatten(value, examples) for name, value in named.items()}
+    nests = {name: _nests.describe(spec, name, classes) for name, spec in specs.items()}
     wishes = _wishes(nests, entries)
     scope, shapes = symbolic_shapes([(name, x._meta.shape, wish) for (name, wish), x in zip(wishes, examples)])
     slots = _state.slots_of(mod)
@@ -154,12 +154,14 @@ def export(
 
     results: list[Tensor] = []
     recording = _Recording()
-    with recording, no_grad(), origins.following(with_lines=True), _state.standing_in(mod, slots, recording):
-        tensors = [recording.placeholder(tensor_type(s, x.dtype, x._meta.place)) for s, x in zip(shapes, examples)]
+    with recording, no_grad(), origins.tracking(with_lines=True), _state.standing_in(mod, slots, recording):
+        tensors = [
+            recording.placeholder(tensor_type(s, x.dtype, x._meta.device_name)) for s, x in zip(shapes, examples)
+        ]
         storages = {INPUT_PREFIX + name: tensor._storage for (name, _), tensor in zip(wishes, tensors)}
         inputs = {name: storage.node for name, storage in storages.items()}
         supply = iter(tensors)
-        given = {name: pytree.unflatten(skeleton, supply) for name, skeleton in skeletons.items()}
+        given = {name: pytree.unflatten(spec, supply) for name, spec in specs.items()}
         returned = _call(mod, list(given.values())[: len(args)], {name: given[name] for name in kwargs}, scope)
         result = _nests.describe(pytree.flatten(returned, results), "output", classes)
         outputs = list(map(node_of, results))
@@ -171,8 +173,8 @@ def export(
     if len(arguments) != len(slots) + len(tensors) + bool(recording.seed):
         raise ValueError(f"export: two of the weights and inputs have the same name, among {list(arguments)}")
     for node, tensor in zip(arguments.values(), (*(slot.tensor for slot in slots), *examples)):
-        if (layout := marked_layout(tensor)) is not None:
-            node.op = meshes.leaf(node.op, layout)
+        if (sharding := marked_sharding(tensor)) is not None:
+            node.op = meshes.leaf(node.op, sharding)
     bytecode, sharded, checks = lowering_export.lower([*outputs, *updates.values()], arguments, chosen, _file_namer())
     signature = Signature(
         platforms=chosen,
@@ -181,7 +183,7 @@ def export(
         weights=weights,
         inputs=[Value.of(name, node.op.types[0]) for name, node in inputs.items()],
         is_random=bool(recording.seed),
-        outputs=[Value.of(f"output.{place}", node.op.types[0]) for place, node in enumerate(outputs)],
+        outputs=[Value.of(f"output.{index}", node.op.types[0]) for index, node in enumerate(outputs)],
         updates=list(updates),
         checks=[_check_of(*check) for check in checks],
         arguments=nests,

@@ -25,19 +25,19 @@ class Slot:
 
     tensor: Tensor
     kind: str
-    places: dict[str, tuple[dict[str, Any], str]] = field(default_factory=dict)
+    holders: dict[str, tuple[dict[str, Any], str]] = field(default_factory=dict)
     value: Tensor = field(init=False)
     placeholder: Node = field(init=False)
     #: Whether another weight is a different view of its storage.
     is_shared: bool = False
 
     def described(self) -> Weight:
-        name, *aliases = self.places
+        name, *aliases = self.holders
         return Weight(**vars(Value.of(name, self.value._meta.type)), kind=self.kind, aliases=aliases)
 
     def update(self) -> Node | None:
         """Its value after the call, if it was written or assigned."""
-        found = {name: table.get(key) for name, (table, key) in self.places.items()}
+        found = {name: table.get(key) for name, (table, key) in self.holders.items()}
         name = next(iter(found))
         for path, tensor in found.items():
             if not is_tensor(tensor) or tensor._meta.type is not self.value._meta.type:
@@ -60,7 +60,7 @@ def slots_of(module: Module) -> list[Slot]:
                     is_transient = key in owner._non_persistent_buffers_set
                     kind = "parameter" if attribute == "_parameters" else "transient" if is_transient else "buffer"
                     slot = slots.setdefault((tensor._storage, tensor._view and id(tensor)), Slot(tensor, kind))
-                    slot.places[f"{prefix}.{key}".removeprefix(".")] = table, key
+                    slot.holders[f"{prefix}.{key}".removeprefix(".")] = table, key
     for slot in slots.values():
         slot.value = snapshot(slot.tensor if slot.tensor._view is None else slot.tensor.detach().clone())
     return list(slots.values())

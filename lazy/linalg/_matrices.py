@@ -31,7 +31,7 @@ def matrices(name: str, a: Tensor, *, square: bool = False) -> Tensor:
     """A batch of matrices in a dtype that can be factorized."""
     check_matrices(name, a, square=square)
     check_floating(name, a, complex_too=True)
-    a = autocast.raised(a, on_cpu=True)
+    a = autocast.cast_to_float32(a, on_cpu=True)
     if a.dtype in dtypes.HALVES:
         raise NotImplementedError(f"{name}: low precision dtypes are not supported, got {a.dtype}")
     return a

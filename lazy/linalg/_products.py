@@ -97,7 +97,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 @operator
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products along `dim`, with `x` conjugated. The operands broadcast."""
-    x, y = autocast.lowered(x), autocast.lowered(y)
+    x, y = autocast.cast_to_autocast_dtype(x), autocast.cast_to_autocast_dtype(y)
     check_floating("linalg.vecdot", x, complex_too=True)
     check_same_dtype("linalg.vecdot", x, y)
     axis = axis_of("linalg.vecdot", dim, len(broadcast("linalg.vecdot", x.shape, y.shape)))

@@ -83,7 +83,7 @@ def _tolerances(name: str, a: Tensor, atol: Tolerance, rtol: Tolerance) -> list[
 
     def operand(value: float | Tensor) -> Tensor:
         if not is_tensor(value):
-            return scalar(float(value), real, a._meta.place)
+            return scalar(float(value), real, a._meta.device_name)
         if value.dtype.is_complex:
             raise RuntimeError(f"{name}: expected real tolerances, got {value.dtype}")
         return value.detach().to(a.device, real)

@@ -55,7 +55,7 @@ def _opsets(proto: onnx.ModelProto | FunctionProto) -> dict[str, int]:
 
 
 def _trimmed(names: Sequence[str]) -> list[str]:
-    return list(names)[: max((place + 1 for place, name in enumerate(names) if name), default=0)]
+    return list(names)[: max((index + 1 for index, name in enumerate(names) if name), default=0)]
 
 
 def declared_type(type: TypeProto) -> tuple[Any, Any]:
@@ -69,12 +69,12 @@ def declared_type(type: TypeProto) -> tuple[Any, Any]:
 
 def _in_order(steps: list[Step]) -> list[Step]:
     """ONNX asks for sorted nodes, but tools that edit models leave them unsorted, and ONNX Runtime accepts that."""
-    makers = {name: place for place, step in enumerate(steps) for name in step.outputs}
-    before = {place: [makers[name] for name in step.needs() if name in makers] for place, step in enumerate(steps)}
-    if all(earlier < place for place, needed in before.items() for earlier in needed):
+    makers = {name: index for index, step in enumerate(steps) for name in step.outputs}
+    before = {index: [makers[name] for name in step.needs() if name in makers] for index, step in enumerate(steps)}
+    if all(earlier < index for index, needed in before.items() for earlier in needed):
         return steps
     try:
-        return [steps[place] for place in TopologicalSorter(before).static_order()]
+        return [steps[index] for index in TopologicalSorter(before).static_order()]
     except CycleError as error:
         raise Unreadable(f"its graph has a cycle through the node {steps[error.args[1][0]].label}") from None
 
@@ -246,8 +246,8 @@ class Builder:
             return step
         for name, attribute in attributes.items():
             self._add_attribute(step, name, attribute, context, where)
-        if (obstacle := self._choose_operator(step, node, attributes, context)) is not None:
-            self._unsupported[what + obstacle].append(where)
+        if (fallback_reason := self._choose_operator(step, node, attributes, context)) is not None:
+            self._unsupported[what + fallback_reason].append(where)
         return step
 
     def _add_attribute(self, step: Step, name: str, attribute: AttributeProto, context: _Context, where: str) -> None:

@@ -43,10 +43,10 @@ class Call:
 
     def generator(self, seed: float | None) -> lazy.Generator | None:
         """The node's own stream of random numbers, if it has a seed."""
-        place = name_of(None)
-        if seed is not None and place not in self._generators:
-            self._generators[place] = lazy.Generator(place).manual_seed(hash(seed))
-        return self._generators.get(place)
+        device = name_of(None)
+        if seed is not None and device not in self._generators:
+            self._generators[device] = lazy.Generator(device).manual_seed(hash(seed))
+        return self._generators.get(device)
 
 
 class Operator:

@@ -54,10 +54,10 @@ class Known:
             return lazy.stack([lazy.full((), item, dtype=self.dtype) for item in self.array.flat]).view(self.shape)
         if self.array.size == 1:
             return lazy.full(self.shape, self.array.item(), dtype=self.dtype)
-        place = name_of(None)
-        if place not in self._tensors:
-            self._tensors[place] = lazy.tensor(self.array)
-        return self._tensors[place]
+        device = name_of(None)
+        if device not in self._tensors:
+            self._tensors[device] = lazy.tensor(self.array)
+        return self._tensors[device]
 
     # With these methods of a tensor, an op that only moves elements serves both kinds of value.
 

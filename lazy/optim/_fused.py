@@ -41,9 +41,9 @@ def _check_options(owner: str, options: dict[str, Any]) -> None:
     for name, value in options.items():
         if name in _NOT_NEGATIVE and not is_tensor(value) and not value >= 0:
             raise ValueError(f"Invalid {name} value: {value}")
-    for place, beta in enumerate(options.get("betas", ())):
+    for index, beta in enumerate(options.get("betas", ())):
         if not 0 <= beta < 1:
-            raise ValueError(f"Invalid beta parameter at index {place}: {beta}")
+            raise ValueError(f"Invalid beta parameter at index {index}: {beta}")
 
 
 def _first_value(parameter: Tensor, value: float) -> Tensor:
@@ -54,7 +54,7 @@ def _first_value(parameter: Tensor, value: float) -> Tensor:
     array = np.zeros(parameter.shape, parameter.dtype.numpy)
     if fill:
         array.fill(fill)
-    return like(lambda shape, **options: from_host(array, parameter._meta.place), parameter, {})
+    return like(lambda shape, **options: from_host(array, parameter._meta.device_name), parameter, {})
 
 
 class FusedOptimizer(Optimizer):
@@ -64,7 +64,7 @@ class FusedOptimizer(Optimizer):
     #: The options that are passed at run time. "beta1" and "beta2" are the two `betas`.
     _settings: ClassVar[tuple[str, ...]]
     #: The state that is one number a parameter, with the initial values.
-    _tallies: ClassVar[dict[str, float]] = {"step": 0}
+    _step_counts: ClassVar[dict[str, float]] = {"step": 0}
     #: While a `GradScaler` takes a step, whether the gradients overflowed, in which case nothing changes.
     _skip: Tensor | None = None
 
@@ -97,9 +97,9 @@ class FusedOptimizer(Optimizer):
                 by_device: dict[str, list[Tensor]] = {}
                 for parameter in group["params"]:
                     if (parameter.grad if is_captured else parameter._grad) is not None:
-                        by_device.setdefault(parameter._meta.place, []).append(parameter)
-                for place, parameters in by_device.items():
-                    self._update_group(number, place, parameters)
+                        by_device.setdefault(parameter._meta.device_name, []).append(parameter)
+                for device, parameters in by_device.items():
+                    self._update_group(number, device, parameters)
         return loss
 
     def _structure(self, group: Group) -> list[Any]:
@@ -113,38 +113,38 @@ class FusedOptimizer(Optimizer):
         if not is_before:
             super()._watch(capture, True)
 
-    def _update_group(self, number: int, place: str, parameters: list[Tensor]) -> None:
+    def _update_group(self, number: int, device: str, parameters: list[Tensor]) -> None:
         group = dict(self.param_groups[number].items())
-        slots, tallies = self._slots(group), tuple(self._tallies if self._is_counted(group) else ())
-        states = [self.state[parameter] for parameter in parameters] if slots or tallies else []
-        counts = [self._tally((name, number, place), states) for name in tallies]
+        slots, step_counts = self._slots(group), tuple(self._step_counts if self._is_counted(group) else ())
+        states = [self.state[parameter] for parameter in parameters] if slots or step_counts else []
+        counts = [self._count_vector((name, number, device), states) for name in step_counts]
         for parameter, state in zip(parameters, states):
             if not slots.keys() <= state.keys():
                 new = {name: _first_value(parameter, value) for name, value in slots.items() if name not in state}
-                schedule.evaluate_apart(x._storage for x in new.values())
+                schedule.materialize_state(x._storage for x in new.values())
                 state.update(new)
         targets = [*parameters, *[state[name] for name in slots for state in states], *counts]
         others = [parameter._grad for parameter in parameters]
-        others += [self._operand(number, name, place) for name in self._settings]
+        others += [self._operand(number, name, device) for name in self._settings]
         settings = self._settings
         if self._skip is not None:
-            others, settings = [*others, self._skip.to(place)], (*settings, "skip")
-        params = {"count": len(parameters), "slots": tuple(slots), "tallies": tallies, "settings": settings}
+            others, settings = [*others, self._skip.to(device)], (*settings, "skip")
+        params = {"count": len(parameters), "slots": tuple(slots), "step_counts": step_counts, "settings": settings}
         update_all(self._update, targets, others, **params, maximize=bool(group["maximize"]), **self._flags(group))
 
-    def _tally(self, key: tuple[str, int, str], states: list[dict[str, Any]]) -> Tensor:
+    def _count_vector(self, key: tuple[str, int, str], states: list[dict[str, Any]]) -> Tensor:
         """A tally as one vector, since a buffer for each would cost more to pass than a small update takes."""
         name, _, device = key
         vector, views = self._counts.get(key, (None, []))
         if vector is None or len(views) != len(states) or any(s.get(name) is not v for s, v in zip(states, views)):
             # State with no count, as PyTorch's SGD saves it, has seen at least one step.
-            known = [state.get(name, bool(state) or self._tallies[name]) for state in states]
+            known = [state.get(name, bool(state) or self._step_counts[name]) for state in states]
             if any(map(is_tensor, known)):
                 vector = stack([tensor(count, dtype=dtypes.float32, device=device) for count in known])
             else:
                 vector = tensor(known, dtype=dtypes.float32, device=device)
-            schedule.evaluate_apart([vector._storage])
-            views = [vector[place] for place in range(len(states))]
+            schedule.materialize_state([vector._storage])
+            views = [vector[index] for index in range(len(states))]
             for state, view in zip(states, views):
                 state[name] = view
             self._counts[key] = vector, views
@@ -154,12 +154,12 @@ class FusedOptimizer(Optimizer):
         group = self.param_groups[number]
         return group["betas"][name == "beta2"] if name in ("beta1", "beta2") else group[name]
 
-    def _operand(self, number: int, name: str, place: str) -> Tensor:
+    def _operand(self, number: int, name: str, device: str) -> Tensor:
         # A TPU has no float64.
-        dtype, value = dtypes.float32 if place.startswith("tpu") else dtypes.float64, self._setting(number, name)
+        dtype, value = dtypes.float32 if device.startswith("tpu") else dtypes.float64, self._setting(number, name)
         if is_tensor(value):
-            return value.reshape(()).to(place, dtype)
-        return live_scalar(partial(self._setting, number, name), dtype, place)
+            return value.reshape(()).to(device, dtype)
+        return live_scalar(partial(self._setting, number, name), dtype, device)
 
 
 class TwoMoments(FusedOptimizer):

@@ -15,7 +15,7 @@ class NAdam(TwoMoments):
 
     _update = updates.nadam
     _settings = (*TwoMoments._settings, "momentum_decay")
-    _tallies: ClassVar[dict[str, float]] = {"step": 0, "mu_product": 1}
+    _step_counts: ClassVar[dict[str, float]] = {"step": 0, "mu_product": 1}
 
     def __init__(
         self,

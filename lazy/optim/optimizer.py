@@ -12,7 +12,7 @@ from typing import Any, Self
 from lazy._core import collector, pytree, schedule
 from lazy._core.record import apply
 from lazy._core.recorder import local
-from lazy._core.sharding import brought_to, follow, marked_layout
+from lazy._core.sharding import marked_sharding, resharded_like, shard_like
 from lazy._core.tensor import is_tensor, node_of
 from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
@@ -42,7 +42,7 @@ class _Group(dict[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         recorder = local.recorder
-        if recorder.capture is not None and not recorder.guarding and key != "params":
+        if recorder.capture is not None and not recorder.in_optimizer_step and key != "params":
             recorder.capture.watch(f"an optimizer's {key!r}", partial(self._listed, key))
         return dict.__getitem__(self, key)
 
@@ -51,18 +51,18 @@ class _Group(dict[str, Any]):
 
     def __setitem__(self, key: str, value: Any) -> None:
         if local.recorder.capture is not None:
-            local.recorder.capture.obstruct(f"it sets an optimizer's {key!r}; set that before the call")
+            local.recorder.capture.fall_back(f"it sets an optimizer's {key!r}; set that before the call")
         super().__setitem__(key, value)
 
 
-def _witnesses(optimizer: Optimizer) -> Callable[[str], tuple[Node, ...]]:
+def _control_dependencies(optimizer: Optimizer) -> Callable[[str], tuple[Node, ...]]:
     """Ties each write of a step to its gradients. Otherwise old momentum would move the weights after a bad batch."""
 
     @cache
-    def on_device(place: str) -> tuple[Node, ...]:
+    def on_device(device: str) -> tuple[Node, ...]:
         gradients = (parameter._grad for group in optimizer.param_groups for parameter in group["params"])
-        here = [gradient for gradient in gradients if gradient is not None and gradient._meta.place == place]
-        return (node_of(apply(structure.witness, *here)),) if here else ()
+        here = [gradient for gradient in gradients if gradient is not None and gradient._meta.device_name == device]
+        return (node_of(apply(structure.control_dependency, *here)),) if here else ()
 
     return on_device
 
@@ -74,24 +74,24 @@ def _unguarded(optimizer: Optimizer, closure: Any) -> Any:
 
     def call() -> Any:
         recorder = local.recorder
-        outer, recorder.guarding = recorder.guarding, False
+        outer, recorder.in_optimizer_step = recorder.in_optimizer_step, False
         try:
             return closure()
         finally:
-            recorder.guarding, recorder.witnesses = outer, _witnesses(optimizer)
+            recorder.in_optimizer_step, recorder.control_dependencies = outer, _control_dependencies(optimizer)
 
     return call
 
 
-def _lay_out_state(optimizer: Optimizer) -> None:
+def _shard_state(optimizer: Optimizer) -> None:
     """State that has a parameter's shape gets its layout, however it was made."""
     for parameter, state in optimizer.state.items() if meshes.is_used else ():
-        if is_tensor(parameter) and marked_layout(parameter) is not None:
+        if is_tensor(parameter) and marked_sharding(parameter) is not None:
             tensors: list[Tensor] = []
             pytree.flatten(state, tensors)
             for tensor in tensors:
                 if tensor._view is None:
-                    follow(tensor, parameter)
+                    shard_like(tensor, parameter)
 
 
 def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any]:
@@ -112,11 +112,11 @@ def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(step)
     def call(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         recorder = local.recorder
-        if recorder.guarding and type(self).step is not call:
+        if recorder.in_optimizer_step and type(self).step is not call:
             # Reached through `super()`, from a step that has run the hooks.
             return step(self, *args, **kwargs)
         args, kwargs = _before_step(self, args, kwargs)
-        if recorder.guarding:
+        if recorder.in_optimizer_step:
             # Called by another optimizer, which ends the step.
             result = step(self, *args, **kwargs)
             _after_step(self, args, kwargs)
@@ -124,16 +124,16 @@ def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
         given = {**kwargs, "closure": _unguarded(self, kwargs["closure"])} if "closure" in kwargs else kwargs
         if recorder.capture is not None:
             self._watch(recorder.capture, is_before=True)
-        _lay_out_state(self)
+        _shard_state(self)
         has_paused, grad_mode = collector.pause(recorder), recorder.grad
         try:
             try:
-                recorder.guarding, recorder.witnesses = True, _witnesses(self)
+                recorder.in_optimizer_step, recorder.control_dependencies = True, _control_dependencies(self)
                 result = step(self, *(_unguarded(self, first) for first in args[:1]), *args[1:], **given)
             finally:
                 # Ctrl-C can land in the exit of a `with no_grad()`.
-                recorder.guarding, recorder.witnesses, recorder.grad = False, None, grad_mode
-            _lay_out_state(self)
+                recorder.in_optimizer_step, recorder.control_dependencies, recorder.grad = False, None, grad_mode
+            _shard_state(self)
             if recorder.capture is not None:
                 self._watch(recorder.capture, is_before=False)
             _after_step(self, args, kwargs)
@@ -222,7 +222,7 @@ class Optimizer:
         if not set(parameters).isdisjoint(p for group in self.param_groups for p in group["params"]):
             raise ValueError("some parameters appear in more than one parameter group")
         self.param_groups.append(_Group(param_group))
-        schedule.set_aside()
+        schedule.defer_initializers()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates the parameters. A `closure` computes the loss and its gradients, and its result is returned."""
@@ -244,12 +244,12 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The options of each group and the state of each parameter, which is named by its place among all."""
-        places: dict[Any, int] = {}
+        indices: dict[Any, int] = {}
         groups = [
-            {**group, "params": [places.setdefault(parameter, len(places)) for parameter in group["params"]]}
+            {**group, "params": [indices.setdefault(parameter, len(indices)) for parameter in group["params"]]}
             for group in self.param_groups
         ]
-        return {"state": {places.get(key, key): value for key, value in self.state.items()}, "param_groups": groups}
+        return {"state": {indices.get(key, key): value for key, value in self.state.items()}, "param_groups": groups}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes over a `state_dict`. Its tensors are copied to each parameter's device and dtype."""
@@ -267,7 +267,7 @@ class Optimizer:
         for key, value in state_dict["state"].items():
             state[parameters.get(key, key)] = _beside(parameters[key], value) if key in parameters else value
         self.__setstate__({"state": state, "param_groups": list(map(_Group, groups))})
-        schedule.set_aside()
+        schedule.defer_initializers()
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
@@ -283,8 +283,8 @@ def _beside(parameter: Tensor, value: Any, key: Any = None) -> Any:
     """Loaded state, with its tensors where the parameter is."""
     if is_tensor(value):
         follows = key != "step" and parameter.is_floating_point() and value.is_floating_point()
-        value = brought_to(parameter, value.detach())
-        return follow(value.to(parameter.device, parameter.dtype if follows else None, copy=True), parameter)
+        value = resharded_like(parameter, value.detach())
+        return shard_like(value.to(parameter.device, parameter.dtype if follows else None, copy=True), parameter)
     if isinstance(value, dict):
         return {name: _beside(parameter, item, name) for name, item in value.items()}
     return type(value)(_beside(parameter, item) for item in value) if type(value) in (list, tuple) else value

@@ -48,9 +48,9 @@ class _MarkInputs(_Hook):
         batch = self.batch
         tensors: list[Tensor] = []
         pytree.flatten((args, kwargs), tensors)
-        layout = meshes.sharding(batch.mesh._mesh, ((),) * batch.dim + (batch.axes,))
+        named_sharding = meshes.sharding(batch.mesh._mesh, ((),) * batch.dim + (batch.axes,))
         for tensor in filter(batch.divides, tensors):
-            sharding.suggest(tensor, layout)
+            sharding.infer_sharding(tensor, named_sharding)
 
 
 class _SteerOutput(_Hook):
@@ -58,11 +58,11 @@ class _SteerOutput(_Hook):
         batch = self.batch
         if not is_tensor(output) or output.ndim < batch.dim + 2 or not batch.divides(output):
             return None
-        meta, layout = output._meta, meshes.along(batch.mesh._mesh, batch.axes, batch.dim, output.ndim)
+        meta, sharding = output._meta, meshes.along(batch.mesh._mesh, batch.axes, batch.dim, output.ndim)
         if not type(module).__module__.startswith("lazy.nn"):
             # The user's module may return a tensor that it was given, or one that it keeps.
-            return take_view(output, step(steer, meta, meta.strides, sharding=layout))
-        result = apply(steer, output, sharding=layout)
+            return take_view(output, step(steer, meta, meta.strides, sharding=sharding))
+        result = apply(steer, output, sharding=sharding)
         result._meta = meta
         return result
 

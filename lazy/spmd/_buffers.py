@@ -15,10 +15,10 @@ from lowering.ir.graph import INPUT, Node
 from lowering.ir.types import tensor_type
 
 
-def on_mesh(buffer: Any, layout: Any, place: str) -> Tensor:
-    """A tensor of a buffer that has `layout`, and is marked with it."""
-    type = tensor_type(buffer.shape, dtypes.from_numpy(buffer.dtype), name_of(place))
-    node = Node(meshes.leaf(INPUT.of(type), layout), (), buffer)
+def on_mesh(buffer: Any, sharding: Any, device: str) -> Tensor:
+    """A tensor of a buffer that has `sharding`, and is marked with it."""
+    type = tensor_type(buffer.shape, dtypes.from_numpy(buffer.dtype), name_of(device))
+    node = Node(meshes.leaf(INPUT.of(type), sharding), (), buffer)
     tensor = wrap(node, meta_of(type))
-    node.owner, tensor._storage.sharding = ref(tensor._storage), layout
+    node.owner, tensor._storage.sharding = ref(tensor._storage), sharding
     return tensor

@@ -158,8 +158,10 @@ def open_checked(folder: Path) -> tuple[Arrays, dict[str, Any]]:
     return found[0]
 
 
-def read(folder: Path, document: dict[str, Any], layouts: dict[str, Any]) -> dict[str, Any]:
+def read(folder: Path, document: dict[str, Any], shardings: dict[str, Any]) -> dict[str, Any]:
     """The named arrays, each with its sharding or on the host."""
-    facts = {"a layout": [f"{getattr(layout, 'spec', 'whole')} for array {name}" for name, layout in layouts.items()]}
+    facts = {
+        "a layout": [f"{getattr(sharding, 'spec', 'whole')} for array {name}" for name, sharding in shardings.items()]
+    }
     lockstep.agree("loads a checkpoint", facts, "Lay the model out in the same way in all.")
-    return shard_store.read(str(folder / document["shards"] / "orbax"), layouts) if layouts else {}
+    return shard_store.read(str(folder / document["shards"] / "orbax"), shardings) if shardings else {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from lazy._core import schedule
-from lazy._core.sharding import marked_layout
+from lazy._core.sharding import marked_sharding
 from lazy._core.tensor import is_tensor, node_of
 from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
@@ -26,21 +26,21 @@ class Sharding:
 def _layout(name: str, tensor: Tensor) -> meshes.NamedSharding | None:
     if not is_tensor(tensor):
         raise not_an_operand(name, tensor, "a Tensor")
-    layout: meshes.NamedSharding | None = marked_layout(tensor)
-    if layout is None:
+    sharding: meshes.NamedSharding | None = marked_sharding(tensor)
+    if sharding is None:
         node = node_of(tensor)
         schedule.evaluate(node)
-        layout = meshes.of_leaf(node.op)
-    return layout
+        sharding = meshes.of_leaf(node.op)
+    return sharding
 
 
 def sharding_of(tensor: Tensor) -> Sharding | None:
     """A tensor's layout, or None if it is on one device. XLA chooses that of an unmarked one, so this computes it."""
-    layout = _layout("sharding_of", tensor)
-    if layout is None:
+    sharding = _layout("sharding_of", tensor)
+    if sharding is None:
         return None
-    spec = tuple(axes[0] if len(axes) == 1 else axes or None for axes in meshes.spec_of(layout, tensor.ndim))
-    return Sharding(Mesh._of(layout.mesh), spec, tuple(layout.shard_shape(tuple(tensor.shape))))
+    spec = tuple(axes[0] if len(axes) == 1 else axes or None for axes in meshes.spec_of(sharding, tensor.ndim))
+    return Sharding(Mesh._of(sharding.mesh), spec, tuple(sharding.shard_shape(tuple(tensor.shape))))
 
 
 def _listed(numbers: list[int]) -> str:
@@ -51,13 +51,13 @@ def _listed(numbers: list[int]) -> str:
 
 def visualize_sharding(tensor: Tensor) -> None:
     """Prints the parts of a tensor as a grid, each with the devices that hold it. Columns are the last dimension."""
-    layout = _layout("visualize_sharding", tensor)
+    sharding = _layout("visualize_sharding", tensor)
     shape = tuple(tensor.shape)
-    if layout is None:
+    if sharding is None:
         print(f"{shape} on {tensor.device}, not on a mesh")
         return
     holders: dict[tuple[str, str], list[int]] = {}
-    for bounds, number in sorted(meshes.parts_of(layout, shape)):
+    for bounds, number in sorted(meshes.parts_of(sharding, shape)):
         ranges = [f"{start}:{stop}" for start, stop in bounds]
         holders.setdefault((", ".join(ranges[:-1]), "".join(ranges[-1:])), []).append(number)
     rows, columns = (list(dict.fromkeys(labels)) for labels in zip(*holders))
@@ -65,7 +65,7 @@ def visualize_sharding(tensor: Tensor) -> None:
     margin, width = max(map(len, rows)), max(len(text) for line in (columns, *cells) for text in line) + 2
     rule = f"{'':{margin}} +" + f"{'-' * width}+" * len(columns)
     lines = [
-        f"{shape} in parts of {layout.shard_shape(shape)}, on {meshes.platform_of(layout.mesh)} devices",
+        f"{shape} in parts of {sharding.shard_shape(shape)}, on {meshes.platform_of(sharding.mesh)} devices",
         f"{'':{margin}}  " + " ".join(f"{column:^{width}}" for column in columns),
         rule,
     ]

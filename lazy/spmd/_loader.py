@@ -34,14 +34,14 @@ def _on_host(tensor: Tensor) -> NDArray[Any]:
 class _Taken(NamedTuple):
     """A batch as it was when the loader gave it. `arrays` are the values of those `tensors` that have rows."""
 
-    skeleton: Any
+    spec: Any
     tensors: list[Tensor]
     arrays: list[NDArray[Any]]
 
 
 def _take(batch: Any) -> _Taken:
     found: list[Tensor] = []
-    skeleton = pytree.flatten(batch, found)
+    spec = pytree.flatten(batch, found)
     tensors = [tensor for tensor in found if tensor.ndim]
     if not tensors:
         raise TypeError(
@@ -50,7 +50,7 @@ def _take(batch: Any) -> _Taken:
         )
     if any(tensor.requires_grad for tensor in tensors):
         raise RuntimeError("MeshLoader: a batch's tensors are copied, so they cannot require grad. Detach them.")
-    return _Taken(skeleton, [x if x.ndim else x.clone() for x in found], list(map(_on_host, tensors)))
+    return _Taken(spec, [x if x.ndim else x.clone() for x in found], list(map(_on_host, tensors)))
 
 
 def _warn_of_repeats(arrays: list[NDArray[Any]]) -> None:
@@ -109,7 +109,7 @@ class MeshLoader:
         return meshes.sharding(self._mesh._mesh, () if rows % parts else (self._axes,))
 
     def _sent(self, batch: _Taken, number: int, is_last: bool) -> Any:
-        skeleton, tensors, arrays = batch
+        spec, tensors, arrays = batch
         facts = {
             "a tensor": [f"{array.dtype} {array.shape}" for array in arrays],
             "the batch": f"number {number}" + (" and the last" if is_last else ""),
@@ -118,8 +118,8 @@ class MeshLoader:
         lockstep.agree("sends a batch to the mesh", facts, _ADVICE)
         if number == 1 and lockstep.count > 1:
             _warn_of_repeats(arrays)
-        layouts = [self._layout(array, is_last and number > 1) for array in arrays]
-        buffers = list(map(feeding.joined_rows, arrays, layouts))
+        shardings = [self._layout(array, is_last and number > 1) for array in arrays]
+        buffers = list(map(feeding.joined_rows, arrays, shardings))
         global_arrays.label(buffers)
-        sent = (on_mesh(buffer, layout, self._mesh.device_type) for buffer, layout in zip(buffers, layouts))
-        return pytree.unflatten(skeleton, (next(sent) if tensor.ndim else tensor for tensor in tensors))
+        sent = (on_mesh(buffer, sharding, self._mesh.device_type) for buffer, sharding in zip(buffers, shardings))
+        return pytree.unflatten(spec, (next(sent) if tensor.ndim else tensor for tensor in tensors))

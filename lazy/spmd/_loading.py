@@ -109,8 +109,8 @@ def _check_fit(name: str, saved: dict[Trail, Any], own: dict[Trail, Tensor]) -> 
         raise Unreadable(f"its {name!r} has {_listed(extra)}, which this one lacks")
     for trail, tensor in own.items():
         if (shape := tuple(saved[trail].shape)) != tensor.shape:
-            place = _listed([(name, *trail)])
-            raise Unreadable(f"{place} was saved with the shape {shape}, and here has {tuple(tensor.shape)}")
+            path = _listed([(name, *trail)])
+            raise Unreadable(f"{path} was saved with the shape {shape}, and here has {tuple(tensor.shape)}")
 
 
 def _models(name: str, target: Any, state: Any, signature: dict[str, Any]) -> dict[str, Tensor]:
@@ -134,7 +134,7 @@ def _models(name: str, target: Any, state: Any, signature: dict[str, Any]) -> di
 
 
 def _layout(tensor: Tensor) -> Any:
-    return sharding.marked_layout(tensor) or (None if tensor._view else meshes.of_leaf(tensor._storage.node.op))
+    return sharding.marked_sharding(tensor) or (None if tensor._view else meshes.of_leaf(tensor._storage.node.op))
 
 
 def _restore(target: Any, state: Any) -> None:
@@ -166,14 +166,14 @@ class _Checkpoint:
 
     def state(self, name: str, models: dict[str, Tensor]) -> Any:
         """An entry, with each array laid out as its model is, or else whole on the CPU."""
-        layouts = {key: _layout(models[key]) if key in models else None for key in self.outline(name).names}
+        shardings = {key: _layout(models[key]) if key in models else None for key in self.outline(name).names}
         tensors = {}
-        for key, array in _folder.read(self._folder, self._document, layouts).items():
-            place = models[key]._meta.place if key in models else "cpu"
-            if layouts[key] is None:
-                tensors[key] = from_host(np.asarray(array, order="C"), place)
+        for key, array in _folder.read(self._folder, self._document, shardings).items():
+            device = models[key]._meta.device_name if key in models else "cpu"
+            if shardings[key] is None:
+                tensors[key] = from_host(np.asarray(array, order="C"), device)
             else:
-                tensors[key] = on_mesh(array, layouts[key], place)
+                tensors[key] = on_mesh(array, shardings[key], device)
         return _ShardDecoder(self._small, tensors).decode(self.entries[name])
 
 
@@ -204,6 +204,6 @@ def load(folder: str | os.PathLike[str], /, **targets: Any) -> dict[str, Any]:
     for name, target in targets.items():
         _restore(target, checkpoint.state(name, plans.pop(name)))
         # What was read is freed as it is copied, before the next entry comes.
-        schedule.set_aside()
+        schedule.defer_initializers()
         schedule.end_step()
     return values

@@ -96,6 +96,6 @@ def gather(tensors: T) -> T:
     Every process has to call it. Any of them may then use the result alone.
     """
     found: list[Tensor] = []
-    skeleton = pytree.flatten(tensors, found)
-    copies: T = pytree.unflatten(skeleton, (from_host(np.array(read(x), order="C"), "cpu") for x in found))
+    spec = pytree.flatten(tensors, found)
+    copies: T = pytree.unflatten(spec, (from_host(np.array(read(x), order="C"), "cpu") for x in found))
     return copies

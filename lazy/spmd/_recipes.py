@@ -27,8 +27,12 @@ def _unwrapped(name: str, model: Module, mesh: Mesh) -> Module:
 
 
 def _present_spec(tensor: Tensor, mesh: Mesh) -> meshes.Spec:
-    layout = sharding.marked_layout(tensor)
-    return meshes.spec_of(layout, tensor.ndim) if layout and layout.mesh == mesh._mesh else ((),) * tensor.ndim
+    named_sharding = sharding.marked_sharding(tensor)
+    return (
+        meshes.spec_of(named_sharding, tensor.ndim)
+        if named_sharding and named_sharding.mesh == mesh._mesh
+        else ((),) * tensor.ndim
+    )
 
 
 def _spread(spec: meshes.Spec, axes: tuple[str, ...], tensor: Tensor, mesh: Mesh) -> meshes.Spec:
@@ -39,27 +43,27 @@ def _spread(spec: meshes.Spec, axes: tuple[str, ...], tensor: Tensor, mesh: Mesh
     return tuple(names + new if dim == best else names for dim, names in enumerate(spec))
 
 
-def _lay_out(module: Module, mesh: Mesh, specs: Mapping[Tensor, meshes.Spec]) -> None:
+def _set_sharding(module: Module, mesh: Mesh, specs: Mapping[Tensor, meshes.Spec]) -> None:
     """Marks every parameter and buffer. Those without a spec keep the one that they have, or else are replicated."""
     if any(tensor.device.type != mesh.device_type for tensor in (*module.parameters(), *module.buffers())):
         module.to(mesh.device_type)
     tensors = [*module.parameters(), *module.buffers()]
     users = Counter(tensor._storage for tensor in tensors)
     for tensor in tensors:
-        layout = meshes.sharding(mesh._mesh, specs.get(tensor) or _present_spec(tensor, mesh))
+        named_sharding = meshes.sharding(mesh._mesh, specs.get(tensor) or _present_spec(tensor, mesh))
         if tensor._view is not None and users[tensor._storage] == 1:
             # Marking a view would leave its storage whole.
             tensor.data = tensor.detach().clone()
-        sharding.mark(tensor, layout)
+        sharding.mark(tensor, named_sharding)
     leave_other_meshes(module, mesh)
-    schedule.set_aside()
+    schedule.defer_initializers()
 
 
 def data_parallel(model: M, mesh: Mesh, axis: Axes = None, *, batch_dim: int = 0) -> M:
     """Splits the model's inputs along `axis`, by default the mesh's first, and gives each device all the weights."""
     module = _unwrapped("data_parallel", model, mesh)
     batch = Batch.of("data_parallel", mesh, axis, batch_dim)
-    _lay_out(module, mesh, {})
+    _set_sharding(module, mesh, {})
     split_inputs(module, batch)
     return model
 
@@ -68,7 +72,7 @@ def fully_shard(model: M, mesh: Mesh, axis: Axes = None, *, batch_dim: int = 0) 
     """`data_parallel`, with each parameter split along `axis` too, and so its gradient and its optimizer state."""
     module = _unwrapped("fully_shard", model, mesh)
     batch = Batch.of("fully_shard", mesh, axis, batch_dim)
-    _lay_out(module, mesh, {x: _spread(_present_spec(x, mesh), batch.axes, x, mesh) for x in module.parameters()})
+    _set_sharding(module, mesh, {x: _spread(_present_spec(x, mesh), batch.axes, x, mesh) for x in module.parameters()})
     keep_split(module, split_inputs(module, batch))
     return model
 
@@ -95,5 +99,5 @@ def tensor_parallel(model: M, mesh: Mesh, rules: Mapping[str, Spec]) -> M:
     for tensor, spec in specs.items():
         kept = tuple(axis for names in _present_spec(tensor, mesh) for axis in names if axis not in ruled)
         specs[tensor] = _spread(spec, kept, tensor, mesh)
-    _lay_out(module, mesh, specs)
+    _set_sharding(module, mesh, specs)
     return model

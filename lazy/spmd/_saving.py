@@ -108,7 +108,7 @@ def save(folder: str | os.PathLike[str], /, **entries: Any) -> None:
     shard_store.orbax()
     lockstep.agree("saves a checkpoint", {"an entry": list(entries)})
     states = {name: state_of(value) for name, value in entries.items()}
-    schedule.set_aside()
+    schedule.defer_initializers()
     schedule.end_step()
     small = TensorWriter()
     encoder, trees, facts = _ShardEncoder(small), {}, {}

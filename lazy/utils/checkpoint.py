@@ -36,10 +36,10 @@ def noop_context_fn() -> tuple[_Context, _Context]:
     return nullcontext(), nullcontext()
 
 
-def _behind_barrier(values: Any, place: str) -> Any:
+def _behind_barrier(values: Any, device: str) -> Any:
     """`values` with each tensor on one device replaced by its equal, which is ready only when all of them are."""
     tensors: dict[int, Tensor] = {}
-    map_tensors(lambda x: x._meta.place == place and tensors.setdefault(id(x), x), values)
+    map_tensors(lambda x: x._meta.device_name == device and tensors.setdefault(id(x), x), values)
     copies = dict(zip(tensors, apply_many(structure.barrier, *tensors.values())))
     for key, copy in copies.items():
         original = tensors[key]
@@ -79,8 +79,8 @@ class _Region:
     def forward(self, args: Any, kwargs: Any) -> Any:
         outer = local.recorder.draw or fresh_key
 
-        def draw(generator: Generator | None, place: str) -> Tensor:
-            key = outer(generator, place)
+        def draw(generator: Generator | None, device: str) -> Tensor:
+            key = outer(generator, device)
             if self.keys is not None:
                 self.keys.append(key)
             return key
@@ -102,12 +102,12 @@ class _Region:
         """Calls the function again. Unless that waits for the cotangents, XLA merges it with the first call."""
         for saved in self.inputs:
             saved.unpack("checkpoint")
-        place = next(x._meta.place for x in cotangents if x is not None)
-        cotangents[:], (args, kwargs), keys = _behind_barrier((cotangents, self.arguments, self.keys), place)
+        device = next(x._meta.device_name for x in cotangents if x is not None)
+        cotangents[:], (args, kwargs), keys = _behind_barrier((cotangents, self.arguments, self.keys), device)
         replayed = iter(keys or ())
 
-        def draw(generator: Generator | None, place: str) -> Tensor:
-            key = fresh_key(generator, place) if keys is None else next(replayed, None)
+        def draw(generator: Generator | None, device: str) -> Tensor:
+            key = fresh_key(generator, device) if keys is None else next(replayed, None)
             if key is None:
                 raise CheckpointError("checkpoint: the function made more random draws when it was called again")
             return key

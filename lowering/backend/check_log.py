@@ -24,8 +24,8 @@ def appended(log: jax.Array, codes: list[jax.Array]) -> jax.Array:
     """The log after one more run. It is donated, so its address stays the same and a CUDA graph needs no update."""
     # The TPU compiler takes a second over each division of int64.
     counting = jnp.int32 if target.platform() == "tpu" else jnp.int64
-    rows, places = log[-1], jnp.arange(len(log) - 1, dtype=counting) // len(codes)
-    return jnp.append(jnp.where(places == rows, jnp.tile(jnp.stack(codes), ROWS), log[:-1]), rows + 1)
+    rows, indices = log[-1], jnp.arange(len(log) - 1, dtype=counting) // len(codes)
+    return jnp.append(jnp.where(indices == rows, jnp.tile(jnp.stack(codes), ROWS), log[:-1]), rows + 1)
 
 
 class Log:
@@ -33,11 +33,11 @@ class Log:
 
     __slots__ = ("buffer", "used", "_checks", "_fetched")
 
-    def __init__(self, checks: int, home: jax.sharding.Sharding) -> None:
+    def __init__(self, checks: int, replicated_sharding: jax.sharding.Sharding) -> None:
         zeros = np.zeros(ROWS * checks + 1, np.int64)
         with jax.enable_x64(True):
             # `device_put` to several processes would wait for them all.
-            self.buffer: Any = jax.make_array_from_callback(zeros.shape, home, zeros.__getitem__)
+            self.buffer: Any = jax.make_array_from_callback(zeros.shape, replicated_sharding, zeros.__getitem__)
         self.used = 0
         self._checks = checks
         self._fetched: list[list[int]] = []

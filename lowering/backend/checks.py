@@ -28,22 +28,22 @@ class Failure:
         return self._type(self._message)
 
 
-class Run:
+class Execution:
     """One execution whose checks, or whose inputs' checks, may have failed.
 
-    `suspects` pairs the bit of each such input with its `Node.fault`. `failures` maps bits to what went wrong.
+    `tainted_inputs` pairs the bit of each such input with its `Node.fault`. `failures` maps bits to what went wrong.
     """
 
-    __slots__ = ("executable", "log", "row", "sites", "suspects", "failures")
+    __slots__ = ("executable", "log", "row", "sites", "tainted_inputs", "failures")
 
     def __init__(
-        self, executable: Executable, sites: Sequence[str], suspects: list[tuple[int, tuple[Run, int]]]
+        self, executable: Executable, sites: Sequence[str], tainted_inputs: list[tuple[int, tuple[Execution, int]]]
     ) -> None:
         self.executable = executable
         self.log: Log | None = executable.log
         self.row = self.log.used - 1 if self.log else 0
         self.sites = sites
-        self.suspects = suspects
+        self.tainted_inputs = tainted_inputs
         self.failures: dict[int, Failure] | None = None
 
     def decide(self) -> dict[int, Failure]:
@@ -53,7 +53,7 @@ class Run:
         stack = [self]
         while self.failures is None:
             run = stack[-1]
-            undecided = {earlier for _, (earlier, _) in run.suspects if earlier.failures is None}
+            undecided = {earlier for _, (earlier, _) in run.tainted_inputs if earlier.failures is None}
             if undecided:
                 stack += undecided
             else:
@@ -65,7 +65,7 @@ class Run:
             if self.failures is not None:
                 return
             failures = {
-                bit: found for bit, fault in self.suspects if fault[0].failures and (found := failure_of(fault))
+                bit: found for bit, fault in self.tainted_inputs if fault[0].failures and (found := failure_of(fault))
             }
             codes = [] if self.log is None else self.log.codes(self.row)
             if codes is None:
@@ -76,14 +76,14 @@ class Run:
                     op = self.executable.checks[bit].op
                     assert op.primitive.error is not None
                     failures[1 << bit] = Failure(op.primitive.error(code, **op.params), self.sites[bit])
-            self.failures, self.log, self.suspects = failures, None, []
+            self.failures, self.log, self.tainted_inputs = failures, None, []
 
 
 class _Queue(threading.local):
     """This thread's undecided runs, oldest first, and the first failure that no read has raised yet."""
 
     def __init__(self) -> None:
-        self.runs: deque[Run] = deque()
+        self.runs: deque[Execution] = deque()
         self.due: Failure | None = None
 
 
@@ -94,7 +94,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _queue.runs.clear())
 
 
-def failure_of(fault: tuple[Run, int]) -> Failure | None:
+def failure_of(fault: tuple[Execution, int]) -> Failure | None:
     """What spoiled an output of a run, if anything did. Waits for the run."""
     run, output = fault
     failures = run.decide()
@@ -104,7 +104,7 @@ def failure_of(fault: tuple[Run, int]) -> Failure | None:
     return next((failure for bit, failure in failures.items() if bit & taint), None)
 
 
-def watch(run: Run) -> None:
+def watch(run: Execution) -> None:
     """Remembers a run for the next read, and lets go of old ones, so that a loop with no read stays bounded."""
     _queue.runs.append(run)
     _drain(keep=2 * ROWS)

@@ -24,15 +24,21 @@ _CUSTOM_CALL = re.compile(r"custom_call @\"?([^\s(\"]+)")
 _BUILT_IN = "__cudnn$", "__gpu$xla.gpu.triton", "mhlo.", "Sharding"
 
 
-def compiled(lower: Callable[[], Any], device: str, options: Mapping[str, Any], description: object, home: Any) -> Any:
+def compiled(
+    lower: Callable[[], Any], device: str, options: Mapping[str, Any], description: object, replicated_sharding: Any
+) -> Any:
     """The compiled form of `lower()`. `description` is all that `lower` depends on, or None to keep off the disk.
 
-    `home` is a sharding over the devices that it runs on.
+    `replicated_sharding` is a sharding over the devices that it runs on.
     """
     start = time.perf_counter()
     # What JAX loads from a cache of its own loses its machine code when it is serialized again.
     folder = None if jax.config.values["jax_compilation_cache_dir"] else disk_cache.folder
-    targets = list(home.mesh.devices.flat if isinstance(home, jax.sharding.NamedSharding) else home.device_set)
+    targets = list(
+        replicated_sharding.mesh.devices.flat
+        if isinstance(replicated_sharding, jax.sharding.NamedSharding)
+        else replicated_sharding.device_set
+    )
     with _showing_progress(), jax.enable_x64(True):
         if folder is None or description is None or not folder.is_usable():
             code, was_stored = lower().compile(options), False

@@ -30,11 +30,14 @@ _Call = tuple[Op, tuple[int, ...], tuple[bool, ...]]
 
 
 def emit(
-    program: Program, leaves: Mapping[int, Any], taints: Taints | None = None, vetoes: Mapping[int, Array] | None = None
+    program: Program,
+    leaves: Mapping[int, Any],
+    taints: Taints | None = None,
+    skip_update_flags: Mapping[int, Array] | None = None,
 ) -> tuple[list[Array], list[Array]]:
     """The outputs and the code of each check. `leaves` is keyed by origin. Without `taints` nothing is checked.
 
-    `vetoes` says, for each guarded instruction, whether a check that it depends on failed in an earlier program.
+    `skip_update_flags` says, for each guarded instruction, whether a check of an earlier program that it needs failed.
     """
     wanted = _wanted_pullbacks(program)
     values: list[tuple[Any, ...]] = []
@@ -45,7 +48,7 @@ def emit(
     def differentiated(call: _Call) -> tuple[tuple[Array, ...], gradient.Pullback]:
         return gradient.differentiate(call[0], [values[operand][0] for operand in call[1]], call[2])
 
-    for place, instruction in enumerate(program.instructions):
+    for index, instruction in enumerate(program.instructions):
         op, primitive = instruction.op, instruction.op.primitive
         operands = [values[operand][0] for operand in instruction.operands]
         needs = wanted.get((op, instruction.operands))
@@ -66,10 +69,10 @@ def emit(
 
         if taints is not None and primitive.check:
             codes.append(primitive.check(*operands, **op.params).astype(jnp.int64))
-        if taints is not None and vetoes is not None and primitive.guarded:
-            failed = vetoes[place]
+        if taints is not None and skip_update_flags is not None and primitive.guarded:
+            failed = skip_update_flags[index]
             for bit, code in enumerate(codes):
-                if taints.guards[place] >> bit & 1:
+                if taints.guards[index] >> bit & 1:
                     failed |= code != 0
             if target.platform() == "cpu":
                 # Or the kernel of each parameter would work it out again.
@@ -81,7 +84,7 @@ def emit(
             results, chain = jax.lax.optimization_barrier(results), 0
         chains.append(chain)
         values.append(results)
-    return [values[place][0] for place in program.outputs], codes
+    return [values[index][0] for index in program.outputs], codes
 
 
 def lower_op(op: Op, *operands: Any) -> tuple[Array, ...]:

@@ -36,7 +36,7 @@ def _buffers(executable: Executable | None, platform: str) -> str:
         return f"The largest live tensors:{_largest(held)}"
     ops = [instruction.op for instruction in executable.program.instructions]
     computed = Counter(
-        (type.size * type.dtype.itemsize, f"{type} from {op.params.get('form', op).primitive}")
+        (type.size * type.dtype.itemsize, f"{type} from {op.params.get('symbolic', op).primitive}")
         for op in ops
         if not (op.is_leaf or isinstance(op.primitive, View) or op.primitive.name == "get")
         for type in op.types
@@ -52,7 +52,7 @@ def free_bytes(device: Any) -> float:
 
 def check_room(executable: Executable, needed: int) -> None:
     """Raises while nothing has been donated yet. A run that fails takes its donated inputs with it."""
-    devices = executable.home.addressable_devices
+    devices = executable.replicated_sharding.addressable_devices
     if needed > min(map(free_bytes, devices)):
         gc.collect()
         if needed > (free := min(map(free_bytes, devices))):

@@ -58,12 +58,12 @@ class Executable:
         self.constants = constants
         self.donated = len(donors)
         self.taints = taint.analyse(program)
-        self.checks = [program.instructions[place] for place in self.taints.checks]
+        self.checks = [program.instructions[index] for index in self.taints.checks]
         #: The outputs that depend on a check of this program.
         self.checked_outputs = [at for at, bits in enumerate(self.taints.outputs) if bits % (1 << len(self.checks))]
         #: What each output becomes once it is evaluated.
-        self.result_ops = [INPUT.of(program.instructions[place].op.types[0]) for place in program.outputs]
-        self._smallest = min((op.types[0].size, place) for place, op in enumerate(self.result_ops))
+        self.result_ops = [INPUT.of(program.instructions[index].op.types[0]) for index in program.outputs]
+        self._smallest = min((op.types[0].size, index) for index, op in enumerate(self.result_ops))
 
         types = {leaf.origin: leaf.op.types[0] for leaf in program.leaves(INPUT)}
         bits = {origin: 1 << bit for bit, origin in enumerate(types, len(self.checks))}
@@ -87,7 +87,7 @@ class Executable:
         self.name = profiling.enrol(self) if any(i.label is not None for i in program.instructions) else None
         self._compiled: Any = None
         #: The sharding of the vectors and of the log.
-        self.home: Any = jax.sharding.make_single_device_sharding(devices.resolve(self.device))
+        self.replicated_sharding: Any = jax.sharding.make_single_device_sharding(devices.resolve(self.device))
         #: The log of the last run.
         self.log: Any = None
         #: For each vector, the numbers of the last call and their array, which is a buffer once they have come twice.
@@ -99,18 +99,22 @@ class Executable:
         for pack, vector in zip(self._packs.values(), vectors):
             leaves.update((origin, jax.lax.index_in_dim(vector, i, keepdims=False)) for i, origin in enumerate(pack))
         guards = self.taints.guards
-        vetoes = {place: vectors[0][slot] != 0 for slot, place in enumerate(guards, -len(guards))}
-        outputs, codes = emit(self.program, leaves, self.taints, vetoes)
+        skip_update_flags = {index: vectors[0][slot] != 0 for slot, index in enumerate(guards, -len(guards))}
+        outputs, codes = emit(self.program, leaves, self.taints, skip_update_flags)
         return [*outputs, check_log.appended(arguments[-1], codes)] if codes else outputs
 
     def _signature(self) -> tuple[list[Any], list[Any], list[int]]:
         """The sharding of each argument and of each result, and the arguments that are donated."""
         donated = [*range(self.donated), *([len(self._arguments) - 1] if self.checks else ())]
-        return [self.home] * len(self._arguments), [self.home] * (len(self.result_ops) + bool(self.checks)), donated
+        return (
+            [self.replicated_sharding] * len(self._arguments),
+            [self.replicated_sharding] * (len(self.result_ops) + bool(self.checks)),
+            donated,
+        )
 
     def _description(self) -> object:
         """The key on disk, or None. Every attribute goes into it, so that a new one cannot be forgotten."""
-        return None if self.name else {**vars(self), "home": None}
+        return None if self.name else {**vars(self), "replicated_sharding": None}
 
     def lower(self) -> Any:
         """The program as StableHLO, in JAX's wrapper."""
@@ -123,7 +127,9 @@ class Executable:
         inputs, outputs, donated = self._signature()
         jitted = jax.jit(program, donate_argnums=donated, keep_unused=True, out_shardings=outputs)
         platform = devices.platform_of(self.device)
-        with target.tracing(platform, self.home.num_devices > 1, (), devices.compute_capability(platform)):
+        with target.tracing(
+            platform, self.replicated_sharding.num_devices > 1, (), devices.compute_capability(platform)
+        ):
             return jitted.lower(*(specs((type,), sharding)[0] for type, sharding in zip(self._arguments, inputs)))
 
     def compile(self) -> None:
@@ -132,7 +138,9 @@ class Executable:
             # A compilation and the thread that launches kernels would share cuDNN's handle, which crashes.
             progress.wait(quietly=True)
         try:
-            self._compiled = compiler.compiled(self.lower, self.device, options, self._description(), self.home)
+            self._compiled = compiler.compiled(
+                self.lower, self.device, options, self._description(), self.replicated_sharding
+            )
         except jax.errors.JaxRuntimeError as error:
             raise errors.explained(error, self.device, self, "was compiled") from error
 
@@ -146,20 +154,20 @@ class Executable:
         """The program as XLA runs it."""
         return str(self._compiled.as_text())
 
-    def argument(self, place: int, node: Node) -> Any:
+    def argument(self, index: int, node: Node) -> Any:
         """What to pass for an evaluated input. A host array moves to the device if it is donated, large or reused."""
         value = unpadded(node)
         if type(value) is np.ndarray:
-            if node.reused or place < self.donated or value.nbytes > _LARGEST_PASSED_BYTES:
+            if node.reused or index < self.donated or value.nbytes > _LARGEST_PASSED_BYTES:
                 value = node.value = devices.put(value, node.op.device)
             node.reused = True
         return value
 
-    def vectors(self, nodes: Sequence[Node], vetoes: list[bool]) -> list[Any]:
+    def vectors(self, nodes: Sequence[Node], skip_update_flags: list[bool]) -> list[Any]:
         """The numbers of one call, packed. A vector that stays the same stays on the device."""
         packed = []
         for slot, (dtype, pack) in enumerate(self._packs.items()):
-            values, vetoes = [nodes[origin].value for origin in pack] + vetoes, []
+            values, skip_update_flags = [nodes[origin].value for origin in pack] + skip_update_flags, []
             earlier, vector = self._sent[slot]
             # 0.0 equals -0.0, which can give another result.
             if values != earlier or not (all(map(is_, values, earlier)) or repr(values) == repr(earlier)):
@@ -167,7 +175,7 @@ class Executable:
                 with np.errstate(over="ignore"):
                     vector = np.array(values, dtype.numpy)
             elif type(vector) is np.ndarray:
-                vector = devices.put(vector, self.home)
+                vector = devices.put(vector, self.replicated_sharding)
             self._sent[slot] = values, vector
             packed.append(vector)
         return packed
@@ -180,7 +188,7 @@ class Executable:
         start = time.perf_counter()
         log = self.log
         if self.checks and (log is None or log.used == check_log.ROWS or log.buffer.is_deleted()):
-            log = self.log = check_log.Log(len(self.checks), self.home)
+            log = self.log = check_log.Log(len(self.checks), self.replicated_sharding)
         try:
             with jax.enable_x64(True):
                 results: list[jax.Array] = self._compiled(*arguments, log.buffer) if log else self._compiled(*arguments)

@@ -23,7 +23,7 @@ REFITTED_BYTES = 1 << 21
 _SMALLEST_PROGRAM, _SMALLEST_TRANSFER = 16, 1 << 16
 
 
-class Fit(Executable):
+class PaddedExecutable(Executable):
     """It has the true shapes and checks, and shares the code, the log and the vectors of `shared`.
 
     `elements` is how many the program computes in truth and with its padding. `streak` is shared by all shapes of one
@@ -49,8 +49,8 @@ class Fit(Executable):
             for op, larger in zip(results, shared.result_ops)
         ]
         self._trimmed = [
-            (place, op.types[0].shape)
-            for place, (op, larger) in enumerate(zip(self.result_ops, shared.result_ops))
+            (index, op.types[0].shape)
+            for index, (op, larger) in enumerate(zip(self.result_ops, shared.result_ops))
             if op is not larger
         ]
         # The pass gives size number n the origin -1 - n.
@@ -58,30 +58,30 @@ class Fit(Executable):
         self._elements, self._streak = elements, streak
         self._allowance = REFITTED_BYTES * (len(shared.program.instructions) + _SMALLEST_PROGRAM)
 
-    def argument(self, place: int, node: Node) -> Any:
-        wanted = self._arguments[place]
+    def argument(self, index: int, node: Node) -> Any:
+        wanted = self._arguments[index]
         if wanted is node.op.types[0]:
-            return super().argument(place, node)
-        if (buffer := padded_buffers.ready(node, wanted.shape, place < self.donated)) is not None:
+            return super().argument(index, node)
+        if (buffer := padded_buffers.ready(node, wanted.shape, index < self.donated)) is not None:
             return buffer
         if type(node.value) is not np.ndarray:
             self._allowance -= max(wanted.size * wanted.dtype.itemsize, _SMALLEST_TRANSFER)
             self.is_stale |= self._allowance < 0
-        return padded_buffers.padded(node, wanted.shape, place < self.donated)
+        return padded_buffers.padded(node, wanted.shape, index < self.donated)
 
     def check_room(self) -> None:
         if not self.shared.has_run:
             self.shared.check_room()
 
-    def vectors(self, nodes: Sequence[Node], vetoes: list[bool]) -> list[Any]:
-        return self.shared.vectors([*nodes, *self._extents], vetoes)
+    def vectors(self, nodes: Sequence[Node], skip_update_flags: list[bool]) -> list[Any]:
+        return self.shared.vectors([*nodes, *self._extents], skip_update_flags)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         results: list[Any] = self.shared(arguments)
         self.has_run = True
         self.log = self.shared.log
-        for place, shape in self._trimmed:
-            results[place] = PaddedBuffer(results[place], shape)
+        for index, shape in self._trimmed:
+            results[index] = PaddedBuffer(results[index], shape)
         useful, computed = self._elements
         counters.padded_executions += 1
         counters.padded_elements += computed

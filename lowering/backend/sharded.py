@@ -21,11 +21,11 @@ from lowering.primitives.sharding import constrain
 _sent_before: WeakSet[Node] = WeakSet()
 
 
-def _is_named(layout: Any) -> bool:
-    return isinstance(layout, NamedSharding) and isinstance(layout.mesh, meshes.Mesh)
+def _is_named(sharding: Any) -> bool:
+    return isinstance(sharding, NamedSharding) and isinstance(sharding.mesh, meshes.Mesh)
 
 
-class Partitioned(Executable):
+class ShardedExecutable(Executable):
     """Every input has a sharding. An output that is marked, or that overwrites an input, is pinned; XLA picks the rest.
 
     Left to XLA, the layout of state could drift from step to step, and each new one would be a new program.
@@ -38,28 +38,28 @@ class Partitioned(Executable):
     ) -> None:
         super().__init__(program, donors, constants)
         self.mesh = mesh
-        self.home = meshes.sharding(mesh)
-        layouts = {leaf.origin: meshes.of_leaf(leaf.op) for leaf in self.program.leaves(INPUT)}
-        self._layouts = [layouts[origin] for origin in self.inputs]
+        self.replicated_sharding = meshes.sharding(mesh)
+        shardings = {leaf.origin: meshes.of_leaf(leaf.op) for leaf in self.program.leaves(INPUT)}
+        self._shardings = [shardings[origin] for origin in self.inputs]
         self._input_ops = {leaf.origin: leaf.op for leaf in self.program.leaves(INPUT)}
         self._unnamed: set[int] = set()
 
     def _signature(self) -> tuple[list[Any], list[Any], list[int]]:
         inputs, outputs, donated = super()._signature()
-        inputs[: len(self._layouts)] = self._layouts
-        for place, output in enumerate(self.program.outputs):
+        inputs[: len(self._shardings)] = self._shardings
+        for index, output in enumerate(self.program.outputs):
             op = self.program.instructions[output].op
-            inherited = inputs[place] if place < self.donated else None
-            outputs[place] = op.params["sharding"] if op.primitive is constrain else inherited
-            if place in self._unnamed:
-                outputs[place] = self.home
-            if inherited is not None and outputs[place] != inherited:
-                donated.remove(place)
+            inherited = inputs[index] if index < self.donated else None
+            outputs[index] = op.params["sharding"] if op.primitive is constrain else inherited
+            if index in self._unnamed:
+                outputs[index] = self.replicated_sharding
+            if inherited is not None and outputs[index] != inherited:
+                donated.remove(index)
         return inputs, outputs, donated
 
     def _description(self) -> object:
         """Processes have to compile alike, which they might not if only some of them found an entry on disk."""
-        return super()._description() if self.home.is_fully_addressable else None
+        return super()._description() if self.replicated_sharding.is_fully_addressable else None
 
     def compile(self) -> None:
         super().compile()
@@ -67,22 +67,22 @@ class Partitioned(Executable):
         self._unnamed = {at for at, x in enumerate(self._compiled.output_shardings) if not _is_named(x)}
         if self._unnamed:
             super().compile()
-        for place, (op, layout) in enumerate(zip(self.result_ops, self._compiled.output_shardings)):
-            spelled = meshes.sharding(layout.mesh, meshes.spec_of(layout, op.types[0].rank))
-            self.result_ops[place] = meshes.leaf(op, spelled)
+        for index, (op, sharding) in enumerate(zip(self.result_ops, self._compiled.output_shardings)):
+            spelled = meshes.sharding(sharding.mesh, meshes.spec_of(sharding, op.types[0].rank))
+            self.result_ops[index] = meshes.leaf(op, spelled)
 
-    def argument(self, place: int, node: Node) -> Any:
+    def argument(self, index: int, node: Node) -> Any:
         is_on_host = type(node.value) is np.ndarray
-        if is_on_host and place >= self.donated and meshes.of_leaf(node.op) is None and node not in _sent_before:
+        if is_on_host and index >= self.donated and meshes.of_leaf(node.op) is None and node not in _sent_before:
             # Kept at once, each tensor of a checkpoint that is being converted would stay on every device.
             _sent_before.add(node)
-            return devices.put(node.value, self._layouts[place])
-        if is_on_host or node.op is not self._input_ops[self.inputs[place]]:
-            meshes.place(node, self._layouts[place])
+            return devices.put(node.value, self._shardings[index])
+        if is_on_host or node.op is not self._input_ops[self.inputs[index]]:
+            meshes.reshard(node, self._shardings[index])
         return node.value
 
 
-class Shared(Partitioned):
+class MultiProcessExecutable(ShardedExecutable):
     """Before each run the processes check that they have the same program, the same tensors and the same numbers."""
 
     def lower(self) -> Any:
@@ -91,14 +91,14 @@ class Shared(Partitioned):
         self._labels: list[Any] = [None] * len(self.inputs)
         return lowered
 
-    def argument(self, place: int, node: Node) -> Any:
-        buffer = super().argument(place, node)
-        self._labels[place] = global_arrays.label_of(buffer)
+    def argument(self, index: int, node: Node) -> Any:
+        buffer = super().argument(index, node)
+        self._labels[index] = global_arrays.label_of(buffer)
         return buffer
 
-    def vectors(self, nodes: Sequence[Node], vetoes: list[bool]) -> list[Any]:
+    def vectors(self, nodes: Sequence[Node], skip_update_flags: list[bool]) -> list[Any]:
         """The meeting is here, and not in the call, so that a refusal leaves every tensor as it was."""
-        packed = super().vectors(nodes, vetoes)
+        packed = super().vectors(nodes, skip_update_flags)
         numbers = [repr(number) for values, _ in self._sent for number in values]
         # Keeping a vector on the devices would take a meeting of its own.
         self._sent = [(None, None)] * len(packed)

@@ -91,17 +91,17 @@ def along(mesh: Mesh, axes: tuple[str, ...], dim: int, rank: int) -> NamedShardi
     )
 
 
-def spec_of(layout: NamedSharding, rank: int) -> Spec:
-    given = [*layout.spec, *[None] * (rank - len(layout.spec))]
+def spec_of(sharding: NamedSharding, rank: int) -> Spec:
+    given = [*sharding.spec, *[None] * (rank - len(sharding.spec))]
     return tuple((names,) if isinstance(names, str) else tuple(names or ()) for names in given)
 
 
-def parts_of(layout: NamedSharding, shape: tuple[int, ...]) -> list[tuple[list[tuple[int, int]], int]]:
+def parts_of(sharding: NamedSharding, shape: tuple[int, ...]) -> list[tuple[list[tuple[int, int]], int]]:
     """For each device, the start and the stop of its part in each dimension, and its place among all devices."""
-    numbers = {device: number for number, device in enumerate(jax.devices(platform_of(layout.mesh)))}
+    numbers = {device: number for number, device in enumerate(jax.devices(platform_of(sharding.mesh)))}
     return [
         ([part.indices(size)[:2] for part, size in zip(index, shape)], numbers[device])
-        for device, index in layout.devices_indices_map(shape).items()
+        for device, index in sharding.devices_indices_map(shape).items()
     ]
 
 
@@ -110,39 +110,39 @@ def of_leaf(op: Op) -> Any:
     return op.params.get("sharding") if op.primitive is INPUT else None
 
 
-def leaf(op: Op, layout: Sharding) -> Op:
+def leaf(op: Op, sharding: Sharding) -> Op:
     """The leaf that has the type of `op` and this sharding."""
     type = op.types[0]
-    return INPUT.bind((), (("shape", type.shape), ("dtype", type.dtype), ("sharding", layout)), type.device)
+    return INPUT.bind((), (("shape", type.shape), ("dtype", type.dtype), ("sharding", sharding)), type.device)
 
 
-def place(node: Node, layout: Sharding) -> None:
+def reshard(node: Node, sharding: Sharding) -> None:
     """Lays an evaluated value out anew. Each device is sent only its own part of a host array."""
-    if of_leaf(node.op) != layout or type(node.value) is np.ndarray:
-        node.value, node.op = devices.put(unpadded(node), layout), leaf(node.op, layout)
+    if of_leaf(node.op) != sharding or type(node.value) is np.ndarray:
+        node.value, node.op = devices.put(unpadded(node), sharding), leaf(node.op, sharding)
 
 
-def _layouts(values: Iterable[Any], seen: set[Op], found: dict[Mesh, bool]) -> None:
+def _find_meshes(values: Iterable[Any], seen: set[Op], found: dict[Mesh, bool]) -> None:
     """Finds each mesh, and whether it matters: a value that is only replicated there can go to any other."""
     for value in values:
         if type(value) is Op and value not in seen:
             seen.add(value)
-            if _is_whole(layout := of_leaf(value)):
-                found.setdefault(layout.mesh, False)
+            if _is_whole(sharding := of_leaf(value)):
+                found.setdefault(sharding.mesh, False)
             else:
-                _layouts(value.params.values(), seen, found)
+                _find_meshes(value.params.values(), seen, found)
         elif isinstance(value, Body):
-            _layouts((instruction.op for instruction in value.program.instructions), seen, found)
+            _find_meshes((instruction.op for instruction in value.program.instructions), seen, found)
         elif isinstance(value, Region):
-            _layouts([value.body], seen, found)
+            _find_meshes([value.body], seen, found)
         elif isinstance(value, tuple):
-            _layouts(value, seen, found)
+            _find_meshes(value, seen, found)
         elif type(value) is NamedSharding and isinstance(value.mesh, Mesh):
             found[value.mesh] = True
 
 
-def _is_whole(layout: Any) -> bool:
-    return layout is not None and not layout.spec
+def _is_whole(sharding: Any) -> bool:
+    return sharding is not None and not sharding.spec
 
 
 def _devices(mesh: Mesh) -> tuple[Any, ...]:
@@ -152,7 +152,7 @@ def _devices(mesh: Mesh) -> tuple[Any, ...]:
 def _meshes(structure: Structure) -> list[Mesh]:
     """One mesh for each set of devices that a graph needs."""
     found: dict[Mesh, bool] = {}
-    _layouts(structure if is_used else (), set(), found)
+    _find_meshes(structure if is_used else (), set(), found)
     needed = [mesh for mesh in found if found[mesh]] or list(found)[:1]
     return list({_devices(mesh): mesh for mesh in reversed(needed)}.values())
 

@@ -91,11 +91,11 @@ class Editor:
     def inline(self, values: Mapping[int, Any]) -> None:
         """Turns the arguments at these places into constants."""
         with self._context, ir.InsertionPoint.at_block_begin(self._body), jax.enable_x64(True):
-            for place in sorted(values, reverse=True):
-                argument = self._body.arguments[place]
+            for index in sorted(values, reverse=True):
+                argument = self._body.arguments[index]
                 with argument.location:
-                    argument.replace_all_uses_with(mlir.ir_constant(values[place]))
-                self._body.erase_argument(place)
+                    argument.replace_all_uses_with(mlir.ir_constant(values[index]))
+                self._body.erase_argument(index)
             self._retype()
 
     def drop_last_result(self) -> None:

@@ -61,7 +61,7 @@ def lower(
         editor.relocate(locate, [*["platform"] * (len(platforms) > 1), *arguments])
         return editor.bytecode(mixed=partitioned)
 
-    checks = [program.instructions[place] for place in taints.checks]
+    checks = [program.instructions[index] for index in taints.checks]
     sites = [(check.site or nodes[check.origin].value).rpartition(":") for check in checks]
     located = [(check.op, f"{shorten(file)}:{line}") for check, (file, _, line) in zip(checks, sites)]
     return bytecode(False), bytecode(True) if meshes.mesh_of(structure) else None, located
@@ -86,8 +86,8 @@ def _leaves(nodes: Sequence[Node], given: dict[Node, jax.Array]) -> dict[int, An
 
 
 def _marked(argument: jax.Array, leaf: Node) -> Any:
-    layout = meshes.of_leaf(leaf.op)
-    return argument if layout is None else constrain.lower(argument, sharding=layout)
+    sharding = meshes.of_leaf(leaf.op)
+    return argument if sharding is None else constrain.lower(argument, sharding=sharding)
 
 
 def _constant(leaf: Node) -> Any:

@@ -22,7 +22,7 @@ class Body:
         self.parameters = parameters
 
     def results(self) -> list[Result]:
-        types = (self.program.instructions[place].op.types[0] for place in self.program.outputs)
+        types = (self.program.instructions[index].op.types[0] for index in self.program.outputs)
         return [(type.shape, type.dtype) for type in types]
 
     def __repr__(self) -> str:

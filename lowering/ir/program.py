@@ -44,18 +44,18 @@ class Program:
             else:
                 operands[-1].append(entry)
 
-        places: dict[int, int] = {}
+        indices: dict[int, int] = {}
         instructions: list[Instruction] = []
         stack = list(reversed(outputs))
         while stack:
             number = stack[-1]
-            waiting = [operand for operand in reversed(operands[number]) if operand not in places]
+            waiting = [operand for operand in reversed(operands[number]) if operand not in indices]
             if waiting:
                 stack += waiting
-            elif stack.pop() not in places:
-                places[number] = len(instructions)
-                instructions.append(Instruction(ops[number], tuple([places[i] for i in operands[number]]), number))
-        return Program(tuple(instructions), tuple(places[number] for number in outputs))
+            elif stack.pop() not in indices:
+                indices[number] = len(instructions)
+                instructions.append(Instruction(ops[number], tuple([indices[i] for i in operands[number]]), number))
+        return Program(tuple(instructions), tuple(indices[number] for number in outputs))
 
     def leaves(self, primitive: Primitive) -> list[Instruction]:
         """The instructions of one kind of leaf, in order."""
@@ -63,12 +63,12 @@ class Program:
 
     def __str__(self) -> str:
         lines = []
-        for place, instruction in enumerate(self.instructions):
+        for index, instruction in enumerate(self.instructions):
             op = instruction.op
             call = op.primitive.name if op.is_leaf else f"{op}({_names(instruction.operands)})"
-            lines.append(f"%{place} = {call} : {', '.join(map(str, op.types))}")
+            lines.append(f"%{index} = {call} : {', '.join(map(str, op.types))}")
         return "\n".join([*lines, f"return {_names(self.outputs)}".rstrip()])
 
 
-def _names(places: Sequence[int]) -> str:
-    return ", ".join(f"%{place}" for place in places)
+def _names(indices: Sequence[int]) -> str:
+    return ", ".join(f"%{index}" for index in indices)

@@ -23,43 +23,43 @@ class _Builder:
         #: The instruction that is being rewritten.
         self.source: Instruction
 
-    def type(self, place: int) -> TensorType:
-        return self.instructions[place].op.types[0]
+    def type(self, index: int) -> TensorType:
+        return self.instructions[index].op.types[0]
 
     def add(self, primitive: Primitive, *operands: int, **params: Any) -> int:
         op = primitive.bind(tuple(map(self.type, operands)), tuple(params.items()))
         self.instructions.append(replace(self.source, op=op, operands=operands))
         return len(self.instructions) - 1
 
-    def permute(self, place: int, order: tuple[int, ...]) -> int:
-        return place if order == tuple(range(len(order))) else self.add(views.permute, place, order=order)
+    def permute(self, index: int, order: tuple[int, ...]) -> int:
+        return index if order == tuple(range(len(order))) else self.add(views.permute, index, order=order)
 
-    def expand(self, place: int, shape: Shape) -> int:
-        return place if self.type(place).shape == shape else self.add(views.expand, place, shape=shape)
+    def expand(self, index: int, shape: Shape) -> int:
+        return index if self.type(index).shape == shape else self.add(views.expand, index, shape=shape)
 
 
 def normalize_indices(program: Program) -> Program:
     """The same program with no `index` or `index_put` left in it."""
     builder = _Builder()
-    places: list[int] = []
+    indices: list[int] = []
     for instruction in program.instructions:
         builder.source = instruction
-        operands = tuple([places[operand] for operand in instruction.operands])
+        operands = tuple([indices[operand] for operand in instruction.operands])
         if instruction.op.primitive is indexing.index:
-            places.append(_read(builder, *operands, **instruction.op.params))
+            indices.append(_read(builder, *operands, **instruction.op.params))
         elif instruction.op.primitive is indexing.index_put:
-            places.append(_write(builder, *operands, **instruction.op.params))
+            indices.append(_write(builder, *operands, **instruction.op.params))
         else:
-            places.append(len(builder.instructions))
+            indices.append(len(builder.instructions))
             builder.instructions.append(instruction.on(operands))
-    return Program(tuple(builder.instructions), tuple(places[output] for output in program.outputs))
+    return Program(tuple(builder.instructions), tuple(indices[output] for output in program.outputs))
 
 
 def _arrange(
     builder: _Builder, source: int, indices: tuple[int, ...], indexed: tuple[bool, ...]
 ) -> tuple[indexing.Placement, int, list[int]]:
     """Brings the indexed axes together, and the index tensors to one shape."""
-    plan = indexing.place(builder.type(source).shape, indexed, [builder.type(index).shape for index in indices])
+    plan = indexing.placement(builder.type(source).shape, indexed, [builder.type(index).shape for index in indices])
     return plan, builder.permute(source, plan.order), [builder.expand(index, plan.index_shape) for index in indices]
 
 

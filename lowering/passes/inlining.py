@@ -18,25 +18,25 @@ class _Inliner:
 
     def add(self, program: Program, given: dict[int, int], origin: int | None) -> list[int]:
         """Adds a program whose leaves are `given` by origin, and returns the places of its outputs."""
-        places: list[list[int]] = []
+        indices: list[list[int]] = []
         for instruction in program.instructions:
             op = instruction.op
-            operands = tuple([places[operand][0] for operand in instruction.operands])
+            operands = tuple([indices[operand][0] for operand in instruction.operands])
             source = instruction.origin if origin is None else origin
             if instruction.origin in given:
-                places.append([given[instruction.origin]])
+                indices.append([given[instruction.origin]])
             elif op.primitive is call:
                 body: Body = op.params["body"]
-                places.append(self.add(body.program, dict(zip(body.parameters, operands)), source))
+                indices.append(self.add(body.program, dict(zip(body.parameters, operands)), source))
             elif op.primitive is get and program.instructions[instruction.operands[0]].op.primitive is call:
-                places.append([places[instruction.operands[0]][op.params["index"]]])
+                indices.append([indices[instruction.operands[0]][op.params["index"]]])
             else:
                 new = len(self.instructions)
-                place = new if origin is None else self._known.setdefault((op, operands), new)
-                if place == new:
+                index = new if origin is None else self._known.setdefault((op, operands), new)
+                if index == new:
                     self.instructions.append(Instruction(op, operands, source, instruction.site, instruction.label))
-                places.append([place])
-        return [places[output][0] for output in program.outputs]
+                indices.append([index])
+        return [indices[output][0] for output in program.outputs]
 
 
 def inline_calls(program: Program) -> Program:

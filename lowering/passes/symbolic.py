@@ -22,50 +22,50 @@ class Varying:
 
 
 @dataclass(frozen=True, slots=True)
-class Type:
+class SymbolicType:
     shape: tuple[Any, ...]
     dtype: DType
 
 
 @dataclass(frozen=True, slots=True)
-class Form:
-    """Like an `Op`, but a size may be a `Varying`, and an op among the parameters is a `Form` too."""
+class SymbolicOp:
+    """Like an `Op`, but a size may be a `Varying`, and an op among the parameters is a `SymbolicOp` too."""
 
     primitive: Primitive
-    operands: tuple[Type, ...]
-    results: tuple[Type, ...]
+    operands: tuple[SymbolicType, ...]
+    results: tuple[SymbolicType, ...]
     params: tuple[tuple[str, Any], ...]
     multiple: bool
 
-    def nested(self) -> Iterator[Form]:
+    def nested(self) -> Iterator[SymbolicOp]:
         """This form and those among its parameters."""
         yield self
         for _, value in self.params:
             for part in value if type(value) is tuple else (value,):
-                if type(part) is Form:
+                if type(part) is SymbolicOp:
                     yield from part.nested()
 
 
-def form_of(op: Op, replace: Callable[[int], Any]) -> Form:
+def symbolic_op(op: Op, replace: Callable[[int], Any]) -> SymbolicOp:
     """Replaces each size, in a fixed order. 0 and 1 stay, since they decide what broadcasts and what is empty."""
     rule = op.primitive.padding
     sized = ("shape",) if op.is_leaf else rule.sizes if rule else ()
 
     def converted(value: Any, is_size: bool = False) -> Any:
         if type(value) is Op:
-            return form_of(value, replace)
+            return symbolic_op(value, replace)
         if type(value) is TensorType:
-            return Type(tuple([replace(size) if size > 1 else size for size in value.shape]), value.dtype)
+            return SymbolicType(tuple([replace(size) if size > 1 else size for size in value.shape]), value.dtype)
         if type(value) is tuple or (is_size and isinstance(value, tuple)):
             return tuple([converted(part, is_size) for part in value])
         return replace(value) if is_size and type(value) is int and value > 1 else value
 
     params = tuple([(name, converted(value, name in sized)) for name, value in op.params.items()])
-    return Form(op.primitive, converted(op.operands), converted(op.types), params, op.multiple)
+    return SymbolicOp(op.primitive, converted(op.operands), converted(op.types), params, op.multiple)
 
 
 @lru_cache(16384)
-def _token(form: Form, device: str) -> object:
+def _token(symbolic: SymbolicOp, device: str) -> object:
     """Stands for a form in a key, where it is hashed again and again."""
     return object()
 
@@ -74,10 +74,10 @@ def _token(form: Form, device: str) -> object:
 def split(op: Op) -> tuple[object, list[int]]:
     """What an op has in common with those that differ only in their sizes, and its sizes."""
     sizes: list[int] = []
-    return _token(form_of(op, sizes.append), op.device), sizes
+    return _token(symbolic_op(op, sizes.append), op.device), sizes
 
 
-def skeleton_of(program: Program) -> tuple[Hashable, list[int]]:
+def structure_of(program: Program) -> tuple[Hashable, list[int]]:
     """The same for a program."""
     skeleton: list[Any] = [program.outputs]
     sizes: list[int] = []

@@ -28,21 +28,21 @@ class Taints:
 def analyse(program: Program) -> Taints:
     """Follows checks and inputs to the outputs. A guarded result depends only on the value that it falls back to."""
     ops = [instruction.op for instruction in program.instructions]
-    checks = tuple(place for place, op in enumerate(ops) if op.primitive.check)
-    inputs = tuple(place for place, op in enumerate(ops) if op.primitive is INPUT)
-    bits = {place: 1 << bit for bit, place in enumerate(checks + inputs)}
+    checks = tuple(index for index, op in enumerate(ops) if op.primitive.check)
+    inputs = tuple(index for index, op in enumerate(ops) if op.primitive is INPUT)
+    bits = {index: 1 << bit for bit, index in enumerate(checks + inputs)}
     guards: dict[int, int] = {}
     taints: list[list[int]] = []
-    for place, instruction in enumerate(program.instructions):
+    for index, instruction in enumerate(program.instructions):
         op = instruction.op
         if op.primitive is get:
             taints.append([taints[instruction.operands[0]][op.params["index"]]])
             continue
         operands = [taints[operand][0] for operand in instruction.operands]
-        union = reduce(or_, operands, bits.get(place, 0))
+        union = reduce(or_, operands, bits.get(index, 0))
         if op.primitive.guarded:
-            guards[place] = union
+            guards[index] = union
             taints.append(operands[: len(op.types)])
         else:
             taints.append([union] * len(op.types))
-    return Taints(checks, inputs, guards, tuple(taints[place][0] for place in program.outputs))
+    return Taints(checks, inputs, guards, tuple(taints[index][0] for index in program.outputs))

@@ -23,22 +23,22 @@ def without_unused(body: Body, is_given: Mapping[int, bool]) -> Body:
 
 def _rewritten(body: Body, is_given: Mapping[int, bool]) -> Program:
     """Wherever a gradient from a given cotangent meets one from none, the latter becomes zeros."""
-    cotangents = {body.parameters[place]: given for place, given in is_given.items()}
+    cotangents = {body.parameters[index]: given for index, given in is_given.items()}
     old = body.program.instructions
     new: list[Instruction] = []
-    places: list[int] = []
+    indices: list[int] = []
     # For each instruction, whether a given cotangent leads to it. None if no cotangent does.
     flows: list[bool | None] = []
     for instruction in old:
         inflows = [flows[operand] for operand in instruction.operands if flows[operand] is not None]
         flows.append(any(inflows) if inflows else cotangents.get(instruction.origin))
-        operands = [places[operand] for operand in instruction.operands]
+        operands = [indices[operand] for operand in instruction.operands]
         for at, operand in enumerate(instruction.operands):
             if flows[-1] and flows[operand] is False and instruction.op.primitive in (add, vjp):
                 type = old[operand].op.types[0]
                 zeros = constant.bind((), (("value", 0), ("shape", type.shape), ("dtype", type.dtype)), type.device)
                 operands[at] = len(new)
                 new.append(Instruction(zeros, (), _NO_NODE))
-        places.append(len(new))
+        indices.append(len(new))
         new.append(instruction.on(tuple(operands)))
-    return Program(tuple(new), tuple(places[output] for output in body.program.outputs))
+    return Program(tuple(new), tuple(indices[output] for output in body.program.outputs))

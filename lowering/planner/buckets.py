@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from lowering.device.padded_buffers import PaddedBuffer
 from lowering.ir.graph import Node
 from lowering.ir.program import Program
-from lowering.passes.symbolic import Form, Varying, form_of, split
+from lowering.passes.symbolic import SymbolicOp, Varying, split, symbolic_op
 from lowering.primitives.padding.regrouping import regrouping
 from lowering.primitives.views import View, reshape
 
@@ -29,8 +29,8 @@ _FREE_SHARE = 0.03
 _FREE_ELEMENTS = 1 << 14
 
 
-class Sighting(NamedTuple):
-    """The sizes of one graph, in the order of `skeleton_of`, and its positions by origin."""
+class ShapeSample(NamedTuple):
+    """The sizes of one graph, in the order of `structure_of`, and its positions by origin."""
 
     sizes: NDArray[np.int64]
     positions: Mapping[int, int]
@@ -53,14 +53,14 @@ def _fixed_part(shape: Iterable[Any]) -> int:
     return math.prod(size for size in shape if type(size) is int)
 
 
-class Layout:
+class DynamicDims:
     """Sizes that have been equal in every sighting are one `Varying`, unless they have never changed.
 
     A wrong guess costs a compilation and never a value: a layout serves only graphs that `conform` to it.
     """
 
-    def __init__(self, program: Program, sightings: Sequence[Sighting]) -> None:
-        table = np.stack([sighting.sizes for sighting in sightings])
+    def __init__(self, program: Program, samples: Sequence[ShapeSample]) -> None:
+        table = np.stack([sample.sizes for sample in samples])
         latest = self._sizes = table[-1]
         self._is_varying = (table != latest).any(0)
         slots = np.flatnonzero(self._is_varying)
@@ -75,13 +75,13 @@ class Layout:
         #: The positions that are compiled in.
         self.constants = {
             origin: value
-            for origin, value in sightings[-1].positions.items()
-            if all(sighting.positions[origin] == value for sighting in sightings)
+            for origin, value in samples[-1].positions.items()
+            if all(sample.positions[origin] == value for sample in samples)
         }
         #: The form of each instruction, or None if none of its sizes varies.
-        self.forms = self._forms(program)
+        self.symbolic_ops = self._symbolic_ops(program)
         #: The primitive that stands in the way, once that is known.
-        self.obstacle: str | None = None
+        self.fallback_reason: str | None = None
 
         steps = np.diff(columns, axis=0).T.tolist()
         self._is_growing = [len(own) > 1 and own[-1] == own[-2] and 0 < own[-1] <= _LARGEST_STEP for own in steps]
@@ -94,43 +94,48 @@ class Layout:
         self._products = self._find_products()
         self._axes = [
             (instruction.origin, axis, size.number)
-            for instruction, form in zip(program.instructions, self.forms)
-            if form and instruction.op.is_leaf
-            for axis, size in enumerate(form.results[0].shape)
+            for instruction, symbolic in zip(program.instructions, self.symbolic_ops)
+            if symbolic and instruction.op.is_leaf
+            for axis, size in enumerate(symbolic.results[0].shape)
             if type(size) is Varying
         ]
         ends = {*program.outputs, *(at for at, i in enumerate(program.instructions) if i.op.is_leaf)}
-        shown = {number for at in ends if (form := self.forms[at]) for number in _numbers(form.results[0].shape)}
+        shown = {
+            number
+            for at in ends
+            if (symbolic := self.symbolic_ops[at])
+            for number in _numbers(symbolic.results[0].shape)
+        }
         factors = {number for _, parts in self._products.values() for number in parts}
         self._inner = sorted(set(range(len(now))) - shown - factors - self._products.keys())
         self._terms: Counter[tuple[int, ...]] = Counter()
-        for instruction, form in zip(program.instructions, self.forms):
+        for instruction, symbolic in zip(program.instructions, self.symbolic_ops):
             op = instruction.op
             if not (op.multiple or op.is_leaf or isinstance(op.primitive, View)):
-                shape = (op.types if form is None else form.results)[0].shape
+                shape = (op.types if symbolic is None else symbolic.results)[0].shape
                 self._terms[_numbers(shape)] += _fixed_part(shape)
 
-    def _forms(self, program: Program) -> list[Form | None]:
+    def _symbolic_ops(self, program: Program) -> list[SymbolicOp | None]:
         marks = np.full(len(self._sizes), -1)
         marks[self._is_varying] = self._numbers
         numbers, start = marks.tolist(), 0
-        known: dict[Any, Form] = {}
-        forms: list[Form | None] = []
+        known: dict[Any, SymbolicOp] = {}
+        symbolic_ops: list[SymbolicOp | None] = []
         for instruction in program.instructions:
             end = start + len(split(instruction.op)[1])
             own, start = tuple(numbers[start:end]), end
             key = instruction.op, own
             if key not in known and max(own, default=-1) >= 0:
-                known[key] = form_of(instruction.op, partial(_marked, iter(own)))
-            forms.append(known.get(key))
-        return forms
+                known[key] = symbolic_op(instruction.op, partial(_marked, iter(own)))
+            symbolic_ops.append(known.get(key))
+        return symbolic_ops
 
     def _find_products(self) -> dict[int, tuple[int, tuple[int, ...]]]:
         """The sizes that a reshape shows to be a number times other sizes. Their capacities are that product too."""
         products = {}
-        for form in (part for outer in dict.fromkeys(self.forms) if outer for part in outer.nested()):
-            if form.primitive is reshape and _fixed_part(form.results[0].shape):
-                _, source, target, _ = regrouping(form.operands[0].shape, form.results[0].shape)
+        for symbolic in (part for outer in dict.fromkeys(self.symbolic_ops) if outer for part in outer.nested()):
+            if symbolic.primitive is reshape and _fixed_part(symbolic.results[0].shape):
+                _, source, target, _ = regrouping(symbolic.operands[0].shape, symbolic.results[0].shape)
                 for whole, parts in ((source, target), (target, source)):
                     own, factors = _numbers(whole), _numbers(parts)
                     ratio, rest = divmod(_fixed_part(parts), _fixed_part(whole))
@@ -138,10 +143,10 @@ class Layout:
                         products[own[0]] = ratio, factors
         return products
 
-    def conforms(self, sighting: Sighting) -> bool:
+    def conforms(self, sample: ShapeSample) -> bool:
         expected = self._sizes.copy()
-        expected[self._is_varying] = sighting.sizes[self._slots][self._numbers]
-        return np.array_equal(expected, sighting.sizes) and self.constants.items() <= sighting.positions.items()
+        expected[self._is_varying] = sample.sizes[self._slots][self._numbers]
+        return np.array_equal(expected, sample.sizes) and self.constants.items() <= sample.positions.items()
 
     def completed(self, slots: NDArray[np.int64], values: NDArray[np.int64]) -> NDArray[np.int64] | None:
         """All sizes of a graph that conforms, from those at `slots`. None if it does not, or if they do not say."""
@@ -152,9 +157,9 @@ class Layout:
         sizes = np.where(self._is_varying, extents[numbers], self._sizes)
         return sizes if extents[:-1].all() and np.array_equal(sizes[slots], values) else None
 
-    def extents(self, sighting: Sighting) -> list[int]:
+    def extents(self, sample: ShapeSample) -> list[int]:
         """The true value of each size that varies."""
-        extents: list[int] = sighting.sizes[self._slots].tolist()
+        extents: list[int] = sample.sizes[self._slots].tolist()
         return extents
 
     def elements(self, sizes: Sequence[int]) -> int:

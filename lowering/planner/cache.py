@@ -10,8 +10,8 @@ import jax
 
 from lowering import passes
 from lowering.backend.executable import Executable
-from lowering.backend.padded import Fit
-from lowering.backend.sharded import Partitioned, Shared
+from lowering.backend.padded import PaddedExecutable
+from lowering.backend.sharded import MultiProcessExecutable, ShardedExecutable
 from lowering.device import devices, meshes
 from lowering.device.distributed import lockstep
 from lowering.device.metrics import counters
@@ -55,7 +55,7 @@ def _find(key: Hashable) -> Executable | None:
 
 
 def _keep(key: Hashable, executable: Executable) -> None:
-    table, capacity = (_fits, _MOST_FITS) if type(executable) is Fit else (_executables, CAPACITY)
+    table, capacity = (_fits, _MOST_FITS) if type(executable) is PaddedExecutable else (_executables, CAPACITY)
     _executables.pop(key, None)
     _fits.pop(key, None)
     table[key] = executable
@@ -82,11 +82,11 @@ def executable_for(
         constants = {number: value for number, value in found.constants.items() if nodes[number].value == value}
         lacks_labels = labels.active and found.name is None and labels.of(nodes)
         if len(constants) == len(found.constants) and not (lacks_labels or found.is_stale):
-            (_fits if type(found) is Fit else _executables).move_to_end(key)
+            (_fits if type(found) is PaddedExecutable else _executables).move_to_end(key)
             counters.cache_hits += 1
             return found
         constants = _without_peers(constants, found.constants.keys() - constants.keys(), nodes)
-    partition.refuse_loop(nodes, outputs)
+    partition.maybe_partition(nodes, outputs)
     mesh = meshes.mesh_of(structure)
     if mesh is None:
         partition.refuse_foreign_weights(nodes, outputs)
@@ -110,7 +110,7 @@ def _made(
     """`found` is what the graph had before, if that no longer serves, and `constants` those of its that still hold."""
     structure, outputs, donors = key
     positions = {number: node.value for number, node in enumerate(nodes) if node.op.primitive is POSITION}
-    may_pad, obstacle = pads and mesh is None and not (found and found.is_stale), None
+    may_pad, fallback_reason = pads and mesh is None and not (found and found.is_stale), None
     walked = history.walked_of(*key, nodes) if may_pad else None
     if walked and (fit := history.known_fit(walked, outputs, nodes, positions, _find)):
         return fit
@@ -118,14 +118,14 @@ def _made(
     if may_pad:
         try:
             # A shape that has been seen before is no reason to start padding.
-            keep = _keep if found is None or type(found) is Fit else None
+            keep = _keep if found is None or type(found) is PaddedExecutable else None
             if fit := history.fit_for(program, donors, nodes, positions, _find, keep, walked):
                 return fit
         except NoRule as refusal:
-            obstacle = str(refusal)
+            fallback_reason = str(refusal)
     for observer in miss_observers if found is None else ():
-        observer(structure, obstacle)
-    spread = Shared if lockstep.count > 1 else Partitioned
+        observer(structure, fallback_reason)
+    spread = MultiProcessExecutable if lockstep.count > 1 else ShardedExecutable
     constants = positions if constants is None else constants
     executable = Executable(program, donors, constants) if mesh is None else spread(program, donors, constants, mesh)
     executable.compile()

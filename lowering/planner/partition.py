@@ -17,7 +17,7 @@ from lowering.ir.graph import INPUT, Node
 from lowering.primitives.structure import get
 
 #: The least number of ops in a piece that repeats.
-PIECE = 64
+PARTITION_OPS = 64
 #: A graph is taken for a loop if it has more ops than its inputs account for: so many, and so many for each matrix,
 PLAIN_OPS, _OPS_A_MATRIX, _MOST_PLAIN_OPS = 512, 32, 4096
 #: or, if it reads weights, so many and so many for each of them. A transformer's training step has 10 to 30 a weight.
@@ -31,28 +31,28 @@ _REACH = 16
 _TIME = attrgetter("time")
 
 #: The outputs of one program, each with the earlier value of its storage, whose buffer it may take.
-Piece = dict[Node, "weakref.ref[Node] | None"]
+Partition = dict[Node, "weakref.ref[Node] | None"]
 
 
 class Split(Exception):
     """Raised in place of compiling a graph that has to run as these pieces."""
 
-    def __init__(self, pieces: deque[Piece]) -> None:
-        self.pieces = pieces
+    def __init__(self, partitions: deque[Partition]) -> None:
+        self.partitions = partitions
 
 
-def refuse_loop(nodes: Sequence[Node], outputs: Sequence[int]) -> None:
+def maybe_partition(nodes: Sequence[Node], outputs: Sequence[int]) -> None:
     """Raises `Split` if a walked graph is one. Only a miss of the cache asks, so a model's steps pay nothing."""
     if len(nodes) > PLAIN_OPS and sum(map(_cost, in_order(nodes))) > _allowance(nodes):
-        pieces = cut(nodes, {nodes[number] for number in outputs})
-        if len(pieces) > 1:
-            raise Split(pieces)
+        partitions = cut(nodes, {nodes[number] for number in outputs})
+        if len(partitions) > 1:
+            raise Split(partitions)
 
 
 def refuse_foreign_weights(nodes: Sequence[Node], outputs: Sequence[int]) -> None:
     """Raises `Split` if the graph would compute weights and not keep them, since another thread left them pending."""
     if threading.active_count() > 1:
-        kept: Piece = dict.fromkeys(nodes[number] for number in outputs)
+        kept: Partition = dict.fromkeys(nodes[number] for number in outputs)
         weights = [node for node in nodes if (s := node.storage()) and s.persistent and s.node is node]
         if first := [dict.fromkeys([node]) for node in weights if not node.op.is_leaf and node not in kept]:
             raise Split(deque([*first, kept]))
@@ -80,42 +80,42 @@ def _cost(node: Node) -> int:
     return width if width >= WIDE else 1
 
 
-def cut(nodes: Sequence[Node], wanted: Container[Node], cuts: Iterable[int] | None = None) -> deque[Piece]:
+def cut(nodes: Sequence[Node], wanted: Container[Node], cuts: Iterable[int] | None = None) -> deque[Partition]:
     """The pieces of a walked graph, which return what is `wanted` or needed later.
 
     They start at the places `cuts` among its ops `in_order`, or by default wherever a loop comes round.
     """
     ops = in_order(nodes)
-    places = {node: place for place, node in enumerate(ops)}
+    indices = {node: index for index, node in enumerate(ops)}
     # An op's results stay with it.
-    places.update({node: places[node.inputs[0]] for node in nodes if node.op.primitive is get})
-    around_wide = [place + side for place, node in enumerate(ops) if _cost(node) > 1 for side in (0, 1)]
-    cuts = _cuts(ops, _spelled(ops, places, wanted)) if cuts is None else cuts
+    indices.update({node: indices[node.inputs[0]] for node in nodes if node.op.primitive is get})
+    around_wide = [index + side for index, node in enumerate(ops) if _cost(node) > 1 for side in (0, 1)]
+    cuts = _cuts(ops, _spelled(ops, indices, wanted)) if cuts is None else cuts
     bounds = sorted({0, *cuts, *around_wide, len(ops)})
     numbers = [number for number, (start, end) in enumerate(pairwise(bounds)) for _ in range(start, end)]
 
-    outputs = {node for node in places if node in wanted}
+    outputs = {node for node in indices if node in wanted}
     earlier: dict[tuple[int, object], Node] = {}
     for node in ops:
-        number = numbers[places[node]]
+        number = numbers[indices[node]]
         for operand in node.inputs:
-            if operand not in places or numbers[places[operand]] != number:
+            if operand not in indices or numbers[indices[operand]] != number:
                 outputs.add(operand)
                 earlier[number, operand.storage()] = operand
-    pieces: list[Piece] = [{} for _ in bounds[1:]]
-    for node in sorted(outputs & places.keys(), key=_TIME):
-        number, storage = numbers[places[node]], node.storage()
+    partitions: list[Partition] = [{} for _ in bounds[1:]]
+    for node in sorted(outputs & indices.keys(), key=_TIME):
+        number, storage = numbers[indices[node]], node.storage()
         old = None if storage is None else earlier.get((number, storage))
-        pieces[number][node] = None if old is None else weakref.ref(old)
-    return deque(filter(None, pieces))
+        partitions[number][node] = None if old is None else weakref.ref(old)
+    return deque(filter(None, partitions))
 
 
-def _spelled(ops: list[Node], places: dict[Node, int], wanted: Container[Node]) -> str:
+def _spelled(ops: list[Node], indices: dict[Node, int], wanted: Container[Node]) -> str:
     """A letter for each op, so that `str.find` can look for repeats."""
     letters: dict[Hashable, str] = {}
     text = []
-    for place, node in enumerate(ops):
-        distances = [place - places.get(operand, place) for operand in node.inputs]
+    for index, node in enumerate(ops):
+        distances = [index - indices.get(operand, index) for operand in node.inputs]
         key = node.op, node in wanted, *[distance if distance <= _REACH else 0 for distance in distances]
         text.append(letters.setdefault(key, chr(len(letters))))
     return "".join(text)
@@ -124,11 +124,11 @@ def _spelled(ops: list[Node], places: dict[Node, int], wanted: Container[Node]) 
 def _cuts(ops: list[Node], text: str) -> Iterator[int]:
     """Where pieces start. Each reaches to where its own beginning comes again, and so holds whole turns of the loop."""
     last = at = 0
-    while at + 2 * PIECE <= len(text):
+    while at + 2 * PARTITION_OPS <= len(text):
         # The first letters may differ, since what they refer to has been evaluated.
-        again = text.find(text[at + _REACH : at + PIECE], at + _REACH + PIECE) - _REACH
+        again = text.find(text[at + _REACH : at + PARTITION_OPS], at + _REACH + PARTITION_OPS) - _REACH
         if again < 0:
-            at += PIECE // 4
+            at += PARTITION_OPS // 4
             continue
         if last < at:
             yield from _singly(ops, last, at)

@@ -88,7 +88,7 @@ def _fused(
     return out if hidden is None else jnp.where(hidden.all(-1, keepdims=True), 0, out)
 
 
-def _lottery(rows: Shape, key: Array, probability: Array) -> tuple[Array, ...]:
+def _dropout_seeds(rows: Shape, key: Array, probability: Array) -> tuple[Array, ...]:
     """A seed for each row of scores, the value of `cell_bits` below which a weight is dropped, and its probability."""
     return (bits(key, rows) >> 32).astype(jnp.uint32), (probability * 2**24).astype(jnp.uint32).reshape(1), probability
 
@@ -209,7 +209,7 @@ def attention(
     given, noise = (rest[0], rest[1:]) if mask else (None, rest)
     query, key, value = (factor(x, dtype) for x in (query, key, value))
     rows, sources = (shapes[0][:3], shapes[1][2]) if shapes else (query.shape[:3], key.shape[2])
-    noise = noise and _lottery(rows, *noise)
+    noise = noise and _dropout_seeds(rows, *noise)
     is_fused = mask != "learned" and (kernels.fits(query, key, value) if noise else _fits_cudnn(query, key, value))
     needs_no_mask = (is_fused and not noise and given is None) or (causal and sources is rows[2])
     if not needs_no_mask and (is_source := valid((1, 1, 1, sources))) is not None:

@@ -48,10 +48,10 @@ def _spaced(start: Array, end: Array, capacity: int, count: Any = None) -> Array
     count, larger = (capacity, maximum) if count is None else (count, jnp.maximum)
     if capacity == 1:
         return start.reshape(1)
-    step, place = divide(end - start, jnp.full_like(start, larger(count - 1, 1))), lax.iota(jnp.int64, capacity)
-    is_early = place < larger(count // 2, 1)
+    step, index = divide(end - start, jnp.full_like(start, larger(count - 1, 1))), lax.iota(jnp.int64, capacity)
+    is_early = index < larger(count // 2, 1)
     return jnp.where(
-        is_early, start + step * place.astype(step.dtype), end - step * (count - 1 - place).astype(step.dtype)
+        is_early, start + step * index.astype(step.dtype), end - step * (count - 1 - index).astype(step.dtype)
     )
 
 

@@ -60,9 +60,9 @@ def _cumprod_padded(call: Call, x: Operand, *, axes: Axes, dtype: DType) -> Any:
     if not (call.is_differentiated and x.varies(*axes)):
         return call.lower(x)
     (axis,), size = axes, x.shape[axes[0]]
-    places = lax.iota(jnp.int64, int(size))
-    products = call.lower(taken(x.filled(1, axes), (places + true(size)) % int(size), axis))
-    return taken(products, places + (int(size) - true(size)), axis)
+    indices = lax.iota(jnp.int64, int(size))
+    products = call.lower(taken(x.filled(1, axes), (indices + true(size)) % int(size), axis))
+    return taken(products, indices + (int(size) - true(size)), axis)
 
 
 ignores_padding(cumsum, logcumsumexp, running_extreme, is_local=False)

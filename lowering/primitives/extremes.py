@@ -111,8 +111,8 @@ def _extreme_padded(
 
 @pads(arg_extreme)
 def _arg_extreme_padded(call: Call, x: Operand, *, axes: Axes, largest: bool, **params: Any) -> Any:
-    places = call.lower(losing(x, axes, largest))
-    return places if len(axes) == 1 else true_places(places, x.shape, x.shape)
+    indices = call.lower(losing(x, axes, largest))
+    return indices if len(axes) == 1 else true_places(indices, x.shape, x.shape)
 
 
 @pads(indexed_extreme)

@@ -24,7 +24,7 @@ def differentiate(
     op: Op, operands: Sequence[Any], needs: Mask, used: Mask | None = None
 ) -> tuple[tuple[Array, ...], Pullback]:
     """The results of `op`, and its pullback from those marked in `used` to the operands marked in `needs`."""
-    inexact = [is_inexact(type.dtype) and (used is None or used[place]) for place, type in enumerate(op.types)]
+    inexact = [is_inexact(type.dtype) and (used is None or used[index]) for index, type in enumerate(op.types)]
 
     def forward(*needed: Array) -> tuple[list[Array], tuple[Array, ...]]:
         supply = iter(needed)

@@ -66,17 +66,17 @@ def _summed(x: Array, weight: Array, stride: Shape, dilation: Shape) -> Array:
         return y.reshape(len(x), groups, outputs, *size)
     factors = weight.reshape(1, groups, outputs, inputs, math.prod(kernel), *[1] * len(kernel))
 
-    def add(total: Array, tap: Any, place: Any) -> Array:
+    def add(total: Array, tap: Any, index: Any) -> Array:
         window = _shifted(x, tap, size, stride, dilation)
         for channel in range(inputs):
-            total += window[:, :, channel : channel + 1] * factors[:, :, :, channel, place]
+            total += window[:, :, channel : channel + 1] * factors[:, :, :, channel, index]
         return total
 
     total, taps = jnp.zeros((len(x), groups, outputs, *size), x.dtype), _taps(kernel)
     if len(taps) * inputs > _MOST_TERMS:
         return lax.scan(lambda total, at: (add(total, *at), None), total, (taps, np.arange(len(taps))))[0]
-    for place, tap in enumerate(taps):
-        total = add(total, tap, place)
+    for index, tap in enumerate(taps):
+        total = add(total, tap, index)
     return total
 
 

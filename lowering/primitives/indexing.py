@@ -30,7 +30,7 @@ class Placement:
     shape: Shape
 
 
-def place(source: Shape, indexed: Sequence[bool], index_shapes: Sequence[Shape]) -> Placement:
+def placement(source: Shape, indexed: Sequence[bool], index_shapes: Sequence[Shape]) -> Placement:
     """Where the result of indexing puts the broadcast shape of its indices. `indexed` is false for each null index.
 
     Adjacent indexed axes are replaced where they stand, however many nulls come first. Others move to the front.
@@ -50,7 +50,7 @@ def _not_normalized(*operands: Any, **params: Any) -> NoReturn:
 
 
 def _indexed_type(source: TensorType, *indices: TensorType, indexed: tuple[bool, ...]) -> Result:
-    return place(source.shape, indexed, [index.shape for index in indices]).shape, source.dtype
+    return placement(source.shape, indexed, [index.shape for index in indices]).shape, source.dtype
 
 
 # The front end records the gradient of each of these as the other, so that the pass sees the backward pass too.

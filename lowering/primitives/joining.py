@@ -34,7 +34,7 @@ def stack(*parts: Array, axis: int) -> Array:
 @pads(cat)
 def _cat_padded(call: Call, *parts: Operand, axis: int) -> Array:
     """Each part that follows a padded one is written at its true offset."""
-    count = next((place + 1 for place, part in enumerate(parts) if part.varies(axis)), len(parts))
+    count = next((index + 1 for index, part in enumerate(parts) if part.varies(axis)), len(parts))
     result = fitted(call.lower(*parts[:count]), call.results[0])
     start = sum(true(part.shape[axis]) for part in parts[:count])
     for part in parts[count:]:

@@ -62,9 +62,9 @@ def layer_norm(
     """
     rows = widen(x).reshape(math.prod(x.shape[:-rank]), math.prod(x.shape[-rank:]))
     y = _standardized(rows, eps, centred, rough)
-    for place, term in enumerate(affine):
+    for index, term in enumerate(affine):
         term = term.ravel().astype(y.dtype)
-        y = y * term if scaled and place == 0 else y + term
+        y = y * term if scaled and index == 0 else y + term
     # Otherwise each kernel would start again from the first layer of a residual stream.
     return cast(stored(y), dtype).reshape(x.shape)
 
@@ -87,6 +87,6 @@ def _layer_norm_padded(
     y = widen(x.array)
     y = y - average(Operand(y, x.shape), axes) if centred else y
     y *= lax.rsqrt(Operand(average(Operand(y * y, x.shape), axes) + eps, x.shape[:-rank] + (1,) * rank).filled(1))
-    for place, term in enumerate(affine):
-        y = y * term.array.astype(y.dtype) if scaled and place == 0 else y + term.array.astype(y.dtype)
+    for index, term in enumerate(affine):
+        y = y * term.array.astype(y.dtype) if scaled and index == 0 else y + term.array.astype(y.dtype)
     return cast(stored(y), dtype)

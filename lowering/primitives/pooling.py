@@ -190,7 +190,7 @@ def _max_of_windows(x: Array, axes: Sequence[Array]) -> tuple[Array, Array]:
     rank = len(axes)
     positions = jnp.zeros((), jnp.int64)
     for axis, (length, rows) in enumerate(zip(x.shape[-rank:], axes)):
-        others = [place - 2 * rank for place in range(2 * rank) if place % rank != axis]
+        others = [index - 2 * rank for index in range(2 * rank) if index % rank != axis]
         positions = positions * length + jnp.expand_dims(rows, others)
     positions = jnp.broadcast_to(positions, x.shape[:-rank] + positions.shape[-2 * rank :])
     winners = lax.reduce(*_contest(_taken(x, rank, positions), positions), _better, range(x.ndim, x.ndim + rank))[1]
@@ -250,9 +250,9 @@ def _adaptive_avg_pool_padded(call: Call, x: Operand, *, size: Shape) -> Any:
     result = widen(x.array)
     for axis, count in enumerate(size, result.ndim - len(size)):
         if varies(length := x.shape[axis]):
-            order, places = along(count, axis, result.ndim + 1, jnp.int64), along(length, axis + 1, result.ndim + 1)
+            order, indices = along(count, axis, result.ndim + 1, jnp.int64), along(length, axis + 1, result.ndim + 1)
             starts, ends = order * true(length) // max(count, 1), -((order + 1) * true(length) // -max(count, 1))
-            windows = jnp.where((starts <= places) & (places < ends), jnp.expand_dims(result, axis), 0)
+            windows = jnp.where((starts <= indices) & (indices < ends), jnp.expand_dims(result, axis), 0)
             result = windows.sum(axis + 1) / (ends - starts).squeeze(axis + 1).astype(result.dtype)
     return call.lower(result).astype(x.array.dtype)
 
@@ -261,8 +261,8 @@ def _adaptive_avg_pool_padded(call: Call, x: Operand, *, size: Shape) -> Any:
 def _adaptive_max_pool_padded(call: Call, x: Operand, *, size: Shape) -> Any:
     source = x.shape[-len(size) :]
     call.refuse_if(any(varies(length) and count > 1 for length, count in zip(source, size)))
-    values, places = call.lower(x.filled(_lowest(x.array), last_axes(size=size)))
-    return values, true_places(places, source, source)
+    values, indices = call.lower(x.filled(_lowest(x.array), last_axes(size=size)))
+    return values, true_places(indices, source, source)
 
 
 pads(fractional_max_pool, sizes=["size"], is_local=True)(batched(last_axes))

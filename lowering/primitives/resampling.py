@@ -205,8 +205,8 @@ def _block_coordinates(window: Window, size: Shape, blocks: Shape) -> tuple[NDAr
     """Rows and columns, which broadcast to (*kernel, *blocks). Those in the padding are past the end."""
     axes = []
     for length, count, taps, step, pad, gap in zip(size, blocks, *window):
-        places = np.arange(taps)[:, None] * gap + np.arange(count) * step - pad
-        axes.append(np.where(places < 0, length, places))
+        indices = np.arange(taps)[:, None] * gap + np.arange(count) * step - pad
+        axes.append(np.where(indices < 0, length, indices))
     return axes[0][:, None, :, None], axes[1][None, :, None, :]
 
 

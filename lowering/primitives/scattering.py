@@ -25,68 +25,68 @@ def take_along(source: Array, index: Array, *, axis: int) -> Array:
     return jnp.take_along_axis(widen(source), index, axis, mode="clip").astype(source.dtype)
 
 
-def _extreme(source: Array, values: Array, places: Any, *, include_self: bool, largest: bool) -> Array:
+def _extreme(source: Array, values: Array, indices: Any, *, include_self: bool, largest: bool) -> Array:
     if not include_self:
-        source = source.at[places].set(values, mode="drop")
-    return source.at[places].max(values, mode="drop") if largest else source.at[places].min(values, mode="drop")
+        source = source.at[indices].set(values, mode="drop")
+    return source.at[indices].max(values, mode="drop") if largest else source.at[indices].min(values, mode="drop")
 
 
 def _extreme_tangent(
-    result: Array, operands: tuple[Array, Array], tangents: tuple[Array, Array], places: Any, include_self: bool
+    result: Array, operands: tuple[Array, Array], tangents: tuple[Array, Array], indices: Any, include_self: bool
 ) -> Array:
     """Ties share the gradient. PyTorch counts the source among them even where it is left out."""
-    own, given = operands[0] == result, operands[1] == result[places]
-    ties = own.astype(result.dtype).at[places].add(given.astype(result.dtype), mode="drop")
-    kept = own if include_self else own.at[places].set(False, mode="drop")
-    return (tangents[0] * kept).at[places].add(tangents[1] * given, mode="drop") / ties
+    own, given = operands[0] == result, operands[1] == result[indices]
+    ties = own.astype(result.dtype).at[indices].add(given.astype(result.dtype), mode="drop")
+    kept = own if include_self else own.at[indices].set(False, mode="drop")
+    return (tangents[0] * kept).at[indices].add(tangents[1] * given, mode="drop") / ties
 
 
-def _product(source: Array, values: Array, places: Any, *, include_self: bool) -> Array:
-    start = source if include_self else source.at[places].set(1, mode="drop")
-    return start.at[places].multiply(values, mode="drop")
+def _product(source: Array, values: Array, indices: Any, *, include_self: bool) -> Array:
+    start = source if include_self else source.at[indices].set(1, mode="drop")
+    return start.at[indices].multiply(values, mode="drop")
 
 
 def _product_tangent(
-    result: Array, operands: tuple[Array, Array], tangents: tuple[Array, Array], places: Any, include_self: bool
+    result: Array, operands: tuple[Array, Array], tangents: tuple[Array, Array], indices: Any, include_self: bool
 ) -> Array:
     """The derivative by a factor is the product of the others, which for a factor of 0 is no quotient."""
     source, values = operands
-    kept = jnp.ones(source.shape, bool).at[places].set(include_self, mode="drop")
+    kept = jnp.ones(source.shape, bool).at[indices].set(include_self, mode="drop")
     source = jnp.where(kept, source, 1)
-    zeros = (source == 0).astype(jnp.int32).at[places].add((values == 0).astype(jnp.int32), mode="drop")
+    zeros = (source == 0).astype(jnp.int32).at[indices].add((values == 0).astype(jnp.int32), mode="drop")
     safe = [jnp.where(x == 0, 1, x) for x in (source, values)]
-    rest = jnp.where(zeros == 1, _COMBINERS["prod"](*safe, places, True), 0)
+    rest = jnp.where(zeros == 1, _COMBINERS["prod"](*safe, indices, True), 0)
     by_source = jnp.where(source == 0, rest, result / safe[0]) * kept
-    by_values = jnp.where(values == 0, rest[places], result[places] / safe[1])
-    return (tangents[0] * by_source).at[places].add(tangents[1] * by_values, mode="drop")
+    by_values = jnp.where(values == 0, rest[indices], result[indices] / safe[1])
+    return (tangents[0] * by_source).at[indices].add(tangents[1] * by_values, mode="drop")
 
 
-def _sum(source: Array, values: Array, places: Any, include_self: bool) -> Array:
+def _sum(source: Array, values: Array, indices: Any, include_self: bool) -> Array:
     if not include_self:
-        source = jnp.where(jnp.zeros(source.shape, bool).at[places].set(True, mode="drop"), 0, source)
-    return source.at[places].add(values, mode="drop")
+        source = jnp.where(jnp.zeros(source.shape, bool).at[indices].set(True, mode="drop"), 0, source)
+    return source.at[indices].add(values, mode="drop")
 
 
-def _mean(source: Array, values: Array, places: Any, include_self: bool) -> Array:
-    counts = jnp.maximum(jnp.full(source.shape, include_self, jnp.int32).at[places].add(1, mode="drop"), 1)
-    total = _sum(source, values, places, include_self)
+def _mean(source: Array, values: Array, indices: Any, include_self: bool) -> Array:
+    counts = jnp.maximum(jnp.full(source.shape, include_self, jnp.int32).at[indices].add(1, mode="drop"), 1)
+    total = _sum(source, values, indices, include_self)
     return total // counts if jnp.issubdtype(total.dtype, jnp.integer) else divide(total, counts.astype(total.dtype))
 
 
 def _with_tangent(combine: Callable[..., Array], tangent: Callable[..., Array]) -> Callable[..., Array]:
-    def combined(source: Array, values: Array, places: Any, include_self: bool) -> Array:
-        axis = sum(isinstance(place, slice) for place in places)
+    def combined(source: Array, values: Array, positions: Any, include_self: bool) -> Array:
+        axis = sum(isinstance(index, slice) for index in positions)
 
         @jax.custom_jvp
         def call(source: Array, values: Array, *indices: Array) -> Array:
-            return combine(source, values, (*places[:axis], *indices), include_self=include_self)
+            return combine(source, values, (*positions[:axis], *indices), include_self=include_self)
 
         @call.defjvp
         def rule(operands: Any, tangents: Any) -> tuple[Array, Array]:
             result = call(*operands)
-            return result, tangent(result, operands[:2], tangents[:2], (*places[:axis], *operands[2:]), include_self)
+            return result, tangent(result, operands[:2], tangents[:2], (*positions[:axis], *operands[2:]), include_self)
 
-        return call(source, values, *places[axis:])
+        return call(source, values, *positions[axis:])
 
     return combined
 

@@ -26,8 +26,8 @@ from lowering.primitives.padding.rule import pads
 def _first(flags: Array) -> Array:
     """The place of the first true flag, counted from 1; 0 if there is none."""
     count = flags.shape[-1]
-    places = jnp.where(flags, jnp.arange(1, count + 1, dtype=jnp.int32), count + 1)
-    return places.min(-1, initial=count + 1) % (count + 1)
+    indices = jnp.where(flags, jnp.arange(1, count + 1, dtype=jnp.int32), count + 1)
+    return indices.min(-1, initial=count + 1) % (count + 1)
 
 
 def _substitute(triangle: Array, b: Array, *, lower: bool, unit: bool = False, adjoint: bool = False) -> Array:

@@ -35,13 +35,13 @@ def copy(x: Array) -> Array:
 
 
 @primitive(shape=like_first, saves=Saves.NO_GRADIENT, guarded=True)
-def guard(old: Array, new: Array, *witnesses: Array) -> Array:
+def guard(old: Array, new: Array, *control_dependencies: Array) -> Array:
     """`new`, or `old` if a check fails on which `new` or a witness depends."""
     return new
 
 
 @primitive(shape=lambda *values: ((), dtypes.bool_), saves=Saves.NO_GRADIENT)
-def witness(*values: Array) -> Array:
+def control_dependency(*values: Array) -> Array:
     """A constant that depends on every check on which one of `values` does."""
     return lax.full((), False)
 
@@ -57,4 +57,4 @@ def call(*operands: Array, body: Body) -> NoReturn:
     raise AssertionError("call has no lowering: the inlining pass rewrites it")
 
 
-ignores_padding(get, copy, guard, witness, barrier)
+ignores_padding(get, copy, guard, control_dependency, barrier)

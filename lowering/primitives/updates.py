@@ -31,9 +31,9 @@ class Update(Primitive):
     count of each parameter's updates, this one included. `rule(parameter, gradient, state, **numbers, **flags)` gets
     the settings and those numbers. It returns the new parameter, and puts the new state in the dictionary `state`.
 
-    `tallies` name the state that is one number a parameter: "step", and any other that `schedule` takes and returns.
+    `step_counts` name the state that is one number a parameter: "step", and what else `schedule` takes and returns.
 
-    The operands are the parameters, each of `slots` for all of them, a vector for each tally, the gradients, and the
+    The operands are the parameters, each of `slots` for all of them, a vector for each count, the gradients, and the
     `settings`. The results replace all before the gradients. A setting "skip" that is true leaves them as they were.
     """
 
@@ -44,32 +44,32 @@ class Update(Primitive):
         ignores_padding(self)
 
     def _shape(
-        self, *operands: TensorType, count: int, slots: tuple[str, ...], tallies: tuple[str, ...], **params: Any
+        self, *operands: TensorType, count: int, slots: tuple[str, ...], step_counts: tuple[str, ...], **params: Any
     ) -> list[Result]:
-        return [(operand.shape, operand.dtype) for operand in operands[: count * (1 + len(slots)) + len(tallies)]]
+        return [(operand.shape, operand.dtype) for operand in operands[: count * (1 + len(slots)) + len(step_counts)]]
 
     def _lower(
         self,
         *operands: Array,
         count: int,
         slots: tuple[str, ...],
-        tallies: tuple[str, ...],
+        step_counts: tuple[str, ...],
         settings: tuple[str, ...],
         maximize: bool,
         **flags: Any,
     ) -> list[Array]:
         held = count * (1 + len(slots))
-        kept = held + len(tallies)
+        kept = held + len(step_counts)
         results, gradients = list(operands[:kept]), operands[kept:][:count]
         numbers = dict(zip(settings, operands[kept + count :]))
         skip = numbers.pop("skip", None)
-        if tallies:
+        if step_counts:
             results[held] += 1
         if self.schedule is not None:
-            totals = {name: vector.astype(numbers["lr"].dtype) for name, vector in zip(tallies, results[held:])}
+            totals = {name: vector.astype(numbers["lr"].dtype) for name, vector in zip(step_counts, results[held:])}
             # The barrier keeps XLA from working these out again for every element.
             numbers |= lax.optimization_barrier(self.schedule(totals.pop("step", None), **numbers, **totals))
-            results[held + 1 :] = [numbers[name].astype(jnp.float32) for name in tallies[1:]]
+            results[held + 1 :] = [numbers[name].astype(jnp.float32) for name in step_counts[1:]]
 
         # Traced once for each shape, and not once for each parameter.
         @partial(jax.jit, inline=True)
@@ -80,25 +80,25 @@ class Update(Primitive):
             parameter = self.rule(parameter, _as_real(-gradient if maximize else gradient), state, **own, **flags)
             return list(map(_as_stored, (parameter, *(state[name] for name in slots)), old))
 
-        columns = [[gradient, *results[place:held:count]] for place, gradient in enumerate(gradients)]
+        columns = [[gradient, *results[index:held:count]] for index, gradient in enumerate(gradients)]
         joined = _worth_joining(columns)
         apart = sorted(set(range(count)) - set(joined))
-        for place, position in zip(apart, positions(apart) if any(x.ndim for x in numbers.values()) else apart):
-            results[place:held:count] = update(position, numbers, *columns[place])
+        for index, position in zip(apart, positions(apart) if any(x.ndim for x in numbers.values()) else apart):
+            results[index:held:count] = update(position, numbers, *columns[index])
         if joined:
-            sizes = [gradients[place].size for place in joined]
-            vectors = (lax.concatenate([x.ravel() for x in xs], 0) for xs in zip(*(columns[place] for place in joined)))
+            sizes = [gradients[index].size for index in joined]
+            vectors = (lax.concatenate([x.ravel() for x in xs], 0) for xs in zip(*(columns[index] for index in joined)))
             updated = [stored(x) for x in update(np.repeat(np.array(joined, np.int32), sizes), numbers, *vectors)]
-            for place, start in zip(joined, positions([0, *accumulate(sizes[:-1])])):
-                results[place:held:count] = _parts(updated, start, gradients[place].shape)
+            for index, start in zip(joined, positions([0, *accumulate(sizes[:-1])])):
+                results[index:held:count] = _parts(updated, start, gradients[index].shape)
         return results if skip is None else [lax.select(skip, old, new) for old, new in zip(operands, results)]
 
 
 def _worth_joining(columns: list[list[Array]]) -> list[int]:
     """The small parameters that the CPU updates as one vector. Copying them is cheap, and compiling for each is not."""
     small = [
-        place
-        for place, column in enumerate(columns)
+        index
+        for index, column in enumerate(columns)
         if target.platform() == "cpu" and all(x.dtype == jnp.float32 and x.size <= _LARGEST_JOINED for x in column)
     ]
     return small if len(small) >= FEWEST_HIDDEN and not target.is_partitioned() else []

@@ -125,18 +125,18 @@ def _diagonal(x: Array, offset: int, first: int, second: int) -> Any:
         return jnp.diagonal(x, offset, first, second)
     # `jnp.diagonal` compares the sizes, which it cannot if they are dynamic.
     row, column = max(-offset, 0), max(offset, 0)
-    places = jnp.arange(dims.maximum(dims.minimum(x.shape[first] - row, x.shape[second] - column), 0))
-    return jnp.moveaxis(x, (first, second), (-2, -1))[..., places + row, places + column]
+    indices = jnp.arange(dims.maximum(dims.minimum(x.shape[first] - row, x.shape[second] - column), 0))
+    return jnp.moveaxis(x, (first, second), (-2, -1))[..., indices + row, indices + column]
 
 
 diagonal = View("diagonal", _diagonal)
 
 
-def _taken(x: Array, places: Array, axis: int) -> Array:
-    """`jnp.take` gives an empty axis back as it is, whatever the shape of `places`."""
+def _taken(x: Array, indices: Array, axis: int) -> Array:
+    """`jnp.take` gives an empty axis back as it is, whatever the shape of `indices`."""
     if x.shape[axis] == 0:
-        return jnp.zeros((*x.shape[:axis], *places.shape, *x.shape[axis + 1 :]), x.dtype)
-    return jnp.take(x, places, axis, mode="clip")
+        return jnp.zeros((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
+    return jnp.take(x, indices, axis, mode="clip")
 
 
 def _unfold(x: Array, *, axis: int, size: int, step: int) -> Array:

@@ -1,2 +1,2 @@
 from lowering.runtime.evaluation import *
-from lowering.runtime.evaluation import lock, shared
+from lowering.runtime.evaluation import lock as lock

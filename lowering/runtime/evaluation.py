@@ -22,7 +22,7 @@ from lowering.device.padded_buffers import PaddedBuffer
 from lowering.ir.graph import INPUT, Node, walk
 from lowering.ir.types import tensor_type
 from lowering.planner import cache, partition, shared_work
-from lowering.runtime.interrupts import Deferred
+from lowering.runtime.interrupts import DeferredInterrupts
 
 #: The pending nodes that must not be computed twice, each with the value that it overwrote, if any.
 Held = Mapping[Node, "weakref.ref[Node] | None"]
@@ -49,21 +49,21 @@ def evaluate(targets: Sequence[Node], held: Held) -> None:
                 evaluate_in_turn(_started(part, held))
 
 
-def evaluate_in_turn(remaining: deque[partition.Piece]) -> None:
+def evaluate_in_turn(remaining: deque[partition.Partition]) -> None:
     """Lets go of each piece before the next starts, or its results could not be donated."""
     while remaining:
-        piece = remaining.popleft()
-        for group in meshes.apart(list(piece)):
-            evaluate(group, piece)
+        part = remaining.popleft()
+        for group in meshes.apart(list(part)):
+            evaluate(group, part)
 
 
-def _started(roots: list[Node], held: Held) -> deque[partition.Piece]:
+def _started(roots: list[Node], held: Held) -> deque[partition.Partition]:
     """Starts one program, or else returns the pieces that have to run in its place."""
     try:
         call = _prepare(roots, held)
     except partition.Split as split:
-        return split.pieces
-    with Deferred():
+        return split.partitions
+    with DeferredInterrupts():
         execute(*call)
     return deque()
 
@@ -91,13 +91,16 @@ def _prepare(
     executable = cache.executable_for(structure, outputs, donors, nodes)
 
     inputs = [nodes[number] for number in executable.inputs]
-    suspects = suspects_among(executable, inputs)
-    arguments = [*buffers_of(executable, inputs), *executable.vectors(nodes, vetoes(executable, suspects))]
+    tainted_inputs = tainted_among(executable, inputs)
+    arguments = [
+        *buffers_of(executable, inputs),
+        *executable.vectors(nodes, skip_update_flags(executable, tainted_inputs)),
+    ]
     if not executable.has_run:
         executable.check_room()
     sites = executable.sites(nodes)
     watched = list(map(weakref.ref, inputs[: len(donors)]))
-    return executable, [nodes[number] for number in outputs], watched, arguments, sites, suspects
+    return executable, [nodes[number] for number in outputs], watched, arguments, sites, tainted_inputs
 
 
 def execute(
@@ -106,30 +109,30 @@ def execute(
     donors: list[weakref.ref[Node]],
     arguments: list[Any],
     sites: list[str],
-    suspects: list[Any],
+    tainted_inputs: list[Any],
 ) -> None:
     if donors:
         # Cutting the outputs loose frees the graph. A donor that outlives it is still in use, so a copy goes instead.
         for node, op in zip(outputs, executable.result_ops):
             node.op, node.inputs, node.value = op, (), None
-        for place, donor in enumerate(donors):
+        for index, donor in enumerate(donors):
             if donor() is not None:
-                arguments[place] = duplicate(arguments[place])
-    deliver(executable, executable(arguments), outputs, sites, suspects)
+                arguments[index] = duplicate(arguments[index])
+    deliver(executable, executable(arguments), outputs, sites, tainted_inputs)
 
 
 def deliver(
-    executable: Executable, results: list[Any], outputs: Sequence[Node], sites: list[str], suspects: list[Any]
+    executable: Executable, results: list[Any], outputs: Sequence[Node], sites: list[str], tainted_inputs: list[Any]
 ) -> None:
     """Gives each output node its buffer, and marks those that a failed check would spoil."""
-    if sites or suspects:
-        run = checks.Run(executable, sites, suspects)
-        places = executable.checked_outputs
-        if suspects:
-            doubtful = (1 << len(sites)) - 1 + sum([bit for bit, _ in suspects])
-            places = [place for place, taint in enumerate(executable.taints.outputs) if taint & doubtful]
-        for place in places:
-            outputs[place].fault = run, place
+    if sites or tainted_inputs:
+        run = checks.Execution(executable, sites, tainted_inputs)
+        indices = executable.checked_outputs
+        if tainted_inputs:
+            doubtful = (1 << len(sites)) - 1 + sum([bit for bit, _ in tainted_inputs])
+            indices = [index for index, taint in enumerate(executable.taints.outputs) if taint & doubtful]
+        for index in indices:
+            outputs[index].fault = run, index
         checks.watch(run)
     for node, op, result in zip(outputs, executable.result_ops, results):
         node.value, node.op, node.inputs = result, op, ()
@@ -161,19 +164,19 @@ def buffers_of(executable: Executable, inputs: list[Node]) -> list[Any]:
     takes_any = executable.takes_any_buffer
     if takes_any and _NOT_BUFFERS.isdisjoint(map(type, buffers)):
         return buffers
-    for place, buffer in enumerate(buffers):
+    for index, buffer in enumerate(buffers):
         if type(buffer) in _NOT_BUFFERS or not takes_any:
-            node = inputs[place]
+            node = inputs[index]
             if buffer is None or type(buffer) is str:
                 # Another thread's pending value.
                 evaluate([node], {})
                 if node.value is None:
                     raise _lost()
-            buffers[place] = executable.argument(place, node)
+            buffers[index] = executable.argument(index, node)
     return buffers
 
 
-def suspects_among(executable: Executable, inputs: list[Node]) -> list[tuple[int, tuple[checks.Run, int]]]:
+def tainted_among(executable: Executable, inputs: list[Node]) -> list[tuple[int, tuple[checks.Execution, int]]]:
     """The inputs that a check may have spoiled, each as its taint bit and its fault."""
     marked = [node.fault for node in inputs]
     return [
@@ -183,13 +186,15 @@ def suspects_among(executable: Executable, inputs: list[Node]) -> list[tuple[int
     ]
 
 
-def vetoes(executable: Executable, suspects: list[tuple[int, tuple[checks.Run, int]]]) -> list[bool]:
+def skip_update_flags(
+    executable: Executable, tainted_inputs: list[tuple[int, tuple[checks.Execution, int]]]
+) -> list[bool]:
     """Whether each guarded update depends on an earlier program's failed check. Waits only if it might."""
-    if not suspects:
+    if not tainted_inputs:
         return [False] * len(executable.taints.guards)
     verdicts = []
     for taint in executable.taints.guards.values():
-        failures = [failure for bit, fault in suspects if bit & taint and (failure := checks.failure_of(fault))]
+        failures = [failure for bit, fault in tainted_inputs if bit & taint and (failure := checks.failure_of(fault))]
         if failures:
             checks.report_again(failures[0])
         verdicts.append(bool(failures))

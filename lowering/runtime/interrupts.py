@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 
-class Deferred:
+class DeferredInterrupts:
     """A context on leaving which the handler of SIGINT runs, if the signal came meanwhile."""
 
     __slots__ = ("_handler", "_frame")

@@ -13,7 +13,7 @@ from lowering.ir.graph import INPUT, POSITION, SCALAR, Node, walk
 from lowering.ir.primitive import Op
 from lowering.planner import cache
 from lowering.primitives.structure import getters
-from lowering.runtime.interrupts import Deferred
+from lowering.runtime.interrupts import DeferredInterrupts
 
 
 class Launch:
@@ -36,12 +36,12 @@ class Launch:
         self.results = (*donated, *sorted(set(range(len(op.types))) - set(donated)))
         self._key = structure, self.results, tuple(old for old, _ in donations)
         #: The operand that each number is, with the node that carries it.
-        self.numbers = {place: node for place, node in enumerate(own) if is_number[place]}
+        self.numbers = {index: node for index, node in enumerate(own) if is_number[index]}
         self.moved()
-        places = {numbers[node]: place for place, node in enumerate(own)}
+        indices = {numbers[node]: index for index, node in enumerate(own)}
         #: The operands that are tensors, in the order in which they are passed.
-        self.inputs = [places[number] for number in self._executable.inputs]
-        self._leaves = [own[place] for place in self.inputs]
+        self.inputs = [indices[number] for number in self._executable.inputs]
+        self._leaves = [own[index] for index in self.inputs]
 
     def moved(self) -> None:
         """To be called when a position among `numbers` has changed, since it may have been compiled in."""
@@ -49,7 +49,7 @@ class Launch:
             self._executable = cache.executable_for(*self._key, self._nodes)
         self._is_new = True
 
-    def _follow_layouts(self, nodes: list[Node]) -> None:
+    def _adopt_shardings(self, nodes: list[Node]) -> None:
         """Takes the executable for inputs that are sharded as these are."""
         stale = [(leaf, node.op) for leaf, node in zip(self._leaves, nodes) if leaf.op is not node.op]
         for leaf, op in stale:
@@ -64,20 +64,20 @@ class Launch:
         with runtime.lock:
             nodes = inputs()
             if meshes.is_used:
-                self._follow_layouts(nodes)
+                self._adopt_shardings(nodes)
             if self._executable.is_stale:
                 self.moved()
             executable = self._executable
             counters.cache_hits += not self._is_new
             self._is_new = False
-            suspects = runtime.suspects_among(executable, nodes)
+            tainted_inputs = runtime.tainted_among(executable, nodes)
             arguments = runtime.buffers_of(executable, nodes)
-            arguments += executable.vectors(self._nodes, runtime.vetoes(executable, suspects))
+            arguments += executable.vectors(self._nodes, runtime.skip_update_flags(executable, tainted_inputs))
             donors = list(map(weakref.ref, nodes[: executable.donated]))
             del nodes
             results = list(map(Node, executable.result_ops))
             if not executable.has_run:
                 executable.check_room()
-            with Deferred():
+            with DeferredInterrupts():
                 replace(results)
-                runtime.execute(executable, results, donors, arguments, executable.sites(self._nodes), suspects)
+                runtime.execute(executable, results, donors, arguments, executable.sites(self._nodes), tainted_inputs)

@@ -66,7 +66,7 @@ def test_labels_are_not_part_of_the_key(tmp_path):
 
 def test_a_label_can_hold_the_users_line():
     layer = nn.Tanh()
-    with origins.following(with_lines=True):
+    with origins.tracking(with_lines=True):
         y = layer(lazy.ones(2))
     line = test_a_label_can_hold_the_users_line.__code__.co_firstlineno + 3
     assert (y._storage.node.label, layer(y)._storage.node.label) == (f"Tanh@{__file__}:{line}", None)

@@ -25,34 +25,34 @@ class CallJaxBackward(GradFn):
     """The entry of a JAX function. Its gradient is another JAX function, and so has a gradient too."""
 
     def __init__(
-        self, function: traced.Traced, edges: Sequence[Edge | None], saved: Sequence[Node], place: str
+        self, function: traced.Traced, edges: Sequence[Edge | None], saved: Sequence[Node], device: str
     ) -> None:
         super().__init__(edges, saved, len(function.results))
-        self._function, self._place = function, place
+        self._function, self._device = function, device
 
     def backward(self, cotangents: Gradients) -> Gradients:
         operands = list(map(operand, self.saved_values()))
         for tensor, edge in zip(operands, self.edges):
             tensor._edge = edge
-        given = {place: cotangent for place, cotangent in enumerate(cotangents) if cotangent is not None}
+        given = {index: cotangent for index, cotangent in enumerate(cotangents) if cotangent is not None}
         operands += given.values()
         needs = list(map(bool, self.edges))
         function, constants = self._function.gradient([x._meta.type for x in operands], needs, list(given))
-        gradients = iter(_recorded(function, operands, constants, self._place))
+        gradients = iter(_recorded(function, operands, constants, self._device))
         return [next(gradients) if need else None for need in needs]
 
 
-def _constant(value: Any, place: str) -> Tensor:
+def _constant(value: Any, device: str) -> Tensor:
     if isinstance(value, int | float):
-        return scalar(value, dtypes.int64 if isinstance(value, int) else dtypes.float64, place)
-    return from_host(value, place) if isinstance(value, np.ndarray) else move(borrowed("call_jax", value), place)
+        return scalar(value, dtypes.int64 if isinstance(value, int) else dtypes.float64, device)
+    return from_host(value, device) if isinstance(value, np.ndarray) else move(borrowed("call_jax", value), device)
 
 
-def _recorded(function: traced.Traced, tensors: list[Tensor], constants: list[Any], place: str) -> list[Tensor]:
-    operands = [*tensors, *(_constant(value, place) for value in constants)]
-    op = traced.call_jax.bind(tuple(x._meta.type for x in operands), (("function", function),), place)
+def _recorded(function: traced.Traced, tensors: list[Tensor], constants: list[Any], device: str) -> list[Tensor]:
+    operands = [*tensors, *(_constant(value, device) for value in constants)]
+    op = traced.call_jax.bind(tuple(x._meta.type for x in operands), (("function", function),), device)
     inputs, edges = tuple(map(node_of, operands)), list(map(edge_of, operands))
-    entry = CallJaxBackward(function, edges, inputs, place) if local.recorder.grad and any(edges) else None
+    entry = CallJaxBackward(function, edges, inputs, device) if local.recorder.grad and any(edges) else None
     results = record(op, inputs, None)
     for index, result in enumerate(results):
         if entry is not None and dtypes.is_inexact(result.dtype):
@@ -65,14 +65,14 @@ def call_jax(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if not callable(fn):
         raise TypeError(f"call_jax: expected a function as the first argument, got {type(fn).__name__}")
     tensors: list[Tensor] = []
-    skeleton = pytree.flatten((args, kwargs), tensors)
-    place, *others = dict.fromkeys(x._meta.place for x in tensors) or [name_of(None)]
+    spec = pytree.flatten((args, kwargs), tensors)
+    device, *others = dict.fromkeys(x._meta.device_name for x in tensors) or [name_of(None)]
     if others:
-        raise different_devices("call_jax", place, others[0])
+        raise different_devices("call_jax", device, others[0])
 
     def flat(*arrays: Any) -> Any:
-        positional, named = pytree.unflatten(skeleton, iter(arrays))
+        positional, named = pytree.unflatten(spec, iter(arrays))
         return fn(*positional, **named)
 
     function, constants, nest = traced.trace(flat, [x._meta.type for x in tensors])
-    return nest(_recorded(function, tensors, constants, place))
+    return nest(_recorded(function, tensors, constants, device))

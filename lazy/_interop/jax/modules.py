@@ -26,20 +26,20 @@ class _PureRecording(_Recording):
         super().__init__()
         self.name = "as_jax_function"
 
-    def obstruct(self, reason: str) -> None:
+    def fall_back(self, reason: str) -> None:
         raise NotImplementedError(f"{self.name}: {user_line()} cannot be part of a pure function: {reason}")
 
     def gradients(
         self, results: list[Tensor], leaves: dict[Node, Tensor]
     ) -> tuple[dict[int, Node], dict[Node, Node] | Exception]:
         """A placeholder for each result's cotangent, and the gradient of each leaf that gets one."""
-        cotangents = {place: self.placeholder(x._meta.type) for place, x in enumerate(results) if x.requires_grad}
-        nodes = {place: node_of(cotangent) for place, cotangent in cotangents.items()}
+        cotangents = {index: self.placeholder(x._meta.type) for index, x in enumerate(results) if x.requires_grad}
+        nodes = {index: node_of(cotangent) for index, cotangent in cotangents.items()}
         wanted = {node: leaf for node, leaf in leaves.items() if leaf.requires_grad}
         if not (cotangents and wanted):
             return {}, {}
         try:
-            roots = [results[place] for place in cotangents]
+            roots = [results[index] for index in cotangents]
             found = grad(roots, list(wanted.values()), list(cotangents.values()), allow_unused=True)
         except RuntimeError as error:
             # It matters only if JAX comes to ask for the gradient.
@@ -48,7 +48,7 @@ class _PureRecording(_Recording):
 
 
 def _slots(module: Module) -> dict[str, _state.Slot]:
-    return {next(iter(slot.places)): slot for slot in _state.slots_of(module)}
+    return {next(iter(slot.holders)): slot for slot in _state.slots_of(module)}
 
 
 def _check(weights: Mapping[str, Any], slots: dict[str, _state.Slot]) -> None:
@@ -69,27 +69,27 @@ def _call(module: Module, weights: Mapping[str, Any], inputs: Any, key: Any) -> 
     with pure.untraced():
         slots = _slots(module)
         _check(weights, slots)
-        place = next((slot.value._meta.place for slot in slots.values()), name_of(None))
+        device = next((slot.value._meta.device_name for slot in slots.values()), name_of(None))
         recording = _PureRecording()
         with recording, enable_grad(), _state.standing_in(module, list(slots.values()), recording):
-            tensors = [recording.placeholder(pure.type_of(array, place)) for array in arrays]
+            tensors = [recording.placeholder(pure.type_of(array, device)) for array in arrays]
             leaves = {node_of(x): x.requires_grad_(dtypes.is_inexact(x.dtype)) for x in tensors}
             arguments = dict(zip(leaves, arrays)) | {slot.placeholder: weights[name] for name, slot in slots.items()}
             leaves |= {slot.placeholder: slot.tensor for slot in slots.values() if slot.kind == "parameter"}
             # A module may write to its argument, which a leaf would refuse.
             args, kwargs = nest([x.clone() for x in tensors])
-            skeleton = pytree.flatten(module(*args, **kwargs), results)
+            spec = pytree.flatten(module(*args, **kwargs), results)
             updates = {name: new for name, slot in slots.items() if (new := slot.update())}
             outputs = [*map(node_of, results), *updates.values()]
             cotangents, gradients = recording.gradients(results, leaves)
-    if not pytree.is_plain(skeleton):
+    if not pytree.is_plain(spec):
         raise TypeError("as_jax_function: the module must return tensors in tuples, lists, dicts or dataclasses")
     if recording.seed:
         if key is None:
             raise ValueError("as_jax_function: the module draws random numbers. Pass rng=, a JAX key, or call eval().")
         arguments[recording.seed] = pure.seed_of(key)
     values = iter(pure.call(arguments, outputs, cotangents, gradients))
-    return pytree.unflatten(skeleton, values), dict(zip(updates, values))
+    return pytree.unflatten(spec, values), dict(zip(updates, values))
 
 
 def as_jax_function(module: Module, *, with_updates: bool = False) -> tuple[dict[str, Any], Callable[..., Any]]:

@@ -32,7 +32,7 @@ def _dense_order(traced: Any) -> list[int] | None:
     """The axes from the outermost to the innermost, if the elements have no gaps and no overlaps."""
     shape, strides = list(map(_example, traced.shape)), list(map(_example, traced.stride()))
     order = sorted(range(len(shape)), key=lambda axis: (-strides[axis], -shape[axis]))
-    inner = (math.prod(shape[other] for other in order[place + 1 :]) for place in range(len(order)))
+    inner = (math.prod(shape[other] for other in order[index + 1 :]) for index in range(len(order)))
     return order if all(shape[axis] == 1 or strides[axis] == step for axis, step in zip(order, inner)) else None
 
 

@@ -41,7 +41,7 @@ def product_modes() -> tuple[object, ...]:
     return switches.matmul, *local.recorder.autocast.items()
 
 
-def lowered(tensor: T) -> T:
+def cast_to_autocast_dtype(tensor: T) -> T:
     """An operand of a matrix product or a convolution."""
     if tensor is None or (dtype := lower_precision(tensor)) is None:
         return tensor
@@ -50,10 +50,10 @@ def lowered(tensor: T) -> T:
 
 def wants_float32(tensor: Tensor, *, on_cpu: bool = False) -> bool:
     """Whether autocast runs a precision-sensitive op in float32. On the CPU it does so for few, such as the losses."""
-    return lower_precision(tensor) is not None and (on_cpu or tensor._meta.place != "cpu")
+    return lower_precision(tensor) is not None and (on_cpu or tensor._meta.device_name != "cpu")
 
 
-def raised(tensor: T, *, on_cpu: bool = False) -> T:
+def cast_to_float32(tensor: T, *, on_cpu: bool = False) -> T:
     """An operand of a precision-sensitive op."""
     if tensor is None or not wants_float32(tensor, on_cpu=on_cpu):
         return tensor

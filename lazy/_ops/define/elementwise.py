@@ -156,10 +156,10 @@ def _prepared(name: str, operands: tuple[Any, ...]) -> list[Tensor | Number]:
             values.append(number)
         else:
             raise not_an_operand(name, x)
-    fixed = [x._meta.place for x in values if is_tensor(x) and (x._meta.shape or x._meta.place != "cpu")]
-    for place in fixed:
-        if place != fixed[0]:
-            raise different_devices(name, fixed[0], place)
+    fixed = [x._meta.device_name for x in values if is_tensor(x) and (x._meta.shape or x._meta.device_name != "cpu")]
+    for device in fixed:
+        if device != fixed[0]:
+            raise different_devices(name, fixed[0], device)
     return [move(x, fixed[0]) if fixed and is_tensor(x) else x for x in values]
 
 
@@ -185,7 +185,7 @@ def _plan(
         dtype = promotion.floating(dtype)
     if dtype.kind not in primitive.kinds:
         raise NotImplementedError(f"{primitive.name}: not defined for {dtype}")
-    number, number_meta = scalar_signature(dtype, metas[0].place if metas else "cpu")
+    number, number_meta = scalar_signature(dtype, metas[0].device_name if metas else "cpu")
     types = tuple((x._meta if is_tensor(x) else number_meta).type for x in operands)
     op = primitive.bind(types, (("dtype", dtype), *params.items()))
     differentiable = is_inexact(op.types[0].dtype) and primitive.saves is not Saves.NO_GRADIENT

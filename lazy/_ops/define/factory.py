@@ -19,7 +19,7 @@ from lazy._core.meta import (
     meta_of,
 )
 from lazy._core.promotion import Number, as_dtype, as_number, get_default_dtype
-from lazy._core.sharding import follow
+from lazy._core.sharding import shard_like
 from lazy._core.tensor import is_tensor
 from lazy._ops.define.arguments import check_strided
 from lazy._ops.define.elementwise import not_an_operand
@@ -67,10 +67,13 @@ def finished(name: str, tensor: Tensor, options: Any) -> Tensor:
 def like(make: Callable[..., Tensor], input: Tensor, options: LikeOptions) -> Tensor:
     """`make(shape, **options)`, with the dtype, device and order in memory of `input` where the options give none."""
     meta, format, device = input._meta, options.pop("memory_format", None), options.get("device")
-    options["dtype"], options["device"] = options.get("dtype") or meta.dtype, meta.place if device is None else device
+    options["dtype"], options["device"] = (
+        options.get("dtype") or meta.dtype,
+        meta.device_name if device is None else device,
+    )
     result = make(meta.shape, **options)
-    result._meta = formatted(meta_like(meta, result._meta.dtype, result._meta.place), format)
-    return follow(result, input)
+    result._meta = formatted(meta_like(meta, result._meta.dtype, result._meta.device_name), format)
+    return shard_like(result, input)
 
 
 def laid_out_like(result: Tensor, *sources: Tensor) -> Tensor:

@@ -46,10 +46,10 @@ class Operator(Protocol[P, R_co]):
 
 def _checking_keepdim(function: Callable[..., R]) -> Callable[..., R]:
     """Otherwise `x.sum(0, 1)`, meant as a sum over two dimensions, would pass for `keepdim=True`."""
-    place = list(signature(function).parameters).index("keepdim")
+    index = list(signature(function).parameters).index("keepdim")
 
     def call(*args: Any, **kwargs: Any) -> R:
-        keepdim = args[place] if len(args) > place else kwargs.get("keepdim")
+        keepdim = args[index] if len(args) > index else kwargs.get("keepdim")
         if keepdim is not None and not isinstance(keepdim, (bool, np.bool_)):
             raise TypeError(f"{function.__name__}: expected a bool as keepdim, got {keepdim!r}")
         return function(*args, **kwargs)
@@ -140,8 +140,8 @@ def _deliver(name: str, result: Any, out: Any, exact: bool = False) -> Any:
 
 def _fitted(name: str, result: Tensor, target: Tensor) -> Tensor:
     """`result` as a new tensor of `target`'s dtype."""
-    if result._meta.place != target._meta.place:
-        raise different_devices(name, target._meta.place, result._meta.place)
+    if result._meta.device_name != target._meta.device_name:
+        raise different_devices(name, target._meta.device_name, result._meta.device_name)
     if result.dtype is target.dtype:
         node = result._storage.node
         return apply(structure.copy, result) if node.op.is_leaf or result._view is not None else result

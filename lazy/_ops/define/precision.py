@@ -30,7 +30,7 @@ def get_float32_matmul_precision() -> str:
 
 
 def _is_affected(meta: Meta) -> bool:
-    return meta.place != "cpu" and meta.dtype in (dtypes.float32, dtypes.complex64)
+    return meta.device_name != "cpu" and meta.dtype in (dtypes.float32, dtypes.complex64)
 
 
 def matmul_precision(meta: Meta) -> str:

@@ -63,7 +63,7 @@ def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: bool = False)
 
 def _beside(view: Tensor, index: Tensor) -> Tensor:
     """An index on the device of what it indexes. Only one on the CPU may be brought along."""
-    here, there = index._meta.place, view._meta.place
+    here, there = index._meta.device_name, view._meta.device_name
     if here not in ("cpu", there):
         raise different_devices("index", there, here)
     return move(index, there)
@@ -92,7 +92,7 @@ def _placed(sizes: Shape, axes: tuple[int, ...], *shapes: Shape) -> tuple[Indexe
     if broadcast_shapes(*shapes) is None:
         raise IndexError(f"shape mismatch: indexing tensors could not be broadcast together with shapes {list(shapes)}")
     indexed = tuple(axis in axes for axis in range(max(axes) + 1))
-    plan = primitives.place(sizes, indexed, shapes)
+    plan = primitives.placement(sizes, indexed, shapes)
     if 0 not in plan.index_shape and any(sizes[axis] == 0 for axis in axes):
         raise IndexError(f"index is out of bounds for a dimension with size 0 in {sizes}")
     return indexed, plan.shape
@@ -140,12 +140,12 @@ def _in_operands_order(result: Meta, source: Meta, indexed: Indexed, *indices: M
     """The axes of what is read lie in memory as if the source and the indices were an elementwise op's operands."""
     others = [stride for stride, here in zip_longest(source.strides, indexed) if not here]
     rank = len(result.shape) - len(others)
-    axis = primitives.place(source.shape, indexed, [()]).axis
+    axis = primitives.placement(source.shape, indexed, [()]).axis
     operands = [meta_of(result.type, (*others[:axis], *[0] * rank, *others[axis:]))]
     after = len(others) - axis
     for index in indices:
         before = len(result.shape) - len(index.shape) - after
-        type = tensor_type((1,) * before + index.shape + (1,) * after, index.dtype, index.place)
+        type = tensor_type((1,) * before + index.shape + (1,) * after, index.dtype, index.device_name)
         operands.append(meta_of(type, view_strides(index, type.shape)))
     return meta_of(result.type, elementwise_strides(result.shape, operands))
 
@@ -198,7 +198,7 @@ def _written(view: Tensor, entries: list[Entry], values: Tensor, accumulate: boo
             f"index_put: the source and destination dtypes must match, got {values.dtype} and {view.dtype}"
         )
     if is_single:
-        values = move(values, view._meta.place)
+        values = move(values, view._meta.device_name)
     if is_masked and (result := _selected(view, entries[0], values, accumulate)) is not None:
         return result
     indexed, indices, shape = _resolved(view, entries)

@@ -110,7 +110,7 @@ def parse(tensor: Tensor, index: Any) -> tuple[Tensor, list[Entry]]:
             axis += 1
         elif type(item) is bool:
             view = view.unsqueeze(axis)
-            entries.append(Entry(axis, from_host(np.zeros(int(item), np.int64), view._meta.place), dim))
+            entries.append(Entry(axis, from_host(np.zeros(int(item), np.int64), view._meta.device_name), dim))
             axis += 1
         elif item.dtype not in MASK_TYPES and item.ndim == 0:
             view = _at_computed(view, axis, item, dim)
@@ -155,7 +155,7 @@ def checked(
 
 
 def _at_computed(view: Tensor, axis: int, index: Tensor, dim: int) -> Tensor:
-    return select_computed(view, axis, checked(move(index, view._meta.place), view._meta.shape[axis], dim))
+    return select_computed(view, axis, checked(move(index, view._meta.device_name), view._meta.shape[axis], dim))
 
 
 def check_mask(mask: Tensor, view: Tensor, axis: int) -> None:

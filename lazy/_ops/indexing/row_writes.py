@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lazy._core.meta import Memo, meta_of
-from lazy._core.record import Plan, follow
+from lazy._core.record import Plan, apply_plan
 from lazy._core.recorder import local
 from lazy._core.tensor import TensorState
 from lazy._ops.indexing.selection import Selection
@@ -45,4 +45,4 @@ def learn(key: Any, result: Tensor) -> None:
 def repeated(key: Any, target: Tensor, index: Tensor, value: Tensor) -> Tensor | None:
     """The target's new value, if a write of this signature has been learnt."""
     plans = _plans.get(key)
-    return None if plans is None else follow(plans[1], (target, value, follow(plans[0], (index,))))
+    return None if plans is None else apply_plan(plans[1], (target, value, apply_plan(plans[0], (index,))))

@@ -51,7 +51,7 @@ def _described(tensor: Tensor) -> Any:
     return tensor._meta, tensor.requires_grad, tensor.is_leaf, tensor._base is None, *steps
 
 
-def _signature(skeleton: pytree.Skeleton, tensors: list[Tensor]) -> tuple[Any, ...]:
+def _signature(spec: pytree.TreeSpec, tensors: list[Tensor]) -> tuple[Any, ...]:
     recorder, storages = local.recorder, [tensor._storage for tensor in tensors]
     aliases = None
     if len(set(storages)) < len(storages):
@@ -66,7 +66,7 @@ def _signature(skeleton: pytree.Skeleton, tensors: list[Tensor]) -> tuple[Any, .
         sharding.generation,
         *vars(precision.switches).values(),
     )
-    return skeleton, *map(_described, tensors), aliases, name_of(None), *modes
+    return spec, *map(_described, tensors), aliases, name_of(None), *modes
 
 
 class Compiled:
@@ -140,14 +140,14 @@ class Compiled:
         after: list[Tensor] = []
         is_rebound = pytree.flatten((args, kwargs) if kwargs else args, after) != signature[0]
         if is_rebound or any(old is not new for old, new in zip(tensors, after)):
-            recording.obstruct("it changes a list or a dictionary that it is given")
+            recording.fall_back("it changes a list or a dictionary that it is given")
         elif _signature(signature[0], tensors) != signature:
-            recording.obstruct("it changes a mode, or the shape or requires_grad of an argument")
-        if obstacle := guards.obstacle(bool(recording.constants)):
-            recording.obstruct(obstacle)
-        trace = None if recording.obstacle else trace_of(recording, edges, result)
-        if trace is None or recording.obstacle:
-            self._missed(recording.obstacle or reason)
+            recording.fall_back("it changes a mode, or the shape or requires_grad of an argument")
+        if fallback_reason := guards.fallback_reason(bool(recording.constants)):
+            recording.fall_back(fallback_reason)
+        trace = None if recording.fallback_reason else trace_of(recording, edges, result)
+        if trace is None or recording.fallback_reason:
+            self._missed(recording.fallback_reason or reason)
             recording.run_effects()
             if recording.ends_step:
                 del recording
@@ -167,9 +167,9 @@ class Compiled:
             schedule.take_back_inputs()
         return replay(tensors, self)
 
-    def _is_ragged(self, skeleton: pytree.Skeleton, tensors: list[Tensor]) -> bool:
+    def _is_ragged(self, spec: pytree.TreeSpec, tensors: list[Tensor]) -> bool:
         """Whether the arguments keep coming in new shapes, each of which is recorded though few are compiled."""
-        outline = skeleton, *[(x._meta.dtype, x.ndim) for x in tensors]
+        outline = spec, *[(x._meta.dtype, x.ndim) for x in tensors]
         shapes = self._shapes[outline] = self._shapes.pop(outline, set())
         if len(self._shapes) > _MOST_VARIANTS:
             del self._shapes[next(iter(self._shapes))]

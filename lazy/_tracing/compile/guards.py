@@ -280,7 +280,7 @@ class Guards:
             return label
         return None if _bindings_of(self.tensors) == self._bindings else "a tensor's .data or requires_grad"
 
-    def obstacle(self, has_host_data: bool) -> str | None:
+    def fallback_reason(self, has_host_data: bool) -> str | None:
         """What the call has done to Python's state that a replay would have to do as well, or None."""
         if any(_random_state(source) != state for source, state in self._generators):
             return "it draws random numbers with Python or NumPy"

@@ -31,7 +31,7 @@ class Recording(Capture):
         self.arguments = arguments
         self.guards = Guards()
         #: Why a replay would not do what a call does.
-        self.obstacle: str | None = None
+        self.fallback_reason: str | None = None
         #: Tape entries from before this time are outside the function.
         self.horizon = next(clock)
         self.boundary = {*schedule.pending_nodes(), *(argument._storage.node for argument in arguments)}
@@ -61,8 +61,8 @@ class Recording(Capture):
         for draws in self.draws.values():
             draws.span = draws.generator._draws - draws.start
 
-    def obstruct(self, reason: str) -> None:
-        self.obstacle = self.obstacle or reason
+    def fall_back(self, reason: str) -> None:
+        self.fallback_reason = self.fallback_reason or reason
 
     def is_from_outside(self, node: Node) -> bool:
         """Whether a node is a tensor's value from before the call."""
@@ -86,12 +86,12 @@ class Recording(Capture):
     def note_history(self, tensor: Tensor) -> None:
         storage = tensor._storage
         if storage in self.before or self.is_from_outside(storage.node):
-            self.obstruct(f"{user_line()} changes the history of a tensor from before the call")
+            self.fall_back(f"{user_line()} changes the history of a tensor from before the call")
 
     def note_step_end(self) -> None:
         self.ends_step = True
 
-    def note_layout(self, storage: Storage, mark: Callable[[Tensor], None]) -> None:
+    def note_sharding(self, storage: Storage, mark: Callable[[Tensor], None]) -> None:
         self.marks += [(at, mark) for at, x in enumerate(self.arguments) if x._storage is storage and x._view is None]
 
     def note_view(self, tensor: Tensor) -> None:
@@ -111,14 +111,14 @@ class Recording(Capture):
 
     def watch(self, label: str, view: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
         if self.effects:
-            self.obstruct("it uses a rate after a scheduler's step")
+            self.fall_back("it uses a rate after a scheduler's step")
             self.run_effects()
         self.guards.add(label, view)
 
     def note_live(self, node: Node, provider: Callable[[], Any]) -> None:
         super().note_live(node, provider)
         if self.effects and not isinstance(provider, _Key):
-            self.obstruct("a scheduler steps before the optimizer does")
+            self.fall_back("a scheduler steps before the optimizer does")
             self.run_effects()
             node.value = provider()
 
@@ -150,14 +150,14 @@ class Recording(Capture):
         super().evaluate(node)
         self.constants.add(node)
 
-    def moved(self, tensor: Tensor, node: Node, place: str) -> Node:
+    def moved(self, tensor: Tensor, node: Node, device: str) -> Node:
         storage = tensor._storage
         is_argument = any(tensor is argument for argument in self.arguments)
         is_whole = tensor._view is None and not any(storage is argument._storage for argument in self.arguments)
         if not self.is_from_outside(storage.node) or not (is_argument or is_whole):
-            self.obstruct(f"{user_line()} moves a computed tensor to another device")
+            self.fall_back(f"{user_line()} moves a computed tensor to another device")
         runtime.evaluate([node], {})
-        result = runtime.transfer(node, place)
+        result = runtime.transfer(node, device)
         self.moves[result] = tensor
         return result
 

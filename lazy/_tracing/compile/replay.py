@@ -13,7 +13,7 @@ from lazy._core.recorder import Storage, local
 from lazy._core.tape import GradFn, Gradients, clock, edge_of
 from lazy._core.tensor import node_of, on_storage, pending
 from lazy._core.transfers import move
-from lazy._core.views import Step, View
+from lazy._core.views import View, ViewStep
 from lazy._core.writes import store
 from lazy._tracing.compile.trace import Backward, Holder, Output, Part, Trace, ViewOutput
 from lowering.ir.graph import Node
@@ -37,9 +37,9 @@ def _position(key: tuple[int, int], arguments: list[Any]) -> Node:
 def _called(parts: list[Part], values: Sequence[Any]) -> list[Node]:
     results: dict[int, Node] = {}
     for part in parts:
-        packed = (Node(part.op, tuple([values[place] for place in part.operands])),)
+        packed = (Node(part.op, tuple([values[index] for index in part.operands])),)
         results.update(zip(part.results, [Node(getter, packed) for getter in part.getters]))
-    return [results[place] for place in range(len(results))]
+    return [results[index] for index in range(len(results))]
 
 
 def _viewed(recipe: ViewOutput, outputs: list[Tensor]) -> Tensor:
@@ -50,7 +50,7 @@ def _viewed(recipe: ViewOutput, outputs: list[Tensor]) -> Tensor:
         index = outputs[recipe.indices[old]] if old in recipe.indices else None
         shift = old.offset - (0 if old.parent is None else old.parent.offset)
         positions = old.positions if index is None else (index._storage.node,)
-        view = View(view, source._meta, Step(old.op, recipe.meta, old.plain), positions, shift)
+        view = View(view, source._meta, ViewStep(old.op, recipe.meta, old.plain), positions, shift)
         view.index = index
     result = on_storage(source._storage, recipe.meta, view)
     result._base, result._base_view = (
@@ -80,8 +80,10 @@ class CompiledBackward(GradFn):
                 values.append(node_of(given))
             else:
                 output: Any = self.trace.outputs[self.plan.outputs[source.key]]
-                values.append(node_of(lazy.zeros(output.meta.shape, dtype=output.meta.dtype, device=output.meta.place)))
-        present = frozenset(place for place, given in enumerate(cotangents) if given is not None)
+                values.append(
+                    node_of(lazy.zeros(output.meta.shape, dtype=output.meta.dtype, device=output.meta.device_name))
+                )
+        present = frozenset(index for index, given in enumerate(cotangents) if given is not None)
         parts = self.plan.parts if len(present) == len(cotangents) else self._parts_for(present)
         return [
             pending(node, meta_of(node.op.types[0])) if present & outputs else None
@@ -90,7 +92,7 @@ class CompiledBackward(GradFn):
 
     def _parts_for(self, present: frozenset[int]) -> list[Part]:
         def narrowed(part: Part) -> Part:
-            sources = enumerate(self.trace.sources[place] for place in part.operands)
+            sources = enumerate(self.trace.sources[index] for index in part.operands)
             is_given = {at: source.key in present for at, source in sources if source.kind == "cotangent"}
             body = without_unused(part.op.params["body"], is_given)
             op = call.bind(part.op.operands, (("body", body),), part.op.device)
@@ -113,15 +115,15 @@ class Replay:
         sources = trace.sources
         self._storages: list[Any] = [s.key if s.kind in ("state", "constant") else None for s in sources]
         self._state = {source.key for source in sources if source.kind == "state"}
-        self._found = [(place, *s[:2]) for place, s in enumerate(sources) if s.kind in ("argument", "gradient", "move")]
-        self._changing = [(place, *s[:2]) for place, s in enumerate(sources) if s.kind in ("live", "position")]
-        self._views = [place for place, x in enumerate(trace.outputs) if isinstance(x, ViewOutput)]
+        self._found = [(index, *s[:2]) for index, s in enumerate(sources) if s.kind in ("argument", "gradient", "move")]
+        self._changing = [(index, *s[:2]) for index, s in enumerate(sources) if s.kind in ("live", "position")]
+        self._views = [index for index, x in enumerate(trace.outputs) if isinstance(x, ViewOutput)]
         self._launch: Launch | None = None
 
     def fits(self, arguments: list[Tensor]) -> str | None:
         """A description of what sets this call apart from the recorded one, or None."""
-        for place, argument in enumerate(arguments):
-            storage, pinned = argument._storage, self.trace.pinned.get(place)
+        for index, argument in enumerate(arguments):
+            storage, pinned = argument._storage, self.trace.pinned.get(index)
             if storage is not pinned and (pinned is not None or storage in self._state):
                 return "an argument that the function also reaches in another way"
         for holder, expected in self.trace.expected_gradients:
@@ -134,16 +136,16 @@ class Replay:
         trace, recorder = self.trace, local.recorder
         for draws in trace.draws:
             draws.advance()
-        for place, mark in trace.marks:
-            mark(arguments[place])
+        for position, mark in trace.marks:
+            mark(arguments[position])
         storages = self._storages.copy()
-        for place, kind, key in self._found:
+        for position, kind, key in self._found:
             if kind == "argument":
-                storages[place] = arguments[key]._storage
+                storages[position] = arguments[key]._storage
             elif kind == "gradient":
-                storages[place] = _held(key, arguments)._grad._storage
+                storages[position] = _held(key, arguments)._grad._storage
             else:
-                storages[place] = move(_held(key[0], arguments), key[1])._storage
+                storages[position] = move(_held(key[0], arguments), key[1])._storage
         entry = None
         if self.is_launched and not (recorder.depth or recorder.taped):
             results = self._launched(storages, arguments)
@@ -159,13 +161,13 @@ class Replay:
         outputs: list[Tensor] = []
         for x in trace.outputs:
             if isinstance(x, Output):
-                outputs.append(on_storage((results if x.is_result else storages)[x.place], x.meta, x.view))
+                outputs.append(on_storage((results if x.is_result else storages)[x.number], x.meta, x.view))
             elif isinstance(x, ViewOutput):
                 outputs.append(_viewed(x, outputs))
             else:
                 outputs.append(arguments[x] if isinstance(x, int) else x.tensor)
-        for index, place in enumerate(trace.backward.outputs if trace.backward else ()):
-            outputs[place]._edge = entry, index  # type: ignore[assignment]
+        for index, position in enumerate(trace.backward.outputs if trace.backward else ()):
+            outputs[position]._edge = entry, index  # type: ignore[assignment]
         for view in self._views:
             edge_of(outputs[view])
         for holder, output in trace.new_gradients:
@@ -174,13 +176,13 @@ class Replay:
                 gradient._storage.gradient = True
         for effect in trace.effects:
             effect()
-        return pytree.unflatten(trace.skeleton, map(outputs.__getitem__, trace.returned))
+        return pytree.unflatten(trace.spec, map(outputs.__getitem__, trace.returned))
 
     def _values(self, storages: list[Any], arguments: list[Tensor]) -> list[Any]:
         """The node of each source but the cotangents."""
         values: list[Any] = [source.leaf if x is None else x.node for x, source in zip(storages, self.trace.sources)]
-        for place, kind, key in self._changing:
-            values[place] = Node(values[place].op, (), key()) if kind == "live" else _position(key, arguments)
+        for index, kind, key in self._changing:
+            values[index] = Node(values[index].op, (), key()) if kind == "live" else _position(key, arguments)
         return values
 
     def _recorded(self, storages: list[Any], values: list[Any]) -> list[Storage]:
@@ -196,10 +198,10 @@ class Replay:
 
     def _prepare(self, storages: list[Any], arguments: list[Tensor]) -> Launch:
         part, values = self.trace.parts[0], self._values(storages, arguments)
-        operands = {source: place for place, source in enumerate(part.operands)}
+        operands = {source: index for index, source in enumerate(part.operands)}
         overwrites = {new: operands[old] for new, old in enumerate(self.trace.overwrites) if old in operands}
         launch = self._launch = Launch(part.op, [values[source] for source in part.operands], overwrites)
-        self._inputs = [part.operands[place] for place in launch.inputs]
+        self._inputs = [part.operands[index] for index in launch.inputs]
         self._targets = [(result, self.trace.overwrites[result]) for result in launch.results]
         self._numbers = [
             (launch.numbers[operands[at]], kind, key) for at, kind, key in self._changing if at in operands
@@ -207,7 +209,7 @@ class Replay:
         return launch
 
     def _launched(self, storages: list[Any], arguments: list[Tensor]) -> list[Any]:
-        schedule.catch_up()
+        schedule.flush_if_pending()
         launch = self._launch or self._prepare(storages, arguments)
         has_moved = False
         for node, kind, key in self._numbers:
@@ -230,5 +232,5 @@ class Replay:
                     storage.version += 1
                 node.owner = ref(storage)
 
-        launch(lambda: [storages[place].node for place in self._inputs], replace)
+        launch(lambda: [storages[index].node for index in self._inputs], replace)
         return results

@@ -54,7 +54,7 @@ class Output(NamedTuple):
     """A tensor to hand out. It shows the storage of a source, or that of a result."""
 
     is_result: bool
-    place: int
+    number: int
     meta: Meta
     view: View | None
 
@@ -95,7 +95,7 @@ class Trace:
     #: For each result, the source that it overwrites, or None.
     overwrites: list[int | None] = field(default_factory=list)
     outputs: list[Output | ViewOutput | Kept | int] = field(default_factory=list)
-    skeleton: pytree.Skeleton = None
+    spec: pytree.TreeSpec = None
     returned: list[int] = field(default_factory=list)
     #: Whether each `.grad` has to be None, or of what `Meta` and view; and the output that each becomes.
     expected_gradients: list[tuple[Holder, tuple[Meta, View | None] | None]] = field(default_factory=list)
@@ -111,7 +111,7 @@ class Trace:
 
     def does_the_same_as(self, other: Trace) -> bool:
         """Whether two recordings made the same graph, with the same constants."""
-        return (self.parts, self.overwrites, self.skeleton) == (other.parts, other.overwrites, other.skeleton) and all(
+        return (self.parts, self.overwrites, self.spec) == (other.parts, other.overwrites, other.spec) and all(
             a.kind == b.kind and _constant_of(a) == _constant_of(b) for a, b in zip(self.sources, other.sources)
         )
 
@@ -131,19 +131,19 @@ class _Tracer:
         self.recording = recording
         self.trace = Trace()
         self.roots: list[Node] = []
-        self._places: dict[Any, int] = {}
+        self._indices: dict[Any, int] = {}
         self._results: dict[Storage, int] = {}
         self._outputs: dict[Tensor, int] = {}
         self._known: dict[Any, Source] = {}
-        self._edges = {edge: place for place, edge in reversed(list(enumerate(edges))) if edge is not None}
+        self._edges = {edge: index for index, edge in reversed(list(enumerate(edges))) if edge is not None}
         self._watched = set(recording.guards.tensors)
         watched = {tensor._storage for tensor in self._watched}
-        for place, argument in enumerate(recording.arguments):
+        for index, argument in enumerate(recording.arguments):
             if argument._storage in watched or argument._storage.persistent:
-                self.trace.pinned[place] = argument._storage
-            self._known.setdefault(argument._storage, Source("argument", place))
+                self.trace.pinned[index] = argument._storage
+            self._known.setdefault(argument._storage, Source("argument", index))
             for depth, view in enumerate(_chain(argument)):
-                self._known.update((leaf, Source("position", (place, depth), leaf)) for leaf in view.positions)
+                self._known.update((leaf, Source("position", (index, depth), leaf)) for leaf in view.positions)
         for tensor, (gradient, is_read) in recording.gradients.items():
             if gradient is not None and is_read and not self._is_inner(tensor):
                 self._known.setdefault(gradient._storage, Source("gradient", self._holder(tensor)))
@@ -154,43 +154,43 @@ class _Tracer:
         return self.recording.before.get(storage, storage.node)
 
     def _holder(self, tensor: Tensor) -> Holder:
-        return next((place for place, x in enumerate(self.recording.arguments) if x is tensor), tensor)
+        return next((index for index, x in enumerate(self.recording.arguments) if x is tensor), tensor)
 
     def _is_inner(self, tensor: Tensor) -> bool:
         edge = tensor._edge
         return edge is not None and edge[0].time > self.recording.horizon and not isinstance(self._holder(tensor), int)
 
-    def _place(self, key: Any, source: Source) -> int:
-        if key not in self._places:
-            self._places[key] = len(self.trace.sources)
+    def _index(self, key: Any, source: Source) -> int:
+        if key not in self._indices:
+            self._indices[key] = len(self.trace.sources)
             self.trace.sources.append(self._known.get(key, source))
-        return self._places[key]
+        return self._indices[key]
 
-    def _place_of_storage(self, storage: Storage) -> int:
-        return self._place(storage, Source("state", storage))
+    def _index_of_storage(self, storage: Storage) -> int:
+        return self._index(storage, Source("state", storage))
 
-    def _place_of(self, node: Node) -> int:
+    def _index_of(self, node: Node) -> int:
         recording = self.recording
         if node in recording.moves:
-            return self._place(node, Source("move", (self._holder(recording.moves[node]), node.op.device)))
+            return self._index(node, Source("move", (self._holder(recording.moves[node]), node.op.device)))
         if node in recording.providers:
-            return self._place(node, Source("live", recording.providers[node], node))
+            return self._index(node, Source("live", recording.providers[node], node))
         if node.op.is_leaf and node.op.primitive is not INPUT:
-            return self._place(node, Source("number", None, node))
+            return self._index(node, Source("number", None, node))
         storage = self._storages.get(node) or node.storage()
         if recording.is_from_outside(node) and storage is not None and self._first_value(storage) is node:
-            return self._place_of_storage(storage)
-        return self._place(node, Source("constant", Storage(node)))
+            return self._index_of_storage(storage)
+        return self._index(node, Source("constant", Storage(node)))
 
     def parts(self, roots: list[Node]) -> list[Part]:
         by_device: dict[str, list[int]] = {}
-        for place, root in enumerate(roots):
-            by_device.setdefault(root.op.device, []).append(place)
+        for index, root in enumerate(roots):
+            by_device.setdefault(root.op.device, []).append(index)
         parts = []
-        for device, places in by_device.items():
-            body, operands = cut([roots[place] for place in places], self.recording.boundary)
+        for device, indices in by_device.items():
+            body, operands = cut([roots[index] for index in indices], self.recording.boundary)
             op = call.bind(tuple(node.op.types[0] for node in operands), (("body", body),), device)
-            parts.append(Part(op, getters(op), tuple(map(self._place_of, operands)), tuple(places)))
+            parts.append(Part(op, getters(op), tuple(map(self._index_of, operands)), tuple(indices)))
         return parts
 
     def result(self, node: Node, overwrites: int | None = None) -> int:
@@ -199,7 +199,7 @@ class _Tracer:
         return len(self.roots) - 1
 
     def write(self, storage: Storage) -> None:
-        self.result(storage.node, self._place_of_storage(storage))
+        self.result(storage.node, self._index_of_storage(storage))
 
     def output(self, tensor: Tensor, among: list[Tensor]) -> int:
         if tensor not in self._outputs:
@@ -228,7 +228,7 @@ class _Tracer:
         if not (is_fixed and is_shared) or (view is not None and _has_history(tensor)):
             return Output(True, self.result(node_of(tensor)), meta_like(tensor._meta), None)
         if is_old:
-            return Output(False, self._place_of_storage(storage), tensor._meta, view)
+            return Output(False, self._index_of_storage(storage), tensor._meta, view)
         if storage not in self._results:
             self._results[storage] = self.result(storage.node)
         return Output(True, self._results[storage], tensor._meta, view)
@@ -254,13 +254,13 @@ class _Tracer:
         for tensor, (old, is_read) in self.recording.gradients.items():
             if self._is_inner(tensor):
                 if any(tensor is other for other in returned):
-                    self.recording.obstruct("it returns a leaf that it made, with its gradient")
+                    self.recording.fall_back("it returns a leaf that it made, with its gradient")
                 continue
             holder, new = self._holder(tensor), tensor._grad
             if is_read:
                 self.trace.expected_gradients.append((holder, None if old is None else (old._meta, old._view)))
             if new is not None and new.requires_grad:
-                self.recording.obstruct("it leaves a gradient that has a history")
+                self.recording.fall_back("it leaves a gradient that has a history")
             if new is not old or not is_read:
                 self.trace.new_gradients.append((holder, None if new is None else self.output(new, returned)))
 
@@ -270,10 +270,10 @@ class _Tracer:
         roots: list[tuple[Edge, Tensor]] = []
         outputs: list[int] = []
         reached: dict[Edge, set[int]] = {}
-        for tensor, place in self._outputs.items():
+        for tensor, index in self._outputs.items():
             edge = edge_of(tensor)
             ends = (
-                None if edge is None or type(self.trace.outputs[place]) is not Output else _ends(edge, self.recording)
+                None if edge is None or type(self.trace.outputs[index]) is not Output else _ends(edge, self.recording)
             )
             if edge is not None and ends is not None:
                 cotangent = Node(INPUT.of(tensor._meta.type))
@@ -281,19 +281,19 @@ class _Tracer:
                 for end in ends:
                     reached.setdefault(end, set()).add(len(roots))
                 roots.append((edge, wrap(cotangent, meta_of(tensor._meta.type))))
-                outputs.append(place)
+                outputs.append(index)
         if any(
             isinstance(entry, AccumulateGrad) and entry.time > horizon and entry.leaf() is not None
             for entry, _ in reached
         ):
-            self.recording.obstruct("it makes a leaf that requires grad and keeps it")
-        if roots and not self.recording.obstacle:
+            self.recording.fall_back("it makes a leaf that requires grad and keeps it")
+        if roots and not self.recording.fallback_reason:
             try:
                 with self.recording:
                     arrived = propagate_to_horizon(roots, horizon)
             except RuntimeError as error:
                 # The caller may never ask for this gradient.
-                self.recording.obstruct(f"a backward pass from what it returns would fail: {error}")
+                self.recording.fall_back(f"a backward pass from what it returns would fail: {error}")
                 return
             edges = [self._edges.get(edge, edge) for edge, _ in arrived]
             parts = self.parts([node_of(gradient) for _, gradient in arrived])
@@ -318,7 +318,7 @@ def _ends(edge: Edge, recording: Recording) -> set[Edge] | None:
         elif entry not in seen:
             seen.add(entry)
             if entry.is_observed():
-                recording.obstruct("it leaves a gradient hook or a retained gradient for a later backward pass")
+                recording.fall_back("it leaves a gradient hook or a retained gradient for a later backward pass")
             stack += [earlier for earlier in entry.edges if earlier is not None]
     return ends
 
@@ -331,11 +331,11 @@ def trace_of(recording: Recording, edges: Sequence[Edge | None], result: Any) ->
         (edge_of(argument) != edge and edge is not None) or (argument.grad_fn and edge is None)
         for argument, edge in zip(recording.arguments, edges)
     ):
-        recording.obstruct("it changes the history of an argument")
+        recording.fall_back("it changes the history of an argument")
     returned: list[Tensor] = []
-    trace.skeleton = pytree.flatten(result, returned)
-    if not pytree.is_plain(trace.skeleton):
-        recording.obstruct("it returns an object other than tensors, numbers and containers of them")
+    trace.spec = pytree.flatten(result, returned)
+    if not pytree.is_plain(trace.spec):
+        recording.fall_back("it returns an object other than tensors, numbers and containers of them")
     for storage in recording.before:
         tracer.write(storage)
     trace.returned = [tracer.output(tensor, returned) for tensor in returned]

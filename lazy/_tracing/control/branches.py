@@ -18,7 +18,7 @@ from lowering.primitives import control
 
 def _branched(verdict: Node, scopes: list[Scope], outputs: list[list[Node]]) -> tuple[list[Node], list[Node]]:
     """The results of whichever branch runs, and what the two use from outside."""
-    builder = Builder("cond", scopes[0].place)
+    builder = Builder("cond", scopes[0].device)
     body, otherwise = (builder.region(scope, nodes) for scope, nodes in zip(scopes, outputs))
     return builder.add(control.cond, [verdict], body=body, otherwise=otherwise), list(builder.fixed)
 
@@ -28,7 +28,7 @@ class CondBackward(BodyBackward):
 
     def backward(self, cotangents: Gradients) -> Gradients:
         histories, found = self.histories(), []
-        given = [(place, cotangent) for place, cotangent in enumerate(cotangents) if cotangent is not None]
+        given = [(index, cotangent) for index, cotangent in enumerate(cotangents) if cotangent is not None]
         for history in histories:
             history.scope.boundary.update(cotangent._storage.node for _, cotangent in given)
             with history.scope.recording():
@@ -53,17 +53,17 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], o
         raise RuntimeError(f"cond: expected a bool or a tensor of one element as pred, got {type(pred).__name__}")
     tensors: list[Any] = []
     pytree.flatten(operands, tensors)
-    if tensors and pred._meta.place == "cpu":
+    if tensors and pred._meta.device_name == "cpu":
         pred = pred.to(tensors[0].device)
     verdict = verdict_of("cond", pred)
 
-    scopes = [Scope("cond", pred._meta.place, is_loop=False) for _ in range(2)]
+    scopes = [Scope("cond", pred._meta.device_name, is_loop=False) for _ in range(2)]
     returned, outputs, histories = [], [], []
     for scope, function in zip(scopes, (true_fn, false_fn)):
         with scope.recording():
             returned.append(function(*operands))
             tensors = []
-            form = pytree.flatten(returned[-1], tensors)
+            spec = pytree.flatten(returned[-1], tensors)
             outputs.append(list(map(node_of, tensors)))
             histories.append(History(scope, tensors))
     check_alike("cond", "the results of both branches", *returned)
@@ -78,4 +78,4 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], o
     entry = CondBackward(histories, edges, edges, [verdict, *fixed]) if edges else None
     write_back("cond", dict(zip(state, results[len(tensors) :])))
     values = (tensor_of(x, (entry, j) if entry and need else None) for j, (x, need) in enumerate(zip(results, needs)))
-    return pytree.unflatten(form, values)
+    return pytree.unflatten(spec, values)

@@ -73,7 +73,7 @@ class History:
 
     def gradients(self, cotangents: Iterable[tuple[int, Tensor]]) -> dict[Edge, Tensor]:
         """Records the gradient at each end from the cotangents of some outputs. The scope has to be recording."""
-        roots = [(root, cotangent) for place, cotangent in cotangents if (root := self.roots[place]) is not None]
+        roots = [(root, cotangent) for index, cotangent in cotangents if (root := self.roots[index]) is not None]
         found = dict(propagate_to_horizon(roots, self.scope.horizon))
         if self.scope.before:
             raise RuntimeError(f"{self.scope.name}: the backward pass of a body cannot write to an outside tensor")

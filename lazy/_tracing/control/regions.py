@@ -28,32 +28,30 @@ if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 
-def flattened(name: str, role: str, tree: Any) -> tuple[pytree.Skeleton, list[Tensor]]:
+def flattened(name: str, role: str, tree: Any) -> tuple[pytree.TreeSpec, list[Tensor]]:
     """The tensors of a structure that holds nothing else but None."""
     tensors: list[Tensor] = []
-    skeleton = pytree.flatten(tree, tensors)
-    for other in pytree.others(skeleton):
+    spec = pytree.flatten(tree, tensors)
+    for other in pytree.others(spec):
         if other is not None:
             raise RuntimeError(f"{name}: expected only tensors in {role}, got {type(other).__name__}")
-    return skeleton, tensors
+    return spec, tensors
 
 
-def _form(skeleton: pytree.Skeleton) -> Any:
+def _outline(spec: pytree.TreeSpec) -> Any:
     """A skeleton in which a list equals a tuple."""
-    if skeleton is None or len(skeleton) == 2:
-        return skeleton
-    return skeleton[1], [_form(child) for child in skeleton[2]]
+    if spec is None or len(spec) == 2:
+        return spec
+    return spec[1], [_outline(child) for child in spec[2]]
 
 
 def check_alike(name: str, roles: str, first: Any, second: Any) -> None:
     """Raises unless two structures could stand for each other."""
     ours: list[Tensor] = []
     theirs: list[Tensor] = []
-    skeletons = pytree.flatten(first, ours), pytree.flatten(second, theirs)
-    if _form(skeletons[0]) != _form(skeletons[1]) or any(
-        a._meta.type is not b._meta.type for a, b in zip(ours, theirs)
-    ):
-        shown = (pytree.unflatten(s, (x._meta.type for x in xs)) for s, xs in zip(skeletons, (ours, theirs)))
+    specs = pytree.flatten(first, ours), pytree.flatten(second, theirs)
+    if _outline(specs[0]) != _outline(specs[1]) or any(a._meta.type is not b._meta.type for a, b in zip(ours, theirs)):
+        shown = (pytree.unflatten(s, (x._meta.type for x in xs)) for s, xs in zip(specs, (ours, theirs)))
         raise RuntimeError(
             f"{name}: expected {roles} to have the same structure, shapes, dtypes and device, got "
             + " and ".join(map(str, shown))
@@ -86,8 +84,8 @@ def tensor_of(node: Node, edge: Edge | None = None) -> Tensor:
 class Builder:
     """Collects the regions of one op. What they use from outside becomes that op's last operands."""
 
-    def __init__(self, name: str, place: str) -> None:
-        self._name, self._place = name, place
+    def __init__(self, name: str, device: str) -> None:
+        self._name, self._device = name, device
         self.fixed: dict[Node, int] = {}
 
     def region(self, scope: Scope, outputs: Sequence[Node], offered: Sequence[Any] = ()) -> Region:
@@ -105,9 +103,9 @@ class Builder:
         regions = [value for value in params.values() if isinstance(value, Region)]
         inner = (instruction.op for region in regions for instruction in region.body.program.instructions)
         for used in (*(node.op for node in inputs), *inner):
-            if used.device != self._place:
-                raise different_devices(self._name, self._place, used.device)
-        op = primitive.bind(tuple(node.op.types[0] for node in inputs), tuple(params.items()), self._place)
+            if used.device != self._device:
+                raise different_devices(self._name, self._device, used.device)
+        op = primitive.bind(tuple(node.op.types[0] for node in inputs), tuple(params.items()), self._device)
         packed = (Node(op, inputs),)
         *results, codes = [Node(getter, packed) for getter in getters(op)]
         checks = [check for region in regions for check in region.checks()]

@@ -43,7 +43,7 @@ def _depending(nodes: Sequence[Node], sources: Collection[Node], scope: Scope) -
 
 
 @dataclass
-class _Layout:
+class _Loop:
     """What the backward loop has to know of the forward one."""
 
     #: The place, the edge and the type of each carried value that requires grad.
@@ -59,51 +59,51 @@ class _Layout:
 class ScanBackward(BodyBackward):
     """Carries the cotangents of the carry, and the running gradients of the outside tensors."""
 
-    layout: _Layout
+    loop: _Loop
 
     def _flowing(self, history: History, cotangents: Gradients) -> list[tuple[int, Edge, TensorType]]:
         """The carried values that a gradient reaches. Zeros sent back through the others could turn into NaN."""
-        reached = {place for place, given in enumerate(cotangents) if given is not None}
+        reached = {index for index, given in enumerate(cotangents) if given is not None}
         while True:
-            ends = {edge for place in reached for edge in history.ends[place]}
-            flowing = [item for item in self.layout.carried if item[0] in reached or item[1] in ends]
+            ends = {edge for index in reached for edge in history.ends[index]}
+            flowing = [item for item in self.loop.carried if item[0] in reached or item[1] in ends]
             if reached.issuperset(item[0] for item in flowing):
                 return flowing
             reached.update(item[0] for item in flowing)
 
     def backward(self, cotangents: Gradients) -> Gradients:
-        (history,), layout = self.histories(), self.layout
+        (history,), loop = self.histories(), self.loop
         scope, flowing = history.scope, self._flowing(history, cotangents)
-        stacked = {j: g for j, g in enumerate(cotangents) if g is not None and j >= layout.carry_count}
-        carry = {place: scope.argument(type) for place, _, type in flowing}
-        slices = {place: scope.argument(_slice_type(given._meta.type)) for place, given in stacked.items()}
-        with scope.recording(), layout.staging():
+        stacked = {j: g for j, g in enumerate(cotangents) if g is not None and j >= loop.carry_count}
+        carry = {index: scope.argument(type) for index, _, type in flowing}
+        slices = {index: scope.argument(_slice_type(given._meta.type)) for index, given in stacked.items()}
+        with scope.recording(), loop.staging():
             found = history.gradients([*carry.items(), *slices.items()])
             totals = {edge: scope.argument(found[edge]._meta.type) for edge in history.outside() if edge in found}
             outputs = [node_of(found[edge]) if edge in found else zeros(type) for _, edge, type in flowing]
             outputs += [node_of(total + found[edge]) for edge, total in totals.items()]
-            by_slice = [edge for edge in found if edge in layout.sequences]
+            by_slice = [edge for edge in found if edge in loop.sequences]
             outputs += [node_of(found[edge]) for edge in by_slice]
 
-        builder = Builder(scope.name, scope.place)
-        offered = [*map(node_of, [*carry.values(), *totals.values()]), *layout.sliced, *map(node_of, slices.values())]
+        builder = Builder(scope.name, scope.device)
+        offered = [*map(node_of, [*carry.values(), *totals.values()]), *loop.sliced, *map(node_of, slices.values())]
         body = builder.region(scope, outputs, [scope.iteration, *offered])
-        starts = [zeros(type) if (g := cotangents[place]) is None else node_of(g) for place, _, type in flowing]
+        starts = [zeros(type) if (g := cotangents[index]) is None else node_of(g) for index, _, type in flowing]
         starts += [zeros(total._meta.type) for total in totals.values()]
-        sequences = [*self.saved_values()[: len(layout.sliced)], *map(node_of, stacked.values())]
+        sequences = [*self.saved_values()[: len(loop.sliced)], *map(node_of, stacked.values())]
         counts = {"carried": len(starts), "sliced": len(sequences)}
-        results = builder.add(control.scan, starts + sequences, body=body, **counts, reverse=not layout.reverse)
+        results = builder.add(control.scan, starts + sequences, body=body, **counts, reverse=not loop.reverse)
         return self.delivered(dict(zip([*(edge for _, edge, _ in flowing), *totals, *by_slice], results)))
 
     def release(self) -> None:
         super().release()
-        vars(self).pop("layout", None)
+        vars(self).pop("loop", None)
 
 
 def scan_as(name: str, function: Callable[..., Any], init: Any, xs: Any, reverse: bool, staging: Staging) -> Any:
     """`scan` along the first dimension, for a caller whose errors bear `name`."""
-    (init_form, starts), (xs_form, sequences) = flattened(name, "init", init), flattened(name, "xs", xs)
-    scope = Scope(name, sequences[0]._meta.place, is_loop=True)
+    (init_spec, starts), (xs_spec, sequences) = flattened(name, "init", init), flattened(name, "xs", xs)
+    scope = Scope(name, sequences[0]._meta.device_name, is_loop=True)
     edges = [edge_of(x) if local.recorder.grad else None for x in starts + sequences]
     start_nodes, sequence_nodes = list(map(node_of, starts)), list(map(node_of, sequences))
     # Whether a carried value comes to require grad is known only once the body has been seen.
@@ -111,11 +111,11 @@ def scan_as(name: str, function: Callable[..., Any], init: Any, xs: Any, reverse
     slices = [scope.argument(_slice_type(x._meta.type), x.requires_grad) for x in sequences]
     scope.read_only.update(x._storage for x in starts + sequences)
     with scope.recording():
-        result = function(pytree.unflatten(init_form, iter(carry)), pytree.unflatten(xs_form, iter(slices)))
+        result = function(pytree.unflatten(init_spec, iter(carry)), pytree.unflatten(xs_spec, iter(slices)))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise RuntimeError(f"{name}: expected the function to return (carry, y), got {type(result).__name__}")
         check_alike(name, "the first carry and the next", init, result[0])
-        ys_form, ys = flattened(name, "y", result[1])
+        ys_spec, ys = flattened(name, "y", result[1])
         outputs = flattened(name, "the carry", result[0])[1] + ys
         nodes, history = list(map(node_of, outputs)), History(scope, outputs)
     needs = history.settle(carry, edges)
@@ -127,7 +127,7 @@ def scan_as(name: str, function: Callable[..., Any], init: Any, xs: Any, reverse
     carried, sliced = [*map(node_of, carry), *state], list(map(node_of, slices))
     read = history.saved() + (carried if history.is_opaque() else []) if any(needs) else []
     kept = _depending(list(dict.fromkeys(read)), carried, scope)
-    builder = Builder(name, scope.place)
+    builder = Builder(name, scope.device)
     nodes[len(carry) : len(carry)] = scope.after.values()
     body = builder.region(scope, nodes + kept, [scope.iteration, *carried, *sliced])
     operands = start_nodes + state + sequence_nodes
@@ -138,11 +138,11 @@ def scan_as(name: str, function: Callable[..., Any], init: Any, xs: Any, reverse
         outside, saved = history.outside(), [*sequence_nodes, *results[len(nodes) :], *builder.fixed]
         entry = ScanBackward([history], [*edges, *outside], [*(x._edge for x in carry + slices), *outside], saved)
         active = [(k, x._edge, x._meta.type) for k, x in enumerate(carry) if x._edge and x._edge not in history.idle]
-        entry.layout = _Layout(active, len(carry), sliced + kept, {x._edge for x in slices}, reverse, staging)
+        entry.loop = _Loop(active, len(carry), sliced + kept, {x._edge for x in slices}, reverse, staging)
     write_back(name, dict(zip(scope.before, results[len(carry) : count])))
     values = results[: len(carry)] + results[count : len(nodes)]
     tensors = iter([tensor_of(x, (entry, j) if entry and needs[j] else None) for j, x in enumerate(values)])
-    return pytree.unflatten(init_form, tensors), pytree.unflatten(ys_form, tensors)
+    return pytree.unflatten(init_spec, tensors), pytree.unflatten(ys_spec, tensors)
 
 
 def scan(combine_fn: Callable[[Any, Any], Any], init: Any, xs: Any, *, dim: int = 0, reverse: bool = False) -> Any:
@@ -151,7 +151,7 @@ def scan(combine_fn: Callable[[Any, Any], Any], init: Any, xs: Any, *, dim: int 
     `combine_fn` is called once, to record it. The carry, `xs` and `y` may be nested tuples, lists and dictionaries.
     """
     check_callable("scan", combine_fn)
-    form, sequences = flattened("scan", "xs", xs)
+    spec, sequences = flattened("scan", "xs", xs)
     if not sequences or not all(x.ndim for x in sequences):
         raise RuntimeError("scan: expected xs to hold at least one tensor, each with a dimension to loop over")
     axis = axis_of("scan", dim, sequences[0].ndim)
@@ -159,6 +159,6 @@ def scan(combine_fn: Callable[[Any, Any], Any], init: Any, xs: Any, *, dim: int 
         sequences = [x.movedim(axis, 0) for x in sequences]
     if len({x.shape[0] for x in sequences}) > 1:
         raise RuntimeError(f"scan: expected all of xs to have one length, got {[x.shape[0] for x in sequences]}")
-    carry, ys = scan_as("scan", combine_fn, init, pytree.unflatten(form, iter(sequences)), bool(reverse), nullcontext)
-    form, stacked = flattened("scan", "y", ys)
-    return carry, pytree.unflatten(form, (y.movedim(0, axis) if 0 < axis < y.ndim else y for y in stacked))
+    carry, ys = scan_as("scan", combine_fn, init, pytree.unflatten(spec, iter(sequences)), bool(reverse), nullcontext)
+    spec, stacked = flattened("scan", "y", ys)
+    return carry, pytree.unflatten(spec, (y.movedim(0, axis) if 0 < axis < y.ndim else y for y in stacked))

@@ -35,12 +35,12 @@ class Argument(GradFn):
 class Scope:
     """Stands in for the capture while a body is recorded. What it does not answer goes to the capture around it."""
 
-    def __init__(self, name: str, place: str, is_loop: bool) -> None:
-        self.name, self.place = name, place
+    def __init__(self, name: str, device: str, is_loop: bool) -> None:
+        self.name, self.device = name, device
         self._outer = local.recorder.capture or Capture(name)
         #: Values that were pending before the body. Held weakly, or the tape would keep their buffers.
         self.boundary = WeakSet([*schedule.pending_nodes(), *self._outer.boundary])
-        self.iteration = Node(INPUT.of(tensor_type((), dtypes.int64, place))) if is_loop else None
+        self.iteration = Node(INPUT.of(tensor_type((), dtypes.int64, device))) if is_loop else None
         #: Tape entries from before this time are outside the body.
         self.horizon = 0
         #: The value that each written storage from outside has on entry, and the one that the body leaves.
@@ -148,10 +148,10 @@ class Scope:
         self._outer.evaluate(node)
         self._constants.add(node)
 
-    def moved(self, tensor: Tensor, node: Node, place: str) -> Node:
-        if place != self.place:
-            raise self._refusal(f"moves a tensor to {place}, but the body runs on {self.place}")
-        return self._outer.moved(tensor, node, place)
+    def moved(self, tensor: Tensor, node: Node, device: str) -> Node:
+        if device != self.device:
+            raise self._refusal(f"moves a tensor to {device}, but the body runs on {self.device}")
+        return self._outer.moved(tensor, node, device)
 
     def varied(self, key: Tensor) -> Tensor:
         key = self._outer.varied(key)

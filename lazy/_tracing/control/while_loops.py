@@ -32,8 +32,8 @@ class WhileLoopBackward(GradFn):
         raise NotImplementedError("the derivative for while_loop is not implemented. Use lazy.scan, which has one.")
 
 
-def _with_tensors(values: Sequence[Any], place: str) -> tuple[Any, ...]:
-    return tuple(lazy.full((), value, device=place) if type(value) is int else value for value in values)
+def _with_tensors(values: Sequence[Any], device: str) -> tuple[Any, ...]:
+    return tuple(lazy.full((), value, device=device) if type(value) is int else value for value in values)
 
 
 def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried_inputs: Sequence[Any]) -> Any:
@@ -46,29 +46,29 @@ def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried
         raise RuntimeError(f"while_loop: expected a tuple of carried values, got {type(carried_inputs).__name__}")
     starts: list[Any] = []
     pytree.flatten(carried_inputs, starts)
-    place = starts[0]._meta.place if starts else name_of(None)
-    first = _with_tensors(carried_inputs, place)
-    form, starts = flattened("while_loop", "the carried values", first)
+    device = starts[0]._meta.device_name if starts else name_of(None)
+    first = _with_tensors(carried_inputs, device)
+    spec, starts = flattened("while_loop", "the carried values", first)
 
-    test, body = Scope("while_loop", place, is_loop=True), Scope("while_loop", place, is_loop=True)
+    test, body = Scope("while_loop", device, is_loop=True), Scope("while_loop", device, is_loop=True)
     carry = [body.argument(x._meta.type, is_taped=True) for x in starts]
     for scope in test, body:
         scope.read_only.update(x._storage for x in carry + starts)
     with test.recording():
-        answer = cond_fn(*pytree.unflatten(form, iter(carry)))
-        verdict = verdict_of("while_loop", lazy.full((), answer, device=place) if type(answer) is bool else answer)
+        answer = cond_fn(*pytree.unflatten(spec, iter(carry)))
+        verdict = verdict_of("while_loop", lazy.full((), answer, device=device) if type(answer) is bool else answer)
     if test.before:
         raise RuntimeError("while_loop: cond_fn cannot write in place to an outside tensor. Do that in body_fn.")
     with body.recording():
-        result = body_fn(*pytree.unflatten(form, iter(carry)))
-        result = _with_tensors(result if isinstance(result, tuple | list) else [result], place)
+        result = body_fn(*pytree.unflatten(spec, iter(carry)))
+        result = _with_tensors(result if isinstance(result, tuple | list) else [result], device)
         check_alike("while_loop", "the carried values and what body_fn returns", first, result)
         outputs = flattened("while_loop", "what body_fn returns", result)[1]
         nodes, history = list(map(node_of, outputs)), History(body, outputs)
     edges = [edge_of(x) if local.recorder.grad else None for x in starts]
     needs = [need or edge is not None for need, edge in zip(history.settle(carry, edges), edges)]
 
-    builder, state = Builder("while_loop", place), list(body.before.values())
+    builder, state = Builder("while_loop", device), list(body.before.values())
     offered = [*map(node_of, carry), *state]
     regions = {
         "body": builder.region(body, [*nodes, *body.after.values()], [body.iteration, *offered]),
@@ -78,4 +78,4 @@ def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried
     write_back("while_loop", dict(zip(body.before, results[len(carry) :])))
     entry = WhileLoopBackward([*edges, *history.outside()], ()) if any(needs) else None
     values = (tensor_of(x, (entry, 0) if entry and need else None) for x, need in zip(results, needs))
-    return pytree.unflatten(form, values)
+    return pytree.unflatten(spec, values)

@@ -34,4 +34,4 @@ def in_float32(*operands: Tensor) -> list[Tensor]:
     for operand in operands:
         if not is_tensor(operand):
             raise not_an_operand("loss", operand, "a Tensor")
-    return [autocast.raised(operand, on_cpu=True) for operand in operands]
+    return [autocast.cast_to_float32(operand, on_cpu=True) for operand in operands]

@@ -37,9 +37,9 @@ def per_axis(name: str, argument: str, value: Dims, rank: int, least: int = 1) -
     return sizes
 
 
-def raised_on_cpu(input: Tensor, applies: bool = True) -> Tensor:
+def float32_on_cpu(input: Tensor, applies: bool = True) -> Tensor:
     """The operand of an op that autocast runs in float32 on the CPU, but leaves alone elsewhere."""
-    return autocast.raised(input, on_cpu=True) if applies and input._meta.place == "cpu" else input
+    return autocast.cast_to_float32(input, on_cpu=True) if applies and input._meta.device_name == "cpu" else input
 
 
 def spatial_size(name: str, input: Tensor, rank: int, *, needs_channels: bool = True) -> Shape:

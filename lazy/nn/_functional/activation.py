@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from lazy._ops import activations
 from lazy._ops.activations import celu_, hardshrink, prelu, relu_, rrelu_, selu_, threshold_
 from lazy._ops.define.arguments import axis_of, check_fits, check_floating
-from lazy._ops.define.autocast import raised
+from lazy._ops.define.autocast import cast_to_float32
 from lazy._ops.define.elementwise import binary, elementwise, unary
 from lazy._ops.define.factory import in_plain_order
 from lazy._ops.define.operator import in_place, operator
@@ -100,7 +100,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 @operator
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` itself where `beta * input` is above `threshold`."""
-    input = raised(input)
+    input = cast_to_float32(input)
     return elementwise(primitives.softplus, input, beta, threshold, dtype=input.dtype)
 
 

@@ -9,7 +9,7 @@ from lazy._core.record import apply, apply_many
 from lazy._ops.define.arguments import Dims, check_floating, check_same_dtype, integers
 from lazy._ops.define.factory import laid_out_like
 from lazy._ops.random import rand
-from lazy.nn._functional._spatial import of_rank, per_axis, raised_on_cpu, spatial_size
+from lazy.nn._functional._spatial import float32_on_cpu, of_rank, per_axis, spatial_size
 from lazy.nn._functional.pooling import max_pool
 from lowering.ir.types import Shape
 from lowering.primitives import pooling as primitives
@@ -40,14 +40,14 @@ def _output_size(name: str, rank: int, input: Tensor, output_size: OutputSize) -
 
 def adaptive_avg_pool(rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
     """The means of `output_size` windows that cover the input."""
-    input = raised_on_cpu(input, rank == 3)
+    input = float32_on_cpu(input, rank == 3)
     size = _output_size(f"adaptive_avg_pool{rank}d", rank, input, output_size)
     return laid_out_like(apply(primitives.adaptive_avg_pool, input, size=size), input)
 
 
 def adaptive_max_pool(rank: int, input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """The maxima of `output_size` windows that cover the input."""
-    name, input = f"adaptive_max_pool{rank}d", raised_on_cpu(input, rank == 3)
+    name, input = f"adaptive_max_pool{rank}d", float32_on_cpu(input, rank == 3)
     size, source = _output_size(name, rank, input, output_size), spatial_size(name, input, rank)
     if all(count and length % count == 0 for length, count in zip(source, size)):
         kernel = [length // count for length, count in zip(source, size)]
@@ -66,7 +66,7 @@ def fractional_max_pool(
     _random_samples: Tensor | None = None,
 ) -> Any:
     """The maxima of windows that cross the input in steps of random length."""
-    name, input = f"fractional_max_pool{rank}d", raised_on_cpu(input)
+    name, input = f"fractional_max_pool{rank}d", float32_on_cpu(input)
     source, kernel = spatial_size(name, input, rank), per_axis(name, "kernel_size", kernel_size, rank)
     if output_size is None:
         if output_ratio is None:
@@ -81,7 +81,7 @@ def fractional_max_pool(
     samples = _random_samples
     if samples is None:
         samples = rand(*planes, rank, dtype=input.dtype, device=input.device)
-    check_same_dtype(name, input, raised_on_cpu(samples))
+    check_same_dtype(name, input, float32_on_cpu(samples))
     if samples.shape[1:] != (planes[1], rank) or len(samples) < planes[0]:
         raise RuntimeError(f"{name}: expected _random_samples of shape {(*planes, rank)}, got {tuple(samples.shape)}")
     shifts = samples.detach()[: planes[0]].reshape(*input.shape[:-rank], rank)

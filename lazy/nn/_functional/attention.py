@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from lazy._core.generator import next_key
 from lazy._core.meta import Memo
-from lazy._core.record import Plan, follow, planned, scalar
+from lazy._core.record import Plan, apply_plan, planned, scalar
 from lazy._ops.define import autocast
 from lazy._ops.define.arguments import broadcast, check_floating
 from lazy._ops.define.operator import operator
@@ -69,8 +69,8 @@ def scaled_dot_product_attention(
     mask = None if attn_mask is None else "learned" if attn_mask.requires_grad else "fixed"
     signature = *[x._meta for x in given], mask, dropout_p, is_causal, scale, enable_gqa, autocast.product_modes()
     if plan := _plans.get(signature):
-        return follow(plan, given)
-    dtype, shape, place = product_dtype(_NAME, query, key, value), query._meta.shape, query._meta.place
+        return apply_plan(plan, given)
+    dtype, shape, device = product_dtype(_NAME, query, key, value), query._meta.shape, query._meta.device_name
     check_floating(_NAME, query)
     batch, shared = _batches(shape, key._meta.shape, value._meta.shape, enable_gqa)
     if enable_gqa and key.shape[-3] != value.shape[-3]:
@@ -86,7 +86,7 @@ def scaled_dot_product_attention(
     if not 0 <= dropout_p <= 1:
         raise RuntimeError(f"{_NAME}: the dropout probability has to be between 0 and 1, got {dropout_p}")
     if dropout_p:
-        operands += [next_key(None, place), scalar(dropout_p, dtypes.float32, place)]
+        operands += [next_key(None, device), scalar(dropout_p, dtypes.float32, device)]
     scale = 1 / math.sqrt(shape[-1] or 1) if scale is None else float(scale)
     precision = matmul_precision(query._meta)
     plan = planned(
@@ -100,5 +100,5 @@ def scaled_dot_product_attention(
     )
     if len(batch) == 2 and len(operands) == len(given) and all(map(is_, operands, given)):
         _plans.keep(signature, plan)
-    result = follow(plan, operands)
+    result = apply_plan(plan, operands)
     return result if len(batch) == 2 else result.reshape(*batch, *result.shape[-2:])

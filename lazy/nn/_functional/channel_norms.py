@@ -47,7 +47,7 @@ def _affine(
 def _number(value: float | Tensor, input: Tensor) -> Tensor:
     if is_tensor(value):
         return value.to(input.device, dtypes.working(input.dtype))
-    return scalar(value, input._meta.dtype, input._meta.place)
+    return scalar(value, input._meta.dtype, input._meta.device_name)
 
 
 def _running(name: str, mean: Tensor | None, variance: Tensor | None, is_needed: bool) -> tuple[Tensor, ...]:
@@ -138,8 +138,8 @@ def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalizes each group of channels of each sample, then scales and shifts each channel."""
-    input, shape = autocast.raised(input), input._meta.shape
-    affine = _affine("group_norm", input, autocast.raised(weight), autocast.raised(bias))
+    input, shape = autocast.cast_to_float32(input), input._meta.shape
+    affine = _affine("group_norm", input, autocast.cast_to_float32(weight), autocast.cast_to_float32(bias))
     if num_groups < 1 or shape[1] % num_groups:
         raise RuntimeError(f"group_norm: cannot split the channels of the shape {shape} into {num_groups} groups")
     if math.prod(shape) == num_groups:

@@ -98,7 +98,9 @@ def convolve(
     steps, pairs, gaps = _geometry(name, size, shape[2:], *sizes)
     is_batched = input.ndim == rank + 2
     operands = [
-        autocast.lowered(x) for x in (input if is_batched else input.unsqueeze(0), weight, bias) if x is not None
+        autocast.cast_to_autocast_dtype(x)
+        for x in (input if is_batched else input.unsqueeze(0), weight, bias)
+        if x is not None
     ]
     check_same_dtype(name, *operands)
     if input.dtype is dtypes.bool_:

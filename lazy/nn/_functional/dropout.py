@@ -30,12 +30,12 @@ def check_probability(p: float) -> None:
 
 def _dropout(input: Tensor, p: float, mask: Shape, keeps_moments: bool) -> Tensor:
     check_floating("dropout", input, complex_too=True)
-    place = input._meta.place
+    device = input._meta.device_name
     if keeps_moments:
         kept = input.new_empty(mask).bernoulli_(1 - p)
         scale = ((1 - p) * (1 + p * _SATURATION**2)) ** -0.5 if p < 1 else 0.0
         return input * (kept * scale) + (1 - p - kept) * (_SATURATION * scale)
-    return apply(primitives.dropout, input, next_key(None, place), scalar(p, dtypes.float32, place), mask=mask)
+    return apply(primitives.dropout, input, next_key(None, device), scalar(p, dtypes.float32, device), mask=mask)
 
 
 _dropout_in_place = in_place(_dropout)

@@ -49,8 +49,8 @@ def embedding(
     shape = weight._meta.shape
     if padding_idx is not None and not -shape[0] <= padding_idx < shape[0]:
         raise AssertionError(f"embedding: padding_idx {padding_idx} must be within num_embeddings = {shape[0]}")
-    if input._meta.place != weight._meta.place:
-        raise different_devices("embedding", weight._meta.place, input._meta.place)
+    if input._meta.device_name != weight._meta.device_name:
+        raise different_devices("embedding", weight._meta.device_name, input._meta.device_name)
     rows = checked(input, shape[0], 0, wrap=False, what="embedding: index {} is out of range for a table")
     if max_norm is not None:
         _shorten(weight, rows, max_norm, norm_type)

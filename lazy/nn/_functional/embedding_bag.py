@@ -45,8 +45,8 @@ def _largest(rows: Tensor, bags: Tensor, blank: Tensor) -> Tensor:
     """The maximum of each bag, read from the first row that has it, which alone gets the gradient."""
     count, values = rows.shape[0], rows.detach()
     is_best = ~(values < selected(combined(blank, 0, [bags], values, "amax", False), 0, bags))
-    places = arange(count, device=rows.device)[:, None].where(is_best, count)
-    first = combined(places.new_full(blank.shape, count), 0, [bags], places, "amin")
+    indices = arange(count, device=rows.device)[:, None].where(is_best, count)
+    first = combined(indices.new_full(blank.shape, count), 0, [bags], indices, "amin")
     return constant_pad_nd(rows, (0, 0, 0, 1)).gather(0, first)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from lazy._core.meta import Memo
-from lazy._core.record import Plan, follow, planned
+from lazy._core.record import Plan, apply_plan, planned
 from lazy._ops.define import autocast
 from lazy._ops.define.arguments import Dims, check_floating, integers
 from lazy._ops.define.operator import operator
@@ -27,7 +27,7 @@ def _normalized(
     affine = [term for term in (weight, bias) if term is not None]
     key = name, meta, shape, weight is None, *[term._meta for term in affine], eps, autocast.product_modes()
     if plan := _plans.get(key):
-        return follow(plan, (input, *affine))
+        return apply_plan(plan, (input, *affine))
     if not shape or meta.shape[-len(shape) :] != shape:
         error = ValueError if name == "rms_norm" and len(shape) > len(meta.shape) else RuntimeError
         raise error(f"{name}: expected an input whose last sizes are the non-empty {shape}, got {meta.shape}")
@@ -42,7 +42,7 @@ def _normalized(
             raise RuntimeError(f"{name}: expected tensors of the same dtype, got {meta.dtype} and {term.dtype}")
     params = {"rank": len(shape), "eps": float(eps), "centred": centred, "scaled": weight is not None, "dtype": dtype}
     params["rough"] = meta.dtype in dtypes.HALVES or autocast.wants_float32(input)
-    return follow(_plans.keep(key, planned(primitives.layer_norm, input, *affine, **params)), (input, *affine))
+    return apply_plan(_plans.keep(key, planned(primitives.layer_norm, input, *affine, **params)), (input, *affine))
 
 
 @operator

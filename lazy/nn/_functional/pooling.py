@@ -10,7 +10,7 @@ from lazy._ops.arithmetic import where
 from lazy._ops.define.arguments import Dims, integers
 from lazy._ops.define.factory import laid_out_like
 from lazy._ops.define.operator import operator
-from lazy.nn._functional._spatial import of_rank, per_axis, raised_on_cpu, spatial_size
+from lazy.nn._functional._spatial import float32_on_cpu, of_rank, per_axis, spatial_size
 from lowering.ir import dtypes
 from lowering.ir.dims import surely_at_least
 from lowering.ir.dtypes import Kind
@@ -69,7 +69,7 @@ def max_pool(
     return_indices: bool = False,
 ) -> Any:
     """The maximum of each window, and with `return_indices` its flat position."""
-    name, input = f"max_pool{rank}d", raised_on_cpu(input, rank == 3 and not return_indices)
+    name, input = f"max_pool{rank}d", float32_on_cpu(input, rank == 3 and not return_indices)
     window = window_of(name, rank, kernel_size, stride, padding, dilation)
     size = _pooled_size(name, input, window, ceil_mode)
     if input.dtype.kind not in (Kind.INTEGER, Kind.FLOATING):
@@ -93,7 +93,7 @@ def avg_pool(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The mean of each window."""
-    name, input = f"avg_pool{rank}d", raised_on_cpu(input, rank == 3)
+    name, input = f"avg_pool{rank}d", float32_on_cpu(input, rank == 3)
     window = window_of(name, rank, kernel_size, stride, padding)
     size = _pooled_size(name, input, window, ceil_mode)
     if rank == 3 and any(length < taps for length, taps in zip(input.shape[-3:], window.kernel)):
@@ -149,15 +149,15 @@ def max_unpool(
     output_size: Dims | None = None,
 ) -> Tensor:
     """Puts the maxima of max pooling back where they were, among zeros."""
-    name, input = f"max_unpool{rank}d", raised_on_cpu(input)
+    name, input = f"max_unpool{rank}d", float32_on_cpu(input)
     window = window_of(name, rank, kernel_size, stride, padding)
     size = _unpooled_size(name, spatial_size(name, input, rank), window, output_size)
     if indices.dtype is not dtypes.int64 or indices.shape != input.shape:
         raise RuntimeError(f"{name}: expected int64 indices of shape {tuple(input.shape)}, got {indices._meta.type}")
     outer, count = input.shape[:-rank], math.prod(size)
     values = require(input, (indices >= 0) & (indices < count), f"{name}: an index is outside an output of size {size}")
-    places = indices.flatten(-rank).clamp(0, count - 1)
-    return input.new_zeros(*outer, count).scatter(-1, places, values.flatten(-rank)).view(*outer, *size)
+    positions = indices.flatten(-rank).clamp(0, count - 1)
+    return input.new_zeros(*outer, count).scatter(-1, positions, values.flatten(-rank)).view(*outer, *size)
 
 
 @operator

@@ -93,7 +93,7 @@ def interpolate(
         check_floating("interpolate", input)
     result = apply(
         primitives.interpolate,
-        autocast.raised(input),
+        autocast.cast_to_float32(input),
         size=size,
         scales=scales,
         mode=_BLENDS[mode][0] if mode in _BLENDS else mode,
@@ -139,8 +139,8 @@ def grid_sample(
         raise RuntimeError(f"grid_sample: in the mode {mode!r}, a grid {points} does not fit an input {shape}")
     spatial_size("grid_sample", input, len(shape) - 2, needs_channels=False)
     check_floating("grid_sample", input)
-    if input._meta.place == "cpu" or input.dtype is not grid.dtype:
-        input, grid = autocast.raised(input, on_cpu=True), autocast.raised(grid, on_cpu=True)
+    if input._meta.device_name == "cpu" or input.dtype is not grid.dtype:
+        input, grid = autocast.cast_to_float32(input, on_cpu=True), autocast.cast_to_float32(grid, on_cpu=True)
     check_same_dtype("grid_sample", input, grid)
     return apply(
         primitives.grid_sample, input, grid, mode=mode, padding_mode=padding_mode, align_corners=bool(align_corners)

@@ -31,7 +31,7 @@ def _direction(x: Tensor, dim: int, eps: float) -> Tensor:
 @operator
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. A length below `eps` counts as `eps`."""
-    x1, x2 = autocast.raised(x1), autocast.raised(x2)
+    x1, x2 = autocast.cast_to_float32(x1), autocast.cast_to_float32(x2)
     dtype, shape = result_type(x1, x2), broadcast("cosine_similarity", x1.shape, x2.shape)
     if not dtype.is_floating_point or eps < 0:
         raise RuntimeError(f"cosine_similarity: expected a floating-point dtype and eps >= 0, got {dtype} and {eps}")

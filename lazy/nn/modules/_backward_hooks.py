@@ -37,10 +37,10 @@ def _tapped(values: Values, watch: Callable[[Values], Values]) -> Values | None:
     if not any(edges):
         return None
     tap, results = _Tap(edges, watch), list(values)
-    for place, edge in enumerate(edges):
+    for index, edge in enumerate(edges):
         if edge is not None:
-            results[place] = twin = alias(values[place])
-            twin._edge = tap, place
+            results[index] = twin = alias(values[index])
+            twin._edge = tap, index
             twin._write_refusal = "an input or output of a module that has a backward hook"
     return tuple(results)
 
@@ -75,7 +75,9 @@ class HookedCall:
             # PyTorch shows zeros for an input that got no gradient, though None for such an output.
             return self._at_inputs(
                 tuple(
-                    zeros(meta.shape, dtype=meta.dtype, device=meta.place) if meta and gradient is None else gradient
+                    zeros(meta.shape, dtype=meta.dtype, device=meta.device_name)
+                    if meta and gradient is None
+                    else gradient
                     for meta, gradient in zip(metas, gradients)
                 )
             )

@@ -8,7 +8,7 @@ from functools import partial
 from operator import call
 from typing import Any, ClassVar, NamedTuple
 
-from lazy._core.sharding import brought_to, follow
+from lazy._core.sharding import resharded_like, shard_like
 from lazy._core.tensor import is_tensor
 from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
@@ -97,7 +97,7 @@ class Stateful(Tree):
             self.set_extra_state(value)
         elif assign:
             old = getattr(self, name)
-            value = follow(brought_to(old, value), old)
+            value = shard_like(resharded_like(old, value), old)
             if isinstance(old, Parameter):
                 value = value if isinstance(value, Parameter) else Parameter(value, requires_grad=False)
                 value.requires_grad_(old.requires_grad)

@@ -12,7 +12,7 @@ from lazy._core import collector, schedule
 from lazy._core.device import DeviceLike
 from lazy._core.meta import memory_format
 from lazy._core.recorder import local
-from lazy._core.sharding import follow
+from lazy._core.sharding import shard_like
 from lazy._ops.conversion import destination
 from lazy._tensor import Tensor
 from lazy.autograd.grad_mode import no_grad
@@ -66,7 +66,7 @@ def _convert(module: Module, fn: Callable[[Tensor], Tensor], recurse: bool, buff
     for name, buffer in module._buffers.items():
         if buffer is not None:
             if buffer not in buffers:
-                buffers[buffer] = follow(fn(buffer), buffer)
+                buffers[buffer] = shard_like(fn(buffer), buffer)
                 buffers[buffer]._storage.persistent = True
             module._buffers[name] = buffers[buffer]
 
@@ -210,13 +210,13 @@ class Module(Stateful):
         memory_format: memory_format | None = None,
     ) -> Self:
         """Moves the parameters and buffers to a device, and casts the floating-point ones to a dtype."""
-        place, dtype, _ = destination(*args, device=device, dtype=dtype)
+        device_name, dtype, _ = destination(*args, device=device, dtype=dtype)
         if dtype is not None and not dtypes.is_inexact(dtype):
             raise TypeError(f"Module.to: expected a floating-point or complex dtype, got {dtype}")
 
         def convert(tensor: Tensor) -> Tensor:
             format = memory_format if tensor.ndim in (4, 5) else None
-            return tensor.to(place, dtype if dtypes.is_inexact(tensor.dtype) else None, memory_format=format)
+            return tensor.to(device_name, dtype if dtypes.is_inexact(tensor.dtype) else None, memory_format=format)
 
         return self._apply(convert)
 

@@ -78,7 +78,10 @@ class _Recurrent(Module):
         given = [tuple(state.shape) if is_tensor(state) else type(state).__name__ for state in states]
         if given != shapes:
             raise RuntimeError(f"{name}: expected hidden state(s) of shape {shapes}, got {given}")
-        if any(autocast.lowered(state).dtype is not autocast.lowered(input).dtype for state in states):
+        if any(
+            autocast.cast_to_autocast_dtype(state).dtype is not autocast.cast_to_autocast_dtype(input).dtype
+            for state in states
+        ):
             raise RuntimeError(f"{name}: expected hidden state(s) of {input.dtype}, got {[x.dtype for x in states]}")
         return states
 

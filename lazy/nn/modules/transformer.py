@@ -179,7 +179,7 @@ class TransformerEncoder(_Stack):
         first = self.layers[0]
         if not self.use_nested_tensor or first.training or src.ndim != 3:
             return False
-        if src._meta.place != "cpu" and autocast.lower_precision(src):
+        if src._meta.device_name != "cpu" and autocast.lower_precision(src):
             return False
         return not (local.recorder.grad and any(x.requires_grad for x in (src, *first.parameters())))
 

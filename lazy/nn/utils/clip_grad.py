@@ -30,7 +30,7 @@ def get_total_norm(
     """The norm of all the elements of all the tensors. With `error_if_nonfinite`, it is read."""
     by_device: dict[str, list[Tensor]] = {}
     for tensor in [tensors] if is_tensor(tensors) else tensors:
-        by_device.setdefault(tensor._meta.place, []).append(tensor)
+        by_device.setdefault(tensor._meta.device_name, []).append(tensor)
     if not by_device:
         return zeros(())
     norms = [_norm(group, norm_type).to(next(iter(by_device))) for group in by_device.values()]
@@ -55,7 +55,7 @@ def clip_grads_with_norm_(
     scale = max_norm / (total_norm + 1e-6)
     scale = scale.masked_fill(scale > 1, 1)
     for gradient in _gradients(parameters):
-        gradient.mul_(scale if scale._meta.place == gradient._meta.place else scale.to(gradient.device))
+        gradient.mul_(scale if scale._meta.device_name == gradient._meta.device_name else scale.to(gradient.device))
 
 
 def clip_grad_norm_(

@@ -160,8 +160,8 @@ def pack_padded_sequence(
         or not 0 < min(sizes) <= max(sizes) <= len(padded)
     ):
         raise RuntimeError(f"{name}: the lengths {sizes} must be positive and fit the shape {tuple(input.shape)}")
-    order = sorted(range(len(sizes)), key=lambda place: -sizes[place])
-    falling, orders = [sizes[place] for place in order], []
+    order = sorted(range(len(sizes)), key=lambda index: -sizes[index])
+    falling, orders = [sizes[index] for index in order], []
     if not enforce_sorted:
         orders = [tensor(indices, device=input.device) for indices in (order, np.argsort(order))]
         padded = padded[:, orders[0]]
@@ -186,7 +186,7 @@ def pad_packed_sequence(
     padded, lengths = padded.transpose(0, 1) if batch_first else padded, _counts_above(batch_sizes)
     if sequence.unsorted_indices is not None:
         padded = padded.index_select(0 if batch_first else 1, sequence.unsorted_indices)
-        lengths = [lengths[place] for place in sequence.unsorted_indices.tolist()]
+        lengths = [lengths[index] for index in sequence.unsorted_indices.tolist()]
     return padded, tensor(lengths, device="cpu")
 
 

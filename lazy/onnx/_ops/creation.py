@@ -57,8 +57,8 @@ def eye_like(x: Any, *, dtype: int | None = None, k: int = 0) -> Tensor:
 
 @op("OneHot")
 def one_hot(indices: Tensor, depth: int, values: Fixed, *, axis: int = -1) -> Tensor:
-    depth, places = int(depth) if isinstance(depth, float) else depth, indices.long().unsqueeze(-1)
-    is_hot = lazy.where(places < 0, places + depth, places) == lazy.arange(depth)
+    depth, positions = int(depth) if isinstance(depth, float) else depth, indices.long().unsqueeze(-1)
+    is_hot = lazy.where(positions < 0, positions + depth, positions) == lazy.arange(depth)
     return lazy.where(is_hot, values[1], values[0]).movedim(-1, axis)
 
 

@@ -39,8 +39,8 @@ def suppress(
         return (alive & ~overlaps).scatter(-1, best, False), lazy.where(alive.any(-1), best.squeeze(-1), -1)
 
     taken = lazy.scan(take, alive, lazy.arange(count))[1].permute(1, 2, 0)
-    places = (taken >= 0).argwhere()
-    return lazy.cat([places[:, :2], taken[places.unbind(1)].unsqueeze(1)], 1)
+    indices = (taken >= 0).argwhere()
+    return lazy.cat([indices[:, :2], taken[indices.unbind(1)].unsqueeze(1)], 1)
 
 
 def _samples(

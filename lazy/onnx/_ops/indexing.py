@@ -21,7 +21,7 @@ def _wrapped(indices: Tensor, x: Tensor, axis: int) -> Tensor:
 
 def positions(x: Tensor, axis: int) -> Tensor:
     """0, 1, 2 and so on along one axis of `x`, in a shape that broadcasts with it."""
-    return lazy.arange(x.shape[axis]).view([size if place == axis else 1 for place, size in enumerate(x.shape)])
+    return lazy.arange(x.shape[axis]).view([size if index == axis else 1 for index, size in enumerate(x.shape)])
 
 
 @op("Gather")
@@ -46,10 +46,10 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 @op("Scatter")
 @op("ScatterElements")
 def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
-    places = _wrapped(indices, x, axis)
+    positions = _wrapped(indices, x, axis)
     if reduction == "none":
-        return x.scatter(axis, places, updates)
-    return x.scatter_reduce(axis, places, updates, chosen("reduction", reduction, _REDUCTIONS))
+        return x.scatter(axis, positions, updates)
+    return x.scatter_reduce(axis, positions, updates, chosen("reduction", reduction, _REDUCTIONS))
 
 
 @op("ScatterND")
@@ -62,8 +62,8 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
         rows = rows * x.shape[axis] + _wrapped(indices[..., axis], x, axis)
     table = x.reshape(math.prod(x.shape[:depth]), math.prod(x.shape[depth:]))
     updates = updates.reshape(rows.numel(), table.shape[1])
-    places = rows.reshape(rows.numel(), 1).expand(updates.shape)
-    return scatter_elements(table, places, updates, reduction=reduction).reshape(x.shape)
+    positions = rows.reshape(rows.numel(), 1).expand(updates.shape)
+    return scatter_elements(table, positions, updates, reduction=reduction).reshape(x.shape)
 
 
 @op("TensorScatter")
@@ -71,10 +71,10 @@ def write_cache(
     cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Tensor:
     axis = axis_of("TensorScatter", axis, cache.ndim)
-    places = positions(update, axis) + (0 if starts is None else starts.view(-1, *[1] * (cache.ndim - 1)))
+    indices = positions(update, axis) + (0 if starts is None else starts.view(-1, *[1] * (cache.ndim - 1)))
     if chosen("mode", mode, {"linear": False, "circular": True}):
-        places = places % cache.shape[axis]
-    return cache.scatter(axis, places.expand(update.shape), update)
+        indices = indices % cache.shape[axis]
+    return cache.scatter(axis, indices.expand(update.shape), update)
 
 
 @op("ReverseSequence")

@@ -57,10 +57,10 @@ def _recur(
     if hidden_size not in (None, size) or len(weight) != len(backwards):
         raise RuntimeError(f"onnx: a weight {tuple(weight.shape)} does not suit {direction} with size {hidden_size}")
     supplies, functions = (iter(activation_alpha), iter(activation_beta)), []
-    for place, name in enumerate(activations or usual * len(backwards)):
+    for index, name in enumerate(activations or usual * len(backwards)):
         function, defaults = chosen("activations", name.lower(), _ACTIVATIONS)
         # An LSTM's third activation takes the cell state, which is not clipped.
-        limit = None if place % len(usual) == 2 else clip
+        limit = None if index % len(usual) == 2 else clip
         functions.append(partial(_activate, function, list(map(next, supplies, defaults)), limit))
     x = x.transpose(0, 1) if layout else x
     zeros = x.new_zeros(len(backwards), x.shape[1], size)
@@ -146,8 +146,8 @@ def lstm(
     def cell(way: int, functions: list[Activation], given: Tensor, hidden: Tensor, old: Tensor) -> tuple[Tensor, ...]:
         totals = (given + _recalled(hidden, recurrent, bias, way)).chunk(4, 1)
 
-        def gate(place: int, seen: Tensor) -> Tensor:
-            return functions[0](totals[place] + (0 if peepholes is None else peepholes[way].chunk(3)[place] * seen))
+        def gate(index: int, seen: Tensor) -> Tensor:
+            return functions[0](totals[index] + (0 if peepholes is None else peepholes[way].chunk(3)[index] * seen))
 
         admit = gate(0, old)
         new = (1 - admit if input_forget else gate(2, old)) * old + admit * functions[1](totals[3])

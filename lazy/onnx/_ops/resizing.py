@@ -27,11 +27,11 @@ class _Axis(NamedTuple):
     scale: float | None
     region: tuple[float, float]
 
-    def shrunk(self, places: Array) -> Array:
+    def shrunk(self, indices: Array) -> Array:
         """`places / scale`, such that a whole number comes out whole. A model's scales are float32."""
         if self.scale is None:
-            return np.asarray(places * self.old / self.new)
-        return (places.astype(np.float32) / np.float32(self.scale)).astype(np.float64)
+            return np.asarray(indices * self.old / self.new)
+        return (indices.astype(np.float32) / np.float32(self.scale)).astype(np.float64)
 
     def spanning(self, start: float, end: float) -> Array:
         """Evenly spaced points between two fractions of the way from the first element to the last."""
@@ -66,8 +66,8 @@ def _cubic(distance: Array, a: float) -> Array:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
-def _picked(x: Tensor, axis: int, places: Array) -> Tensor:
-    return x.index_select(axis, lazy.tensor(places.clip(0, x.shape[axis] - 1).astype(np.int64)))
+def _picked(x: Tensor, axis: int, indices: Array) -> Tensor:
+    return x.index_select(axis, lazy.tensor(indices.clip(0, x.shape[axis] - 1).astype(np.int64)))
 
 
 def _upright(values: Array, x: Tensor, axis: int) -> Tensor:
@@ -78,14 +78,14 @@ def _blended(
     x: Tensor, axis: int, points: Array, kernel: Callable[[Array], Array], reach: int, stretch: float, exclude: bool
 ) -> Tensor:
     half = math.ceil(reach * stretch)
-    places = np.floor(points) + np.arange(1 - half, half + 1)[:, None]
-    weights = kernel(np.abs(places - points) / stretch)
+    indices = np.floor(points) + np.arange(1 - half, half + 1)[:, None]
+    weights = kernel(np.abs(indices - points) / stretch)
     if exclude:
-        weights *= (places >= 0) & (places < x.shape[axis])
+        weights *= (indices >= 0) & (indices < x.shape[axis])
     totals = weights.sum(0)
     weights = (weights / np.where(totals == 0, 1, totals)).astype(x.dtype.numpy)
-    y = _picked(x, axis, places[0]) * _upright(weights[0], x, axis)
-    for row, weight in zip(places[1:], weights[1:]):
+    y = _picked(x, axis, indices[0]) * _upright(weights[0], x, axis)
+    for row, weight in zip(indices[1:], weights[1:]):
         y = y + _picked(x, axis, row) * _upright(weight, x, axis)
     return y
 

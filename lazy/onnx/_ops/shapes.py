@@ -134,11 +134,11 @@ def padded(x: Tensor, before: Sequence[int], after: Sequence[int], value: float 
     return x if all(is_literally(amount, 0) for amount in amounts) else lazy.constant_pad_nd(x, amounts, value)
 
 
-def _reflected(places: Tensor, size: int) -> Tensor:
-    return places * 0 if is_literally(size, 1) else size - 1 - (places % (2 * size - 2) - (size - 1)).abs()
+def _reflected(indices: Tensor, size: int) -> Tensor:
+    return indices * 0 if is_literally(size, 1) else size - 1 - (indices % (2 * size - 2) - (size - 1)).abs()
 
 
-_SOURCES = {"reflect": _reflected, "edge": lambda places, size: places.clamp(0, size - 1), "wrap": lazy.remainder}
+_SOURCES = {"reflect": _reflected, "edge": lambda indices, size: indices.clamp(0, size - 1), "wrap": lazy.remainder}
 
 
 @op("Pad")

@@ -165,11 +165,11 @@ def _spread(where: Geometry, axis: int) -> Tensor:
 def columns_to_image(x: Tensor, image_shape: list[int], block_shape: list[int], **window: Any) -> Tensor:
     where = geometry(image_shape, block_shape, **window)
     shape = [n + low + high for n, low, high in zip(image_shape, where.before, where.after)]
-    places = lazy.zeros((), dtype=dtypes.int64)
+    indices = lazy.zeros((), dtype=dtypes.int64)
     for axis, size in enumerate(shape):
-        places = places * size + _spread(where, axis) + where.before[axis]
+        indices = indices * size + _spread(where, axis) + where.before[axis]
     columns = x.unflatten(1, (-1, math.prod(block_shape))).flatten(2)
-    image = x.new_zeros(*columns.shape[:2], math.prod(shape)).index_add(2, places.flatten(), columns)
+    image = x.new_zeros(*columns.shape[:2], math.prod(shape)).index_add(2, indices.flatten(), columns)
     return padded(image.unflatten(2, shape), [-low for low in where.before], [-high for high in where.after])
 
 
@@ -179,12 +179,12 @@ def max_pool(x: Tensor, *, storage_order: int = 0, call: Call, **window: Any) ->
     params = geometry(source, **window).window()
     if call.outputs == 1:
         return apply(pooling.max_pool, x, **params)
-    y, places = apply_many(pooling.max_pool_with_indices, x, **params)
+    y, indices = apply_many(pooling.max_pool_with_indices, x, **params)
     if storage_order:
-        coordinates = enumerate(lazy.unravel_index(places, source))
-        places = lazy.stack([place * math.prod(source[:axis]) for axis, place in coordinates]).sum(0)
+        coordinates = enumerate(lazy.unravel_index(indices, source))
+        indices = lazy.stack([index * math.prod(source[:axis]) for axis, index in coordinates]).sum(0)
     planes = lazy.arange(x.shape[0] * x.shape[1]).view(*x.shape[:2], *[1] * len(source))
-    return y, places + planes * math.prod(source)
+    return y, indices + planes * math.prod(source)
 
 
 @op("MaxUnpool")

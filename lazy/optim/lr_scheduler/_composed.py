@@ -18,14 +18,14 @@ class _Composed(LRScheduler):
         name = type(self).__name__
         if not schedulers:
             raise ValueError(f"{name}: expected at least one scheduler")
-        for place, scheduler in enumerate(schedulers):
+        for index, scheduler in enumerate(schedulers):
             if not hasattr(scheduler, "optimizer"):
-                raise TypeError(f"{name}: schedulers[{place}] is not a scheduler, but {type(scheduler)}")
+                raise TypeError(f"{name}: schedulers[{index}] is not a scheduler, but {type(scheduler)}")
             if isinstance(scheduler, ReduceLROnPlateau):
-                raise ValueError(f"{name}: schedulers[{place}] is a ReduceLROnPlateau, whose step needs a metric")
+                raise ValueError(f"{name}: schedulers[{index}] is a ReduceLROnPlateau, whose step needs a metric")
             optimizer = optimizer or scheduler.optimizer
             if scheduler.optimizer is not optimizer:
-                raise ValueError(f"{name}: schedulers[{place}] belongs to another optimizer")
+                raise ValueError(f"{name}: schedulers[{index}] belongs to another optimizer")
         self.optimizer = schedulers[0].optimizer
         self._schedulers = schedulers
 

@@ -47,7 +47,7 @@ def _gathered(tensors: Sequence[Tensor]) -> Tensor | None:
     views = [x._view for x in tensors if x._view and x._view.plain and x._storage is first._storage]
     if len(views) < len(tensors) or not views[0].root.contiguous or not all(x._meta.contiguous for x in tensors):
         return None
-    starts = from_host(np.array([[view.offset] for view in views], np.int64), first._meta.place)
+    starts = from_host(np.array([[view.offset] for view in views], np.int64), first._meta.device_name)
     addresses = starts + lazy.arange(first.numel(), device=first.device)
     return wrap(first._storage.node, views[0].root).view(-1)[addresses].view(len(tensors), *first.shape)
 
@@ -76,14 +76,14 @@ def _rebuilt(model: Any, part: Callable[[Any], Any]) -> Any:
         mapping = copy.copy(model)
         mapping.update(entries)
         return mapping
-    items = [part(place) for place in range(len(model))]
+    items = [part(index) for index in range(len(model))]
     if isinstance(model, tuple):
         return type(model)(*items) if hasattr(model, "_fields") else items
     if not isinstance(model, MutableSequence):
         return _constructed(model, items)
     sequence = copy.copy(model)
-    for place, item in enumerate(items):
-        sequence[place] = item
+    for index, item in enumerate(items):
+        sequence[index] = item
     return sequence
 
 
@@ -114,7 +114,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return _rebuilt(first, lambda key: default_collate([sample[key] for sample in batch]))
     if isinstance(first, Sequence):
         columns = list(zip(*batch))
-        return _rebuilt(first, lambda place: default_collate(columns[place]))
+        return _rebuilt(first, lambda index: default_collate(columns[index]))
     found = f"an array of {first.dtype}" if isinstance(first, np.ndarray) else type(first)
     raise TypeError(f"default_collate: expected lazy tensors, NumPy arrays, numbers, dicts or lists, got {found}")
 

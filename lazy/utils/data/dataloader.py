@@ -188,7 +188,7 @@ class DataLoader(Generic[_T_co]):
 
     def _prefetch(self, task_for: Callable[[int], Task | None], seed: int) -> Iterator[Any]:
         # A worker cannot tell which of this thread's pending values are kept, and would compute them for each sample.
-        schedule.set_aside()
+        schedule.defer_initializers()
         schedule.end_step()
         pool = self._pool or Pool(self.dataset, self.num_workers, seed, self.worker_init_fn)
         if self.persistent_workers:

@@ -95,8 +95,8 @@ class SubsetRandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         indices = self.indices.tolist() if is_tensor(self.indices) else self.indices
-        for place in _host_random(self.generator).permutation(len(indices)).tolist():
-            yield indices[place]
+        for index in _host_random(self.generator).permutation(len(indices)).tolist():
+            yield indices[index]
 
     def __len__(self) -> int:
         return len(self.indices)

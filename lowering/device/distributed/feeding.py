@@ -17,13 +17,13 @@ from lowering.device.metrics import counters
 
 
 @lru_cache(64)
-def _route(layout: NamedSharding, rows: int) -> tuple[NamedSharding, Callable[[jax.Array], jax.Array]]:
-    """The layout in which each process holds its own rows, and a program that deals them out as `layout` has them."""
-    mesh: Any = layout.mesh
+def _route(sharding: NamedSharding, rows: int) -> tuple[NamedSharding, Callable[[jax.Array], jax.Array]]:
+    """The layout in which each process holds its own rows, and a program that deals them out as `sharding` has them."""
+    mesh: Any = sharding.mesh
     ordered = np.array(sorted(mesh.devices.flat, key=lambda device: (device.process_index, device.id)))
     grid = Mesh(ordered.reshape(lockstep.count, -1), ("process", "device"))
     own = NamedSharding(grid, PartitionSpec(None if rows % grid.shape["device"] else "device", "process"))
-    dealt = NamedSharding(Mesh(ordered.reshape(mesh.devices.shape), mesh.axis_names), layout.spec)
+    dealt = NamedSharding(Mesh(ordered.reshape(mesh.devices.shape), mesh.axis_names), sharding.spec)
 
     def interleave(parts: jax.Array) -> jax.Array:
         return parts.reshape(rows * lockstep.count, *parts.shape[2:])
@@ -31,11 +31,11 @@ def _route(layout: NamedSharding, rows: int) -> tuple[NamedSharding, Callable[[j
     return own, jax.jit(interleave, out_shardings=dealt)
 
 
-def joined_rows(rows: NDArray[Any], layout: NamedSharding) -> jax.Array:
+def joined_rows(rows: NDArray[Any], sharding: NamedSharding) -> jax.Array:
     """The batch of which this process has every `count`-th row from its `index` on. All processes have to call it."""
     if lockstep.count == 1:
-        return devices.put(rows, layout)
-    own, interleave = _route(layout, len(rows))
+        return devices.put(rows, sharding)
+    own, interleave = _route(sharding, len(rows))
     shape = len(rows), lockstep.count, *rows.shape[1:]
     counters.transfers += 1
 
@@ -44,5 +44,5 @@ def joined_rows(rows: NDArray[Any], layout: NamedSharding) -> jax.Array:
 
     with jax.enable_x64(True):
         parts = jax.make_array_from_callback(shape, own, part_at)
-        batch: jax.Array = jax.device_put(interleave(parts), layout)
+        batch: jax.Array = jax.device_put(interleave(parts), sharding)
     return batch

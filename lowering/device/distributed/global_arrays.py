@@ -27,8 +27,8 @@ def spans(value: Any) -> bool:
 
 def label(buffers: Iterable[Any]) -> None:
     """Names the buffers that the last meeting gave rise to, so that the processes can tell that they use the same."""
-    for place, buffer in enumerate(buffers):
-        buffer._lazy_label = lockstep.meetings, place
+    for index, buffer in enumerate(buffers):
+        buffer._lazy_label = lockstep.barriers, index
 
 
 def label_of(buffer: Any) -> Any:

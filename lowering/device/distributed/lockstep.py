@@ -18,7 +18,7 @@ import jax
 index = 0
 count = 1
 #: How many meetings there have been. It is the same in every process.
-meetings = 0
+barriers = 0
 
 #: What a process is about to work with. An error names the first fact that differs.
 Facts = Mapping[str, Any]
@@ -51,7 +51,7 @@ def _wait(doing: str, seconds: float) -> None:
 
 def _collected(doing: str, value: Any) -> list[Any]:
     """Each process's value, at a meeting to which all have come."""
-    folder = f"lazy/{meetings}/values/"
+    folder = f"lazy/{barriers}/values/"
     _client.key_value_set(f"{folder}{index}", json.dumps([index, value]))
     _wait(doing, _timeout)
     return [value for _, value in sorted(json.loads(text) for _, text in _client.key_value_dir_get(folder))]
@@ -69,7 +69,7 @@ def _difference(plans: list[Any], advice: str) -> str:
     return f"each process {doing}, but {name} is {first} in process 0 and {second} in process {other}. {advice}"
 
 
-def _meeting(doing: str, attend: Callable[[], Any]) -> Any:
+def _barrier(doing: str, attend: Callable[[], Any]) -> Any:
     global _over
     with _lock:
         if _over is not None:
@@ -86,16 +86,16 @@ def agree(doing: str, facts: Facts | None = None, advice: str = _ADVICE, *, seco
     plan = [doing, facts or {}]
 
     def attend() -> list[Any] | None:
-        global meetings
-        meetings += 1
-        key = f"lazy/{meetings}/{hashlib.sha256(json.dumps(plan).encode()).hexdigest()}"
+        global barriers
+        barriers += 1
+        key = f"lazy/{barriers}/{hashlib.sha256(json.dumps(plan).encode()).hexdigest()}"
         _client.key_value_increment(key, 1)
         _wait(doing, seconds or _timeout)
         if index == 0:
-            _client.key_value_delete(f"lazy/{meetings - 1}/")
+            _client.key_value_delete(f"lazy/{barriers - 1}/")
         return None if _client.key_value_increment(key, 0) == count else _collected(doing, plan)
 
-    plans = _meeting(doing, attend) if count > 1 else None
+    plans = _barrier(doing, attend) if count > 1 else None
     if plans is not None:
         gone = (f"process {number} {what}" for number, (what, _) in enumerate(plans) if what in (ENDING, FAILING))
         _over = next(gone, None)
@@ -110,5 +110,5 @@ def exchange(doing: str, value: Any) -> list[Any]:
         return [value]
     with _lock:
         agree(doing)
-        values: list[Any] = _meeting(doing, lambda: _collected(doing, value))
+        values: list[Any] = _barrier(doing, lambda: _collected(doing, value))
     return values

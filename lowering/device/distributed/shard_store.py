@@ -44,14 +44,14 @@ def write(folder: str, arrays: Mapping[str, Any]) -> None:
     _with_checkpointer(lambda checkpointer: checkpointer.save(folder, ocp.args.PyTreeSave(dict(arrays), options)))
 
 
-def read(folder: str, layouts: Mapping[str, Any]) -> dict[str, Any]:
+def read(folder: str, shardings: Mapping[str, Any]) -> dict[str, Any]:
     """The named arrays, each with its sharding, or on the host if that is None."""
     ocp = orbax()
     options = {
-        name: ocp.RestoreArgs(np.ndarray) if layout is None else ocp.ArrayRestoreArgs(sharding=layout)
-        for name, layout in layouts.items()
+        name: ocp.RestoreArgs(np.ndarray) if sharding is None else ocp.ArrayRestoreArgs(sharding=sharding)
+        for name, sharding in shardings.items()
     }
-    request = ocp.args.PyTreeRestore(dict.fromkeys(layouts, 0), options, partial_restore=True)
+    request = ocp.args.PyTreeRestore(dict.fromkeys(shardings, 0), options, partial_restore=True)
     arrays: dict[str, Any] = _with_checkpointer(lambda checkpointer: checkpointer.restore(folder, request))
-    global_arrays.label(arrays[name] for name, layout in layouts.items() if layout is not None)
+    global_arrays.label(arrays[name] for name, sharding in shardings.items() if sharding is not None)
     return arrays

@@ -62,10 +62,10 @@ def _borrow_parts(name: str, array: Any) -> Node:
     """A copy of an array that is on a mesh, with the same layout."""
     if not isinstance(array.sharding, meshes.NamedSharding) or getattr(array.sharding.spec, "unreduced", None):
         raise NotImplementedError(f"{name}: an array on several devices needs a plain NamedSharding: {array.sharding}")
-    layout = meshes.sharding(meshes.adopt(array.sharding.mesh), meshes.spec_of(array.sharding, array.ndim))
-    platform = meshes.platform_of(layout.mesh)
+    sharding = meshes.sharding(meshes.adopt(array.sharding.mesh), meshes.spec_of(array.sharding, array.ndim))
+    platform = meshes.platform_of(sharding.mesh)
     type = tensor_type(array.shape, dtypes.from_numpy(array.dtype), "cpu" if platform == "cpu" else f"{platform}:0")
-    return Node(meshes.leaf(INPUT.of(type), layout), (), runtime.duplicate(devices.put(array, layout)))
+    return Node(meshes.leaf(INPUT.of(type), sharding), (), runtime.duplicate(devices.put(array, sharding)))
 
 
 def borrow(name: str, array: Any, may_pin: bool = False) -> Node:
@@ -80,10 +80,10 @@ def borrow(name: str, array: Any, may_pin: bool = False) -> Node:
         return _borrow_parts(name, array)
     dtype, (device,) = dtypes.from_numpy(array.dtype), array.devices()
     platform = "cuda" if device.platform == "gpu" else device.platform
-    place = "cpu" if platform == "cpu" else f"{platform}:{jax.local_devices(backend=platform).index(device)}"
-    if not array.committed or array.sharding != jax.sharding.make_single_device_sharding(devices.resolve(place)):
-        array = devices.put(array, place)
-    node = Node(INPUT.of(tensor_type(array.shape, dtype, place)))
+    device_name = "cpu" if platform == "cpu" else f"{platform}:{jax.local_devices(backend=platform).index(device)}"
+    if not array.committed or array.sharding != jax.sharding.make_single_device_sharding(devices.resolve(device_name)):
+        array = devices.put(array, device_name)
+    node = Node(INPUT.of(tensor_type(array.shape, dtype, device_name)))
     if may_pin and _can_pin(array):
         _pin(node, array)
     else:

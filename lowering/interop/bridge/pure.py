@@ -32,13 +32,13 @@ def untraced() -> AbstractContextManager[Any]:
 def split(tree: Any) -> tuple[list[Array], Callable[[Sequence[Any]], Any]]:
     """The arrays of a pytree, and what puts other values in their places."""
     leaves, structure = jax.tree.flatten(tree)
-    places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Array | np.ndarray)]
+    indices = [index for index, leaf in enumerate(leaves) if isinstance(leaf, Array | np.ndarray)]
 
     def join(values: Sequence[Any]) -> Any:
-        given = dict(zip(places, values))
-        return jax.tree.unflatten(structure, [given.get(place, leaf) for place, leaf in enumerate(leaves)])
+        given = dict(zip(indices, values))
+        return jax.tree.unflatten(structure, [given.get(index, leaf) for index, leaf in enumerate(leaves)])
 
-    return [jnp.asarray(leaves[place]) for place in places], join
+    return [jnp.asarray(leaves[index]) for index in indices], join
 
 
 def type_of(array: Array, device: str) -> TensorType:
@@ -165,7 +165,7 @@ def call(
         if isinstance(gradients, Exception):
             raise gradients
         # For complex values PyTorch's gradient is the conjugate of JAX's.
-        values = dict(zip(found, backward(*arrays, *(jnp.conj(given[place]) for place in cotangents))))
+        values = dict(zip(found, backward(*arrays, *(jnp.conj(given[index]) for index in cotangents))))
         return tuple(jnp.conj(values[n]).astype(x.dtype) if n in values else None for n, x in zip(arguments, arrays))
 
     function.defvjp(lambda *arrays: (function(*arrays), arrays), pullback)

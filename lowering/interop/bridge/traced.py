@@ -98,7 +98,7 @@ class Traced:
             def forward(*needed: Array) -> list[Array]:
                 supply = iter(needed)
                 results = self(*(next(supply) if need else x for x, need in zip(operands, needs)))
-                return [results[place] for place in used]
+                return [results[index] for index in used]
 
             _, pullback = jax.vjp(forward, *(x for x, need in zip(operands, needs) if need))
             # For complex values PyTorch's gradient is the conjugate of JAX's.

@@ -130,7 +130,7 @@ def _launch(kernel: Callable[..., None], extras: Extras, operands: list[Array], 
 
     def one_head(x: Any) -> Any:
         if x.ndim == 1:
-            return pallas.BlockSpec(x.shape, lambda *place: (0,))
+            return pallas.BlockSpec(x.shape, lambda *index: (0,))
         steps = [int(size > 1) for size in x.shape[:2]]
         return pallas.BlockSpec(
             (None, None, *x.shape[2:]), lambda _, h, b: (b * steps[0], h * steps[1], *[0] * (x.ndim - 2))

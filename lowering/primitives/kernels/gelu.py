@@ -46,7 +46,7 @@ def _in_blocks(function: Callable[..., Array], *operands: Array) -> Array:
     def kernel(*blocks: Any) -> None:
         blocks[-1][...] = function(*(block[...] for block in blocks[:-1]))
 
-    first, block = operands[0], pallas.BlockSpec((_BLOCK,), lambda place: (place,))
+    first, block = operands[0], pallas.BlockSpec((_BLOCK,), lambda index: (index,))
     call = pallas.pallas_call(
         kernel,
         jax.ShapeDtypeStruct((first.size,), first.dtype),

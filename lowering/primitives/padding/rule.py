@@ -87,11 +87,15 @@ def flat_index(shape: Shape, dtype: Any) -> Array:
     return index
 
 
-def true_places(places: Array, capacities: Shape, shape: Shape) -> Array:
+def true_places(indices: Array, capacities: Shape, shape: Shape) -> Array:
     """Row-major places in an array of `capacities`, as places in the true `shape`."""
-    result, stride = jnp.zeros_like(places), jnp.ones((), places.dtype)
+    result, stride = jnp.zeros_like(indices), jnp.ones((), indices.dtype)
     for capacity, size in zip(capacities[::-1], shape[::-1]):
-        result, places, stride = result + places % int(capacity) * stride, places // int(capacity), stride * true(size)
+        result, indices, stride = (
+            result + indices % int(capacity) * stride,
+            indices // int(capacity),
+            stride * true(size),
+        )
     return result
 
 

@@ -17,7 +17,7 @@ from tests.compare import counting
 @pytest.fixture
 def short(monkeypatch):
     """Scales the limits down, so that little has to be compiled."""
-    for name, value in {"PIECE": 24, "PLAIN_OPS": 48, "MODEL_OPS": 48, "JUMBLE": 64, "_USES": 4}.items():
+    for name, value in {"PARTITION_OPS": 24, "PLAIN_OPS": 48, "MODEL_OPS": 48, "JUMBLE": 64, "_USES": 4}.items():
         monkeypatch.setattr(partition, name, value)
     monkeypatch.setattr(schedule, "PLAIN_BUDGET", 256)
     monkeypatch.setattr(schedule, "MODEL_BUDGET", 512)
@@ -53,7 +53,7 @@ def test_a_chain_of_100000_ops_is_cut_at_places_that_repeat():
     with counting() as work:
         assert long_loops.add(lazy, 100_000).tolist() == [100_000] * 8
     assert work.compilations <= 3
-    assert work.executions <= 100_000 // partition.PIECE
+    assert work.executions <= 100_000 // partition.PARTITION_OPS
 
 
 def test_a_loop_that_ends_within_the_budget_is_cut_too(short):

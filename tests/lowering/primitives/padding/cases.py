@@ -113,7 +113,9 @@ GROUPS = {
         "broadcast": lambda x, new, n, m: (x / new(4)).where(mask(n, 1, 1), new(m, 1).exp()) * new(),
         "made": lambda x, new, n, m: (lazy.eye(n, m), lazy.arange(n, n + m), lazy.full((n, m), 2.5), x.double()),
         "checkpoint": lambda x, new, n, m: checkpoint(lambda y: y.clone().sin(), x, use_reentrant=False),
-        "guard": lambda x, new, n, m: apply(structure.guard, x, new(n, m, 4), apply(structure.witness, ints(2, n))),
+        "guard": lambda x, new, n, m: apply(
+            structure.guard, x, new(n, m, 4), apply(structure.control_dependency, ints(2, n))
+        ),
         "unscale": lambda x, new, n, m: apply_many(all_gradients.unscale, lazy.tensor(False), x, lazy.tensor(4.0)),
         "spaced": lambda x, new, n, m: (lazy.linspace(0, 1, n), lazy.logspace(0, 1, m), lazy.ones(n, m)),
     },

@@ -16,7 +16,7 @@ from lowering.ir.program import Instruction, Program
 from lowering.passes.padding import extents_of, pad
 from lowering.passes.symbolic import Varying
 from lowering.planner import cache, history
-from lowering.planner.buckets import Layout
+from lowering.planner.buckets import DynamicDims
 from lowering.primitives.padding.rule import NoRule, along, valid
 
 # Plain machine code compiles in a fraction of the time.
@@ -41,13 +41,13 @@ def _poisoned(x, sizes, *, shape, capacities):
 _poison = Primitive("poison", _poisoned, shape=like_first)
 
 
-def _with_poison(program, forms, capacities):
-    padded = pad(program, forms, capacities)
-    shift = len(padded.instructions) - len(forms)
+def _with_poison(program, symbolic_ops, capacities):
+    padded = pad(program, symbolic_ops, capacities)
+    shift = len(padded.instructions) - len(symbolic_ops)
     instructions, places = list(padded.instructions[:shift]), list(range(shift))
-    for instruction, form in zip(padded.instructions[shift:], forms):
+    for instruction, symbolic in zip(padded.instructions[shift:], symbolic_ops):
         instructions.append(dataclasses.replace(instruction, operands=tuple(places[i] for i in instruction.operands)))
-        if form and not form.multiple and Varying in map(type, shape := form.results[0].shape):
+        if symbolic and not symbolic.multiple and Varying in map(type, shape := symbolic.results[0].shape):
             types = instruction.op.types + instructions[shift - 1].op.types
             op = _poison.bind(types, (("shape", shape), ("capacities", capacities)))
             instructions.append(Instruction(op, (len(instructions) - 1, shift - 1), instruction.origin))
@@ -67,17 +67,17 @@ class Seen:
 
 @contextmanager
 def _poisoning(seen):
-    earlier, capacities, fit_for = {}, Layout.capacities, history.fit_for
+    earlier, capacities, fit_for = {}, DynamicDims.capacities, history.fit_for
 
-    def reused(layout, extents, nodes):
+    def reused(dims, extents, nodes):
         """Any capacities that are large enough must give the same answer, so this saves compilations."""
-        if layout not in earlier or any(size > room for size, room in zip(extents, earlier[layout])):
-            earlier[layout] = capacities(layout, extents, nodes)
-        return earlier[layout]
+        if dims not in earlier or any(size > room for size, room in zip(extents, earlier[dims])):
+            earlier[dims] = capacities(dims, extents, nodes)
+        return earlier[dims]
 
-    def poisoned(program, forms, capacities):
-        seen.primitives |= {part.primitive for form in filter(None, forms) for part in form.nested()}
-        return _with_poison(program, forms, capacities)
+    def poisoned(program, symbolic_ops, capacities):
+        seen.primitives |= {part.primitive for symbolic in filter(None, symbolic_ops) for part in symbolic.nested()}
+        return _with_poison(program, symbolic_ops, capacities)
 
     def watched(*arguments):
         try:
@@ -90,7 +90,7 @@ def _poisoning(seen):
         patch.setattr(history, "EXACT_SHAPES", 1)
         patch.setattr(history, "pad", poisoned)
         patch.setattr(history, "fit_for", watched)
-        patch.setattr(Layout, "capacities", reused)
+        patch.setattr(DynamicDims, "capacities", reused)
         yield
 
 
