@@ -16,6 +16,7 @@ import lazy
 from benchmarks.programs import make_gpt
 from benchmarks.speed import data
 from lazy.nn import functional as F
+from lowering import runtime
 
 PROMPT = [464, 1266, 835, 284, 2193, 257, 3303, 318]
 ROUNDS = 3
@@ -51,14 +52,13 @@ def _generated(model, count, keeps_cache, device):
 
 def generate(options):
     from examples import gpt2
-    from lowering.planner import cache
 
     model = gpt2.load(options.model, gpt2.read_config(options.model), options.device)
     lazy.sync(wait=True)
     print("| padding | seconds | of them compiling | compilations | waste |\n| --- | --- | --- | --- | --- |")
     runs = []
     for is_padded in (True, False):
-        cache.clear()
+        runtime.reset()
         lazy.set_padding_enabled(is_padded)
         before, start = lazy.metrics(), time.perf_counter()
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):

@@ -46,7 +46,6 @@ from lazy._core.device import set_default_device as set_default_device
 from lazy._core.generator import Generator as Generator
 from lazy._core.generator import default_generator as default_generator
 from lazy._core.tensor import is_tensor as is_tensor
-from lazy._debug import recompiles as _recompiles  # noqa: F401
 from lazy._debug.inspection import *
 from lazy._debug.printing import set_printoptions as set_printoptions
 from lazy._interop.jax import *
@@ -128,7 +127,7 @@ from lazy.utils import checkpoint as _recomputation  # noqa: F401
 from lazy.utils import data as _data  # noqa: F401
 from lazy.utils.dlpack import from_dlpack as from_dlpack
 from lazy.utils.dlpack import to_dlpack as to_dlpack
-from lowering.backend.errors import OutOfMemoryError as OutOfMemoryError
+from lowering.runtime import OutOfMemoryError as OutOfMemoryError
 
 __version__ = version.__version__
 newaxis = None

@@ -7,9 +7,8 @@ import warnings
 from dataclasses import dataclass
 from numbers import Integral
 
-from lowering.backend import disk_cache
-from lowering.device import devices
-from lowering.planner import cache
+from lowering import runtime
+from lowering.runtime import devices, disk_cache
 
 __all__ = [
     "set_cache_dir",
@@ -41,12 +40,12 @@ def set_padding_enabled(mode: bool) -> None:
     """With False, each new shape compiles a program of its own. It holds for all threads, and changes no value."""
     if not isinstance(mode, bool):
         raise TypeError(f"set_padding_enabled: expected a bool, got {type(mode).__name__}")
-    cache.set_padding(mode)
+    runtime.set_padding(mode)
 
 
 def is_padding_enabled() -> bool:
     """Whether a graph that keeps coming with new sizes is padded, as it is by default."""
-    return cache.pads
+    return runtime.config.is_padding_enabled
 
 
 @dataclass

@@ -131,7 +131,8 @@ class Tensor(
             whole = alias(self)
             whole._meta, whole._view = self._meta if self._view is None else self._view.root, None
             memo[key] = shard_like(whole.clone(), whole)._storage
-            memo[key].persistent = self._storage.persistent
+            if self._storage.is_persistent:
+                memo[key].declare(persistent=True)
         twin = memo[id(self)] = alias(self, type(self))
         twin._storage = memo[key]
         if type(self) is Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 from lazy._core import device as _devices
 from lazy._core.device import DeviceLike
 from lazy._debug.inspection import sync as _sync
-from lowering.device import devices as _platforms
+from lowering.runtime import devices as _platforms
 
 __all__ = [
     "is_available",

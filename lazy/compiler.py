@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._tracing.compile.function import compile as compile
 from lazy._tracing.compile.function import reset as reset
-from lazy._tracing.compile.recording import Recording
+from lazy._tracing.compile.tracer import CompileTracer
 
 __all__ = ["compile", "reset", "disable", "is_compiling", "is_dynamo_compiling", "cudagraph_mark_step_begin"]
 
@@ -24,14 +24,13 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, rea
 
     @wraps(fn)
     def call(*args: Any, **kwargs: Any) -> Any:
-        recorder = local.recorder
-        recording = recorder.capture
-        if not isinstance(recording, Recording):
+        recording = modes.tracer
+        if not isinstance(recording, CompileTracer):
             return fn(*args, **kwargs)
         recording.fall_back(f"it calls {fn.__name__}, for which compiling is disabled")
         recording.run_effects()
         # The rest of the call is plain: nothing that the recording would note is going to be used.
-        recorder.capture = None
+        modes.tracer = None
         return fn(*args, **kwargs)
 
     return call
@@ -39,7 +38,7 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, rea
 
 def is_compiling() -> bool:
     """Whether a function is being recorded, so that values cannot be read."""
-    return local.recorder.capture is not None
+    return modes.tracer is not None
 
 
 is_dynamo_compiling = is_compiling

@@ -8,17 +8,18 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from lazy._core import schedule
-from lazy._core.recorder import local
+from lazy._core.modes import modes
+from lazy._core.step import local
 from lazy._debug import origins
-from lowering.backend import profiling, progress
+from lowering import runtime
+from lowering.runtime import profiling
 
 __all__ = ["profile", "record_function"]
 
 
 def _finish_work() -> None:
-    schedule.end_step()
-    progress.wait()
+    local.step.flush()
+    runtime.wait()
 
 
 class profile:
@@ -43,10 +44,10 @@ class profile:
         return self._written[-1]
 
     def __enter__(self) -> profile:
-        if local.recorder.origins is not None or local.recorder.capture is not None:
+        if modes.origins is not None or modes.tracer is not None:
             raise RuntimeError("profile: cannot start inside another profile, or inside a function being recorded")
         self._folder.mkdir(parents=True, exist_ok=True)
-        schedule.defer_initializers()
+        local.step.defer_initializers()
         _finish_work()
         with ExitStack() as stack:
             stack.enter_context(profiling.tracing(self._folder, self._written))
@@ -65,6 +66,6 @@ def record_function(name: str) -> Iterator[None]:
     """Names a range of code in the trace, and the device's ops that it records. Also a decorator."""
     if not isinstance(name, str):
         raise TypeError(f"record_function: expected a string, got {type(name).__name__}")
-    followed = local.recorder.origins
+    followed = modes.origins
     with nullcontext() if followed is None else followed.inside(name):
         yield

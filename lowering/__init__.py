@@ -7,5 +7,6 @@ Renamed(
         "lowering.dtypes": "lowering.ir.dtypes",
         "lowering.failures": "lowering.backend.errors",
         "lowering.metrics": "lowering.device.metrics",
+        "lowering.primitives.exported": "lowering.interop.exported",
     }
 ).install()

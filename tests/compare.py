@@ -77,6 +77,11 @@ def compare(function, *arrays, grad=False, tolerance=None):
         assert_same(_run(lazy, function, arrays, grad), expected, tolerance)
 
 
+def compared(function):
+    """Makes a test of `function(T)`, by `compare`."""
+    return lambda: compare(function)
+
+
 def compare_errors(function, *arrays):
     """Checks that lazy raises at the call what PyTorch raises, and returns lazy's message."""
     with pytest.raises(Exception) as expected:

@@ -7,8 +7,8 @@ import jax
 import pytest
 
 import lazy
-from lazy._core.recorder import Recorder, local
-from lowering.planner import cache
+from lazy._core.step import reset_thread
+from lowering import runtime
 from tests.compare import DEVICE, torch
 
 if torch:
@@ -29,10 +29,10 @@ def _fresh_state():
         torch.manual_seed(0)
         # PyTorch's compiler turns this off for the whole process.
         torch.distributions.Distribution.set_default_validate_args(True)
-    local.recorder = Recorder()
-    cache.clear()
+    reset_thread()
+    runtime.reset()
     yield
-    local.recorder = Recorder()
+    reset_thread()
     # A failed check that a test never read must not surface in the next one.
     with contextlib.suppress(IndexError, RuntimeError, ValueError):
         lazy.sync(wait=True)

@@ -19,7 +19,7 @@ import psutil
 import lazy
 from benchmarks.endurance.long_loops import LOOPS
 from benchmarks.endurance.training import TRAININGS, run_distinct_program
-from lowering.planner import cache
+from lowering import runtime
 
 
 def _print_row(*cells: object) -> None:
@@ -40,7 +40,7 @@ def _megabytes() -> str:
 def _time_loop(loop: Callable[[Any, int], Any], lengths: list[int]) -> None:
     seconds = []
     for length in lengths:
-        cache.clear()
+        runtime.reset()
         before, start = lazy.metrics(), time.process_time()
         loop(lazy, length).numpy()
         seconds.append(f"{time.process_time() - start:.1f}")

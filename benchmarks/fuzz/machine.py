@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 import lazy
-from lazy._core.recorder import Recorder, local
+from lazy._core.step import reset_thread
 
 RETURN = "return"
 #: Ends a line that reads. Such a line is left out where reads are not allowed.
@@ -117,7 +117,7 @@ def _perform(T: Any, lines: Sequence[str], names: dict[str, Any], mode: Mode) ->
             yield "layout", line, _layout(made), ""
         if not mode.computes:
             # Dropping the pending work keeps a step from ending, so that nothing is compiled.
-            local.recorder = Recorder()
+            reset_thread()
 
 
 def _variables(names: dict[str, Any]) -> dict[str, Any]:

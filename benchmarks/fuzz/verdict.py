@@ -16,8 +16,8 @@ import lazy
 from benchmarks.fuzz.documented import is_documented
 from benchmarks.fuzz.machine import MODES, READ, Mode, Seen, observe
 from benchmarks.fuzz.rounding import Disturbed
-from lazy._core.recorder import Recorder, local
-from lowering.planner import cache
+from lazy._core.step import reset_thread
+from lowering import runtime
 
 # An equality that hinges on the last place shows in only a few of them.
 _DISTURBED_RUNS = 40
@@ -94,9 +94,9 @@ def _compare(program: Sequence[str], mode: Mode) -> Difference | None:
 
 def first_difference(program: Sequence[str], mode: str, device: str = "cpu") -> Difference | None:
     """Comparing ends without a verdict where the two libraries may rightly part."""
-    local.recorder = Recorder()
+    reset_thread()
     # What earlier programs have left would decide when padding starts.
-    cache.clear()
+    runtime.reset()
     before = lazy.get_default_device()
     lazy.set_default_device(device)
     try:
@@ -105,7 +105,7 @@ def first_difference(program: Sequence[str], mode: str, device: str = "cpu") -> 
     finally:
         lazy.set_default_device(before)
         # Neither the work of this program nor its failed checks must reach the next.
-        local.recorder = Recorder()
+        reset_thread()
         with contextlib.suppress(IndexError, RuntimeError, ValueError):
             lazy.sync(wait=True)
 

@@ -13,9 +13,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, Sharding, make_single_device_sharding
 
 from lazy._core.device import _present
+from lowering import runtime
 from lowering.backend.executable import Executable
 from lowering.device import devices, meshes
-from lowering.planner import cache
 
 
 class Rejected(Exception):
@@ -28,7 +28,7 @@ def cpu_as_tpu() -> Iterator[None]:
     find, listed = devices._find, jax.devices
 
     def forget() -> None:
-        for clear in (devices.resolve.cache_clear, _present.cache_clear, cache.clear):
+        for clear in (devices.resolve.cache_clear, _present.cache_clear, runtime.reset):
             clear()
 
     with ExitStack() as stack:
@@ -58,13 +58,13 @@ class Compiler:
     def __init__(self, chips: Sequence[Any]) -> None:
         self._chips = dict(zip(jax.devices("cpu"), chips, strict=True))
         self._hosts = {chip: host for host, chip in self._chips.items()}
-        self._compile = Executable.compile
+        self._compile = Executable._compile
         #: Whether programs also run, on the CPU. Otherwise they give zeros, which saves compiling them twice.
         self.computes = False
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        with cpu_as_tpu(), patch.object(Executable, "compile", lambda executable: self._stand_in(executable)):
+        with cpu_as_tpu(), patch.object(Executable, "_compile", lambda executable: self._stand_in(executable)):
             yield
 
     def on_chips(self, layout: Any) -> Any:

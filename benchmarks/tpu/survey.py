@@ -23,7 +23,7 @@ from benchmarks.coverage.judge import Case
 from benchmarks.coverage.library import Library
 from benchmarks.tpu.stand_in import Compiler, Rejected
 from benchmarks.tpu.steps import STEPS
-from lazy._core.recorder import Recorder, local
+from lazy._core.step import reset_thread
 
 COMPILED, REFUSED, FAILED = VERDICTS = "compiled", "refused", "FAILED"
 _CASES_IN_A_PROGRAM = 64
@@ -44,7 +44,8 @@ def _start_child(cases: Sequence[Case]) -> None:
 def _attempt(places: range, computes: bool) -> list[Finding]:
     """Compiles cases as one program, in a child. With `computes`, what they read on the way is its true value."""
     compiler, findings, results = _child["compiler"], [], []
-    local.recorder, compiler.computes = Recorder(), computes
+    reset_thread()
+    compiler.computes = computes
     for place in places:
         try:
             with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):

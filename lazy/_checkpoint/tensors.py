@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 import lazy
 from lazy._checkpoint.container import STORED_TYPES, Arrays, Unreadable
-from lazy._core import schedule
 from lazy._core.device import DeviceLike, name_of
 from lazy._core.meta import meta_of
 from lazy._core.record import from_host
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor, wrap
 from lazy._core.transfers import read
 from lowering.ir import dtypes
@@ -81,8 +81,7 @@ class TensorWriter:
 
     def finish(self) -> tuple[Arrays, dict[str, Any]]:
         """Reads every value. Returns the arrays, and the tables of storages and tensors."""
-        schedule.defer_initializers()
-        schedule.end_step()
+        local.step.flush_as_initializers()
         storages: dict[str, dict[str, Any]] = {}
         entries: list[dict[str, Any]] = [
             {"requires_grad": x.requires_grad, "parameter": isinstance(x, lazy.nn.Parameter)} for x in self._tensors

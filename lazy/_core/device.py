@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
-from lazy._core.recorder import local
-from lowering.device import devices
+from lazy._core.modes import modes
+from lowering.runtime import devices
 
 
 class device:
@@ -48,11 +48,11 @@ class device:
         return device, (str(self),)
 
     def __enter__(self) -> device:
-        local.recorder.devices.append(name_of(self))
+        modes.devices.append(name_of(self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        local.recorder.devices.pop()
+        modes.devices.pop()
 
 
 DeviceLike = device | str | int
@@ -69,7 +69,7 @@ def accelerator() -> str | None:
 def name_of(wanted: DeviceLike | None) -> str:
     """The name that graph types use for a device, or for the default one. Raises if the device is absent."""
     if wanted is None:
-        stack = local.recorder.devices
+        stack = modes.devices
         return stack[-1] if stack else _default
     return _present(wanted)
 

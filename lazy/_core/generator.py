@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lazy._core.device import DeviceLike, device
+from lazy._core.modes import modes
 from lazy._core.record import from_host, live_scalar
-from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import read
 from lowering.ir import dtypes
@@ -38,8 +38,8 @@ class Generator:
         """Starts the stream that this seed fixes."""
         if not -(2**63) <= index(seed) < 2**64:
             raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits")
-        if local.recorder.capture is not None:
-            local.recorder.capture.fall_back("it sets a seed")
+        if modes.tracer is not None:
+            modes.tracer.fall_back("it sets a seed")
         self._seed, self._draws = index(seed) % 2**64, 0
         self._settings += 1
         return self
@@ -92,7 +92,7 @@ FIRST_SEED = default_generator.seed()
 def chosen(generator: Any = None) -> Generator:
     """The generator that was given, or else this thread's default one."""
     if generator is None:
-        return local.recorder.generator or default_generator
+        return modes.generator or default_generator
     if not isinstance(generator, Generator):
         raise TypeError(f"expected a lazy.Generator, got {type(generator).__module__}.{type(generator).__name__}")
     return generator
@@ -100,12 +100,11 @@ def chosen(generator: Any = None) -> Generator:
 
 def next_key(generator: Generator | None, device: str) -> Tensor:
     """The key of a new draw, as an operand on the device named `device`."""
-    recorder = local.recorder
-    key = (recorder.draw or fresh_key)(generator, device)
-    return key if recorder.capture is None else recorder.capture.varied(key)
+    key = (modes.draw or fresh_key)(generator, device)
+    return key if modes.tracer is None else modes.tracer.varied(key)
 
 
 def fresh_key(generator: Generator | None, device: str) -> Tensor:
     """`next_key` as it is outside a checkpoint, which replays its keys."""
-    stream, capture = chosen(generator), local.recorder.capture
-    return live_scalar(stream._next_key if capture is None else capture.key_provider(stream), dtypes.int64, device)
+    stream, tracer = chosen(generator), modes.tracer
+    return live_scalar(stream._next_key if tracer is None else tracer.key_provider(stream), dtypes.int64, device)

@@ -11,8 +11,8 @@ from weakref import ref
 from numpy.typing import NDArray
 
 from lazy._core.meta import MEMO_SIZE, Meta, meta_of
+from lazy._core.modes import modes
 from lazy._core.promotion import Number
-from lazy._core.recorder import local
 from lazy._core.sites import user_line
 from lazy._core.tape import Gradients, Pullback, Rule, edge_of, record
 from lazy._core.tensor import is_tensor, node_of, pending, wrap
@@ -46,7 +46,7 @@ def bind(primitive: Primitive, params: Params, *metas: Meta) -> Op:
 def apply_many(primitive: Primitive, /, *operands: Tensor, **params: Any) -> list[Tensor]:
     """The results of a primitive. `params` are compiled in, and 1, 1.0 and True count as the same one."""
     op = bind(primitive, tuple(params.items()), *[operand._meta for operand in operands])
-    edges = [x._edge if x._base is None else edge_of(x) for x in operands] if local.recorder.grad else None
+    edges = [x._edge if x._base is None else edge_of(x) for x in operands] if modes.grad else None
     inputs = tuple([x._storage.node if x._view is None else node_of(x) for x in operands])
     return record(op, inputs, edges, user_line() if primitive.check else None)
 
@@ -81,7 +81,7 @@ def apply_plan(plan: Plan, operands: Sequence[Tensor]) -> Tensor:
         edges.append(x._edge if x._base is None else edge_of(x))
     inputs = tuple(nodes)
     node = Node(op, inputs, user_line() if op.primitive.check else None)
-    if differentiable and local.recorder.grad and any(edges):
+    if differentiable and modes.grad and any(edges):
         return pending(node, meta, (Pullback(op, inputs, edges, node), 0))
     return pending(node, meta)
 
@@ -128,9 +128,9 @@ def scalar(value: Number, dtype: DType, device: str) -> Tensor:
 def live_scalar(provider: Callable[[], Number], dtype: DType, device: str) -> Tensor:
     """Like `scalar(provider(), ...)`, but a captured program asks `provider` again each time that it is replayed."""
     tensor = scalar(provider(), dtype, device)
-    capture = local.recorder.capture
-    if capture is not None:
-        capture.note_live(tensor._storage.node, provider)
+    tracer = modes.tracer
+    if tracer is not None:
+        tracer.note_live(tensor._storage.node, provider)
     return tensor
 
 
@@ -146,8 +146,8 @@ def from_host(array: NDArray[Any], device: str) -> Tensor:
     node = Node(op, (), array)
     tensor = wrap(node, meta)
     node.owner = ref(tensor._storage)
-    if local.recorder.capture is not None:
-        local.recorder.capture.note_constant(node)
+    if modes.tracer is not None:
+        modes.tracer.note_constant(node)
     return tensor
 
 
@@ -164,7 +164,7 @@ def with_gradient(
     rule: Callable[..., Gradients],
 ) -> Tensor:
     """Gives a new tensor the gradient `rule(cotangent, *saved)`, one for each operand. `saved` get no gradient."""
-    if local.recorder.grad and dtypes.is_inexact(result._meta.dtype):
+    if modes.grad and dtypes.is_inexact(result._meta.dtype):
         edges = [edge_of(x) for x in operands]
         if any(edges):
             nodes = [node_of(x) for x in saved]

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lazy._core import schedule
+from lazy._core.modes import modes
 from lazy._core.record import from_host, operand
-from lazy._core.recorder import Storage, local
+from lazy._core.step import local
+from lazy._core.storage import Storage
 from lazy._core.tape import edge_of
 from lazy._core.tensor import TensorState, node_of
 from lazy._core.transfers import peek
 from lazy._core.views import View, step
 from lazy._core.writes import constrained, store
 from lowering import runtime
-from lowering.device import devices, meshes
-from lowering.device.padded_buffers import unpadded
 from lowering.ir.graph import INPUT, Node, walk
 from lowering.primitives import creation, structure
 from lowering.primitives.sharding import constrain
+from lowering.runtime import devices, meshes, unpadded
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -65,7 +65,7 @@ def _set_sharding(storage: Storage, sharding: meshes.Sharding) -> None:
             meshes.reshard(node, sharding)
         elif node.op.is_leaf:
             store(storage, node, tracked=False)
-        elif node.op.primitive is constrain and storage.persistent:
+        elif node.op.primitive is constrain and storage.is_persistent:
             node.op = constrained(node, sharding).op
         else:
             inner = Node(node.op, node.inputs, node.value)
@@ -75,8 +75,8 @@ def _set_sharding(storage: Storage, sharding: meshes.Sharding) -> None:
 
 def _finish_elsewhere(node: Node, mesh: Any) -> None:
     """Before a value moves to other devices, runs the pending work that makes or reads it. A program has one set."""
-    if local.recorder.capture is None and meshes.is_elsewhere(node, mesh) and node in walk(schedule.pending_nodes())[1]:
-        schedule.end_step()
+    if modes.tracer is None and meshes.is_elsewhere(node, mesh) and node in walk(local.step.pending_nodes())[1]:
+        local.step.flush()
 
 
 def _mark(tensor: Tensor, sharding: meshes.NamedSharding, is_inferred: bool) -> None:
@@ -88,8 +88,8 @@ def _mark(tensor: Tensor, sharding: meshes.NamedSharding, is_inferred: bool) -> 
             _finish_elsewhere(storage.node, sharding.mesh)
             _set_sharding(storage, sharding)
     elif marked_sharding(tensor) != sharding:
-        if local.recorder.capture is not None:
-            local.recorder.capture.note_view(tensor)
+        if modes.tracer is not None:
+            modes.tracer.note_view(tensor)
         below = view.parent if view is not None and view.op.primitive is constrain else view
         tensor._view = View(below, meta, step(constrain, meta, meta.strides, sharding=sharding), (), 0)
 
@@ -97,11 +97,11 @@ def _mark(tensor: Tensor, sharding: meshes.NamedSharding, is_inferred: bool) -> 
 def mark(tensor: Tensor, sharding: meshes.NamedSharding) -> None:
     """Lays out a whole storage and its gradient. Of a view it lays out what that shows, and leaves the storage."""
     global generation
-    capture, storage = local.recorder.capture, tensor._storage
-    if capture is None:
-        generation += storage.persistent and marked_sharding(tensor) != sharding
+    tracer, storage = modes.tracer, tensor._storage
+    if tracer is None:
+        generation += storage.is_persistent and marked_sharding(tensor) != sharding
     elif tensor._view is None:
-        capture.note_sharding(storage, partial(mark, sharding=sharding))
+        tracer.note_sharding(storage, partial(mark, sharding=sharding))
     _mark(tensor, sharding, is_inferred=False)
     if tensor._grad is not None:
         shard_like(tensor._grad, tensor)
@@ -109,9 +109,9 @@ def mark(tensor: Tensor, sharding: meshes.NamedSharding) -> None:
 
 def infer_sharding(tensor: Tensor, sharding: meshes.NamedSharding) -> None:
     """Marks a tensor unless the user has, on the same mesh."""
-    capture, storage = local.recorder.capture, tensor._storage
-    if capture is not None and tensor._view is None:
-        capture.note_sharding(storage, partial(infer_sharding, sharding=sharding))
+    tracer, storage = modes.tracer, tensor._storage
+    if tracer is not None and tensor._view is None:
+        tracer.note_sharding(storage, partial(infer_sharding, sharding=sharding))
     present = marked_sharding(tensor)
     if present is None or present.mesh != sharding.mesh or (storage.sharding_is_inferred and tensor._view is None):
         _mark(tensor, sharding, is_inferred=True)
@@ -127,9 +127,9 @@ def shard_like(tensor: Tensor, source: TensorState) -> Tensor:
 
 def resharded_like(target: Tensor, source: Tensor) -> Tensor:
     """`source` as it is best copied to a marked `target`: each device gets its own part of a value from elsewhere."""
-    sharding, node, recorder = marked_sharding(target), source._storage.node, local.recorder
-    is_taped = recorder.grad and edge_of(source) is not None
-    if sharding is None or source._meta.shape != target._meta.shape or is_taped or recorder.capture is not None:
+    sharding, node = marked_sharding(target), source._storage.node
+    is_taped = modes.grad and edge_of(source) is not None
+    if sharding is None or source._meta.shape != target._meta.shape or is_taped or modes.tracer is not None:
         return source
     if (array := peek(source)) is not None:
         copy = from_host(np.array(array, order="C", copy=None), target._meta.device_name)

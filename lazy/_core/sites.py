@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import traceback
 
 import lowering
 
@@ -21,3 +22,9 @@ def user_line() -> str:
     while frame.f_code.co_filename.startswith(PACKAGES) and frame.f_back is not None:
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def user_stack() -> tuple[tuple[str, int], ...]:
+    """The file and the line of each call outside the library, innermost first."""
+    lines = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe()))
+    return tuple(line for line in lines if not is_ours(line[0]))

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 from lazy._core.meta import MEMO_SIZE, Meta, meta_of
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._core.sites import user_line
+from lazy._core.step import local
 from lazy._core.tensor import TensorState, node_of, pending
 from lowering.ir.dtypes import int64, is_inexact
 from lowering.ir.graph import POSITION, Node
@@ -56,13 +57,10 @@ class GradFn:
         self.results = results
         self.time = next(clock)
         if edges:
-            recorder = local.recorder
-            recorder.taped = True
-            if saved:
-                recorder.tape.append(ref(self))
-            if recorder.region is not None:
-                recorder.region.append(self)
-            if recorder.anomalies is not None:
+            local.step.gradient_taped(self)
+            if modes.region is not None:
+                modes.region.append(self)
+            if modes.anomalies is not None:
                 self.site = user_line()
 
     def name(self) -> str:
@@ -113,7 +111,7 @@ class AccumulateGrad(GradFn):
     def __init__(self, leaf: Tensor) -> None:
         super().__init__((), ())
         self.leaf = ref(leaf)
-        leaf._storage.is_trained = True
+        leaf._storage.declare(trained=True)
         self.step: object = None
 
 
@@ -188,7 +186,7 @@ class Pullback(GradFn):
         given = [cotangent for cotangent in cotangents if cotangent is not None]
         op = _backward_op(self.op, self.needs, tuple([cotangent is not None for cotangent in cotangents]))
         edges = None
-        if local.recorder.grad:
+        if modes.grad:
             edges = [edge for edge, keep in zip(self.edges, op.params["kept"]) if keep] + [edge_of(x) for x in given]
         gradients = iter(record(op, (*saved, *map(node_of, given)), edges))
         return [next(gradients) if need else None for need in self.needs]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, cast
 from weakref import ref
 
-from lazy._core import schedule
 from lazy._core.meta import Meta, Size
-from lazy._core.recorder import Storage, local
+from lazy._core.step import local
+from lazy._core.storage import Storage
 from lowering.ir.dtypes import DType
 from lowering.ir.graph import Node
 
@@ -110,12 +110,8 @@ def pending(node: Node, meta: Meta, edge: Edge | None = None) -> Tensor:
     storage.node, storage.previous, storage.version = node, None, 0
     tensor._view = None
     tensor._edge = edge
-    recorder = local.recorder
-    queue = recorder.pending
     node.owner = owner = ref(storage)
-    queue.append(owner)
-    if len(queue) > recorder.limit:
-        schedule.check_budget(recorder)
+    local.step.value_recorded(owner)
     return tensor
 
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lazy._core import schedule
 from lazy._core.meta import meta_like
+from lazy._core.modes import modes
 from lazy._core.record import from_host, with_gradient
-from lazy._core.recorder import local
+from lazy._core.step import local
 from lazy._core.tape import edge_of
 from lazy._core.tensor import TensorState, node_of, pending
 from lowering import runtime
@@ -42,8 +42,8 @@ def peek(tensor: TensorState) -> NDArray[Any] | None:
     array = tensor._storage.node.value
     if type(array) is not np.ndarray or (tensor._view is not None and not tensor._view.plain):
         return None
-    capture = local.recorder.capture
-    return _as_viewed(array, tensor) if capture is None or capture.is_constant(tensor._storage.node) else None
+    tracer = modes.tracer
+    return _as_viewed(array, tensor) if tracer is None or not tracer.is_input(tensor._storage.node) else None
 
 
 def read(tensor: TensorState) -> NDArray[Any]:
@@ -59,7 +59,7 @@ def read(tensor: TensorState) -> NDArray[Any]:
 
 def is_plain_data(tensor: Tensor) -> bool:
     """Whether a tensor's values can be copied with no record of where they came from."""
-    return local.recorder.capture is None and (edge_of(tensor) is None or not local.recorder.grad)
+    return modes.tracer is None and (edge_of(tensor) is None or not modes.grad)
 
 
 def in_host_memory(tensor: Tensor) -> bool:
@@ -71,13 +71,13 @@ def in_host_memory(tensor: Tensor) -> bool:
 def fetch(tensor: TensorState) -> NDArray[Any]:
     """Like `read`, for a whole storage or a plain view of one, but waits for no program that it does not depend on."""
     node = tensor._storage.node
-    schedule.evaluate_alone(node)
+    local.step.materialize_alone(node)
     is_doubtful = node.fault is not None or node.value is None
     return _as_viewed(runtime.read(node) if is_doubtful else runtime.fetched(node), tensor)
 
 
 def _read_node(node: Node) -> NDArray[Any]:
-    schedule.evaluate(node)
+    local.step.materialize(node)
     return runtime.read(node)
 
 
@@ -95,15 +95,20 @@ def _node_on(tensor: Tensor, device: str) -> Node:
     if array is not None:
         return node_of(from_host(np.array(array, order="C", copy=None), device))
     node = node_of(tensor)
-    capture = local.recorder.capture
-    notes, fixed = (capture.providers, capture.boundary) if capture else ({}, ())
+    tracer = modes.tracer
+    notes, fixed = (tracer.providers, tracer.boundary) if tracer else ({}, ())
     with suppress(BeyondTpu):
         if (relocated := runtime.relocate(node, device, notes, fixed)) is not None:
             return relocated
-    if capture is not None:
-        return capture.moved(tensor, node, device)
-    if tensor._storage.persistent and tensor._meta.device_name == "cpu" and tensor._view is None and node.fault is None:
+    if tracer is not None:
+        return tracer.moved(tensor, node, device)
+    if (
+        tensor._storage.is_persistent
+        and tensor._meta.device_name == "cpu"
+        and tensor._view is None
+        and node.fault is None
+    ):
         # Weights wait on the host until they are used, so that a model can still be sharded instead.
         return node_of(from_host(np.array(fetch(tensor), order="C"), device))
-    schedule.evaluate(node)
+    local.step.materialize(node, warns=False)
     return runtime.transfer(node, device)

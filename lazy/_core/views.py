@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazy._core.meta import MEMO_SIZE, Meta, meta_of
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._core.tape import Edge, Pullback, edge_of
 from lazy._core.tensor import on_storage
 from lowering.ir import dtypes
@@ -102,7 +102,7 @@ def take_view(source: Tensor, step: ViewStep, positions: tuple[Node, ...] = (), 
     edge = source._edge if base is None else edge_of(source)
     if step.op.primitive.saves is _NO_GRADIENT:
         return result
-    if not local.recorder.grad:
+    if not modes.grad:
         if edge is not None:
             result._write_refusal = "a view that was created in no_grad mode"
             return result

@@ -7,10 +7,11 @@ from functools import lru_cache, wraps
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
-from lazy._core import schedule
 from lazy._core.meta import MEMO_SIZE
+from lazy._core.modes import modes
 from lazy._core.record import bind
-from lazy._core.recorder import Storage, local
+from lazy._core.step import local
+from lazy._core.storage import Storage
 from lazy._core.tape import AccumulateGrad, Edge, Pullback, Rule, clock, edge_of, set_edge, shares_history
 from lazy._core.tensor import alias, is_tensor, node_of
 from lazy._core.views import View
@@ -31,7 +32,7 @@ def _is_leaf(edge: Edge | None) -> bool:
 
 def check_writable(name: str, target: Tensor, value_edge: Edge | None) -> None:
     """Raises if autograd could not follow a write to `target`."""
-    if not local.recorder.grad:
+    if not modes.grad:
         return
     edge, base = edge_of(target), target._base
     if _is_leaf(edge):
@@ -114,20 +115,17 @@ def constrained(node: Node, sharding: Any) -> Node:
 
 def store(storage: Storage, node: Node, tracked: bool = True) -> None:
     """Gives a storage its next value. The old one's buffer is donated to it."""
-    recorder = local.recorder
     old = storage.node
-    if recorder.capture is not None:
-        recorder.capture.note_write(storage)
+    if modes.tracer is not None:
+        modes.tracer.note_write(storage)
     if old.op.is_leaf or storage.previous is None:
         storage.previous = ref(old)
     if storage.sharding is not None:
         node = constrained(node, storage.sharding)
-    storage.node = node
+    storage.set(node)
     storage.version += tracked
     node.owner = owner = ref(storage)
-    recorder.pending.append(owner)
-    if len(recorder.pending) > recorder.limit:
-        schedule.check_budget(recorder)
+    local.step.value_recorded(owner)
 
 
 def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -> Tensor:
@@ -135,16 +133,15 @@ def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -
 
     `since` is the tape's clock from before `value` was computed. Earlier entries that saved the old one are invalid.
     """
-    recorder = local.recorder
-    value_edge = edge_of(value) if recorder.grad else None
+    value_edge = edge_of(value) if modes.grad else None
     check_writable(name, target, value_edge)
     storage, view, base = target._storage, target._view, target._base
     old, node = storage.node, node_of(value)
     chain = [] if view is None else view.chain()
 
-    if recorder.grad and (value_edge or edge_of(target)):
-        if recorder.capture is not None:
-            recorder.capture.note_history(target if base is None else base)
+    if modes.grad and (value_edge or edge_of(target)):
+        if modes.tracer is not None:
+            modes.tracer.note_history(target if base is None else base)
         shared = view.chain(target._base_view) if base is not None and view is not None else []
         if base is None:
             set_edge(target, value_edge or _no_gradient(target))
@@ -155,13 +152,11 @@ def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -
 
     if chain:
         node = _write_through(chain, old, node)
-    if (storage.persistent or recorder.in_optimizer_step) and not node.op.is_leaf and _has_been_set(storage):
-        control_dependencies = (
-            recorder.control_dependencies(old.op.device)
-            if recorder.in_optimizer_step and recorder.control_dependencies
-            else ()
-        )
-        operands = old, node, *control_dependencies
+    step = local.step
+    # While a new parameter is being initialized, there is nothing yet for a guard to preserve.
+    is_guarded = step.in_optimizer_step or (storage.is_persistent and (old.op.is_leaf or step.is_under_way))
+    if is_guarded and not node.op.is_leaf:
+        operands = old, node, *step.control_dependencies(old.op.device)
         node = Node(_guard_op(*[operand.op.types[0] for operand in operands]), operands)
     if value_edge and type(entry := value_edge[0]) is Pullback and entry.result is value._storage.node:
         # The result of `view.relu_()` lives on in the storage, which is what a later write marks.
@@ -170,12 +165,6 @@ def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -
         old.overwritten = since or next(clock)
     store(storage, node, not target._untracked)
     return target
-
-
-def _has_been_set(storage: Storage) -> bool:
-    """False while a new parameter is being initialized, when there is nothing yet for a guard to preserve."""
-    recorder = local.recorder
-    return storage.node.op.is_leaf or recorder.taped or recorder.in_optimizer_step or bool(recorder.entered)
 
 
 def _no_gradient(target: Tensor) -> Edge:
@@ -194,7 +183,7 @@ def in_place_view(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         before._base, before._base_view, before._base_edge = self._base, self._base_view, self._base_edge
         view = function(before, *args, **kwargs)
         self._meta, self._view = view._meta, view._view
-        if local.recorder.grad:
+        if modes.grad:
             self._base, self._base_view, self._base_edge = view._base, view._base_view, view._base_edge
             set_edge(self, view._edge)
         return self

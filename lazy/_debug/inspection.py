@@ -8,16 +8,14 @@ import subprocess
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from lazy._core import schedule
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor, node_of
 from lazy._ops.define.elementwise import not_an_operand
-from lowering import passes
-from lowering.backend import checks, progress
-from lowering.device.devices import platform_of
-from lowering.device.metrics import Metrics, counters
+from lowering import runtime
 from lowering.interop import export
 from lowering.ir.graph import INPUT, Node, walk
 from lowering.ir.program import Program
+from lowering.runtime import Metrics, counters, devices
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -32,7 +30,7 @@ def _nodes(name: str, tensors: tuple[Tensor, ...]) -> list[Node]:
     for tensor in tensors:
         if not is_tensor(tensor):
             raise not_an_operand(name, tensor, "a Tensor")
-    return [node_of(tensor) for tensor in tensors] if tensors else schedule.pending_nodes()
+    return [node_of(tensor) for tensor in tensors] if tensors else local.step.pending_nodes()
 
 
 def _program(outputs: list[Node]) -> tuple[list[Node], Program]:
@@ -73,7 +71,7 @@ def _dot(program: Program) -> str:
 def graph(*tensors: Tensor, normalized: bool = False) -> Graph:
     """The pending graph of these tensors, or of all, as text with a `dot()`; with `normalized`, after the passes."""
     program = _program(_nodes("graph", tensors))[1]
-    program = passes.run(program) if normalized else program
+    program = runtime.run_passes(program) if normalized else program
     text = Graph(program)
     text._dot = _dot(program)
     return text
@@ -82,7 +80,7 @@ def graph(*tensors: Tensor, normalized: bool = False) -> Graph:
 def stablehlo(*tensors: Tensor) -> str:
     """The StableHLO that computes these tensors, or all pending ones, from the evaluated ones. Runs nothing."""
     outputs = _nodes("stablehlo", tensors)
-    platforms = {platform_of(node.op.device) for node in outputs} or {"cpu"}
+    platforms = {devices.platform_of(node.op.device) for node in outputs} or {"cpu"}
     if len(platforms) > 1:
         raise RuntimeError(f"stablehlo: expected tensors on one platform, got {' and '.join(sorted(platforms))}")
     nodes, program = _program(outputs)
@@ -96,7 +94,7 @@ def metrics() -> Metrics:
 
 def sync(wait: bool = False) -> None:
     """Starts all of this thread's pending work. With `wait`, blocks until it is done. No right answer depends on it."""
-    schedule.end_step()
+    local.step.flush()
     if wait:
-        progress.wait()
-        checks.raise_failures()
+        runtime.wait()
+        runtime.raise_failures()

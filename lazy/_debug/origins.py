@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._core.sites import user_line
 from lazy._core.tape import GradFn, Gradients, clock
-from lowering.backend import profiling
 from lowering.ir import labels
+from lowering.runtime import profiling
 
 
 @dataclass
@@ -86,18 +86,18 @@ class Origins:
 
 def imported(name: str, site: str | None = None) -> AbstractContextManager[None]:
     """`Origins.imported`, if anybody is following."""
-    origins = local.recorder.origins
+    origins = modes.origins
     return nullcontext() if origins is None else origins.imported(name, site)
 
 
 @contextmanager
 def tracking(with_lines: bool = False) -> Iterator[None]:
     """Labels what this thread records with its module's path, and if asked with the user's "file:line" after that."""
-    recorder, origins = local.recorder, Origins()
-    outer, recorder.origins = recorder.origins, origins
+    origins = Origins()
+    outer, modes.origins = modes.origins, origins
     describe = (lambda: f"{origins.path()}@{origins.site()}") if with_lines else origins.path
     try:
         with labels.labelling(describe):
             yield
     finally:
-        recorder.origins = outer
+        modes.origins = outer

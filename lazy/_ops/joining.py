@@ -14,8 +14,8 @@ from lazy._ops.define.elementwise import not_an_operand
 from lazy._ops.define.factory import have_channels_last, laid_out_like
 from lazy._ops.define.operator import joining_operator, operator
 from lowering.ir.primitive import Primitive
-from lowering.planner.partition import WIDE
 from lowering.primitives import joining as primitives
+from lowering.primitives.joining import WIDE
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor

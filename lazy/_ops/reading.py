@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lazy._core.meta import Size, layout, strided
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._core.tensor import TensorState
 from lazy._core.transfers import read
 from lazy._ops.define.arguments import axis_of
@@ -141,7 +141,7 @@ class ReadingMethods(TensorState):
 
     def numpy(self: Any, *, force: bool = False) -> NDArray[Any]:
         """The values as a read-only array. Unlike PyTorch's, it does not follow later writes to the tensor."""
-        if not force and self.requires_grad and local.recorder.grad:
+        if not force and self.requires_grad and modes.grad:
             raise RuntimeError("Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead.")
         if not force and not self.is_cpu:
             raise TypeError(f"can't convert {self.device} device type tensor to numpy. Use Tensor.cpu() first.")

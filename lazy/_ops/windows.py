@@ -54,7 +54,11 @@ def kaiser_curve(beta: float) -> Curve:
     return _stretched(ratio)
 
 
-TRIANGLE = _stretched(lambda x: 1 - x.abs())
+def _triangle(x: Tensor) -> Tensor:
+    return 1 - x.abs()
+
+
+TRIANGLE = _stretched(_triangle)
 BLACKMAN = cosine_sum(0.42, 0.5, 0.08)
 
 

@@ -1,19 +1,21 @@
-"""Records a function once, with placeholders for its arguments, and finds the state that it writes."""
+"""How a function becomes a body: it runs once with no step ending, and what it wrote outside is taken back."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakSet, ref
 
-from lazy._core import schedule
-from lazy._core.meta import meta_of
+from lazy._core.modes import modes
 from lazy._core.promotion import Number
-from lazy._core.recorder import Storage, local
 from lazy._core.sites import user_line
-from lazy._core.tensor import wrap
+from lazy._core.step import local
+from lazy._core.storage import Storage
+from lazy._core.views import View
 from lowering import runtime
+from lowering.ir import dims
 from lowering.ir.graph import INPUT, Node, walk
-from lowering.ir.types import TensorType
 
 if TYPE_CHECKING:
     from lazy._core.generator import Generator
@@ -21,125 +23,176 @@ if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 
-class Capture:
-    """A context in which no step ends. On leaving it, every storage that was written gets its old value back."""
+def is_symbolic(node: Node) -> bool:
+    """Whether a value depends on an export's dynamic sizes."""
+    return any(isinstance(x, dims.Symbolic) for x in (node.value, *node.op.types[0].shape))
+
+
+class Tracer:
+    """A context that is told what the function does. Whatever a subclass does not answer goes to the `outer` tracer.
+
+    A body that becomes part of another, as a loop's does, has that one's tracer as `outer`.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.outer: Tracer | None = None
+        #: Values that were pending before the function, and the tape's clock then.
+        self.boundary: set[Node] | WeakSet[Node] = set()
+        self.horizon = 0
+        #: Host data that the function itself made into tensors.
+        self.constants: set[Node] = set()
         #: The function that gives each live number its value.
         self.providers: dict[Node, Callable[[], Number]] = {}
-        #: The value that each written storage had on entry, and the one that it had on leaving.
+        #: The value that each written storage from outside had on entry, and the one that the function left.
         self.before: dict[Storage, Node] = {}
         self.after: dict[Storage, Node] = {}
-        #: Pending values from before the function, and the tape's clock then. Here all of them have been evaluated.
-        self.boundary: set[Node] = set()
-        self.horizon = 0
-        self._placeholders: set[Node] = set()
+        self._previous: dict[Storage, ref[Node] | None] = {}
+        self._views: dict[Tensor, View | None] = {}
 
-    def placeholder(self, type: TensorType) -> Tensor:
-        """A tensor that stands for any value of this type."""
-        node = Node(INPUT.of(type))
-        self._placeholders.add(node)
-        return wrap(node, meta_of(type))
+    def __enter__(self) -> Self:
+        with ExitStack() as undo:
+            undo.callback(setattr, modes, "tracer", modes.tracer)
+            undo.callback(self._restore_views)
+            self._begin(undo)
+            modes.tracer = self
+            self._undo = undo.pop_all()
+        return self
 
-    def stand_in(self, storage: Storage) -> Node:
-        """Replaces a storage's value with a placeholder until the context ends."""
-        self.note_write(storage)
-        storage.node = Node(INPUT.of(storage.node.op.types[0]))
-        self._placeholders.add(storage.node)
-        return storage.node
+    def __exit__(self, *exception: object) -> None:
+        self._undo.close()
+
+    def _begin(self, undo: ExitStack) -> None:
+        """Nothing made inside is evaluated with the step, and writes are taken back on leaving."""
+        undo.enter_context(local.step.isolated())
+        undo.callback(self.roll_back)
+
+    def refusal(self, what: str) -> RuntimeError:
+        return RuntimeError(f"{self.name}: {user_line()} {what}")
+
+    # Writes
+
+    def is_outside(self, storage: Storage) -> bool:
+        """Whether a storage is from before the function."""
+        return storage in self.before or self.is_input(storage.node)
 
     def note_write(self, storage: Storage) -> None:
-        self.before.setdefault(storage, storage.node)
+        if storage not in self.before and self.is_outside(storage):
+            self.before[storage], self._previous[storage] = storage.node, storage.previous
 
-    def refuse_read(self, node: Node) -> None:
-        """Raises if the value of `node` could differ from one call to the next."""
-        if any(leaf in self._placeholders or leaf in self.providers for leaf in walk([node])[0]):
-            raise self._read_error()
-
-    def _read_error(self) -> RuntimeError:
-        return RuntimeError(
-            f"{self.name}: {user_line()} needs a tensor's value on the host, which is not known while the function "
-            "is being recorded. Use tensor ops such as lazy.where instead of item(), a branch or a mask index."
-        )
-
-    def evaluate(self, node: Node) -> None:
-        """Computes a value that the host wants, if it is the same in every call."""
-        self.refuse_read(node)
-        runtime.evaluate([node], {})
-
-    def moved(self, tensor: Tensor, node: Node, device: str) -> Node:
-        """`node`, the value of `tensor`, on another device."""
-        self.evaluate(node)
-        return runtime.transfer(node, device)
-
-    def is_constant(self, node: Node) -> bool:
-        """Whether host data is the same in every call."""
-        return True
-
-    def note_live(self, node: Node, provider: Callable[[], Number]) -> None:
-        self.providers[node] = provider
-
-    def key_provider(self, generator: Generator) -> Callable[[], int]:
-        """What gives the key of the generator's next draw."""
-        return generator._next_key
-
-    def varied(self, key: Tensor) -> Tensor:
-        """The key of a draw, made different in each iteration of the loops that are being recorded."""
-        return key
+    def roll_back(self) -> None:
+        """Gives each storage from outside the value that it had on entry."""
+        for storage, node in self.before.items():
+            self.after[storage] = storage.node
+            storage.restore(node, self._previous.pop(storage))
 
     def note_history(self, tensor: Tensor) -> None:
         """The function is about to change the history of a tensor by writing to it."""
 
-    def defer(self, effect: Callable[[], None]) -> bool:
-        """Whether host work is put off until the call's end, so that it can follow each replay too."""
+    def note_gradient(self, tensor: Tensor, is_read: bool) -> None:
+        """The function is about to read or to replace `tensor.grad`."""
+
+    def is_argument(self, tensor: Tensor) -> bool:
         return False
+
+    def note_view(self, tensor: Tensor) -> None:
+        """The function is about to add a sharding to the views of a tensor. An argument loses it on leaving."""
+        if self.is_argument(tensor):
+            self._views.setdefault(tensor, tensor._view)
+        elif self.outer:
+            self.outer.note_view(tensor)
+
+    def _restore_views(self) -> None:
+        for tensor, view in self._views.items():
+            tensor._view = view
+        self._views.clear()
+
+    # Reads
+
+    def is_input(self, node: Node) -> bool:
+        """Whether a value comes from outside, and so may be another in each call."""
+        return node in self.boundary or (node.op.primitive is INPUT and node not in self.constants)
+
+    def note_constant(self, node: Node) -> None:
+        """The function has made a tensor of host data."""
+        self.constants.add(node)
+        if self.outer:
+            self.outer.note_constant(node)
+
+    def _refuse_read(self, node: Node, is_unknown: Callable[[Node], bool]) -> None:
+        if any(is_unknown(other) or other in self.providers for other in walk([node])[0]):
+            raise self.refusal(
+                "needs a tensor's value on the host, which is not known while the function is being recorded. "
+                "Use tensor ops such as lazy.where instead of item(), a branch or a mask index."
+            )
+
+    def evaluate(self, node: Node) -> None:
+        """Computes a value that the host wants, if it is the same in every call."""
+        self._refuse_read(node, self.is_input)
+        if self.outer:
+            self.outer.evaluate(node)
+        else:
+            runtime.evaluate([node], {})
+        self.constants.add(node)
+
+    def moved(self, tensor: Tensor, node: Node, device: str) -> Node:
+        """`node`, the value of `tensor`, on another device."""
+        if self.outer:
+            return self.outer.moved(tensor, node, device)
+        self._refuse_read(node, lambda other: (other.op.is_leaf and other.value is None) or is_symbolic(other))
+        runtime.evaluate([node], {})
+        return runtime.transfer(node, device)
+
+    # Numbers that change from call to call
+
+    def note_live(self, node: Node, provider: Callable[[], Number]) -> None:
+        self.providers[node] = provider
+        if self.outer:
+            self.outer.note_live(node, provider)
+
+    def key_provider(self, generator: Generator) -> Callable[[], int]:
+        """What gives the key of the generator's next draw."""
+        return self.outer.key_provider(generator) if self.outer else generator._next_key
+
+    def varied(self, key: Tensor) -> Tensor:
+        """The key of a draw, made different in each iteration of the loops that are being recorded."""
+        return self.outer.varied(key) if self.outer else key
 
     # What follows matters only to a function that is replayed.
 
     def fall_back(self, reason: str) -> None:
         """The function does something that a replay would not."""
+        if self.outer:
+            self.outer.fall_back(reason)
+
+    def defer(self, effect: Callable[[], None]) -> bool:
+        """Whether host work is put off until the call's end, so that it can follow each replay too."""
+        return self.outer is not None and self.outer.defer(effect)
 
     def watch(self, label: str, view: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
         """The function depends on what a live view, or a function, gives."""
+        if self.outer:
+            self.outer.watch(label, view)
 
-    def note_constant(self, node: Node) -> None:
-        """The function has made a tensor of host data."""
-
-    def note_state(self, node: Node) -> None:
+    def note_state(self, storage: Storage) -> None:
         """The function has made state, such as an optimizer's, that later calls will find in place."""
-
-    def note_gradient(self, tensor: Tensor, is_read: bool) -> None:
-        """The function is about to read or to replace `tensor.grad`."""
+        if self.outer:
+            self.outer.note_state(storage)
 
     def note_hooks(self, entry: AccumulateGrad) -> None:
         """A backward pass has reached a leaf, and is about to call its hooks if it has any."""
+        if self.outer:
+            self.outer.note_hooks(entry)
 
     def note_module(self, module: object) -> None:
         """The function is about to call a module."""
+        if self.outer:
+            self.outer.note_module(module)
 
     def note_sharding(self, storage: Storage, mark: Callable[[Tensor], None]) -> None:
         """The function is about to call `mark` on a tensor that is a whole storage."""
-
-    def note_view(self, tensor: Tensor) -> None:
-        """The function is about to add a layout to the views of a tensor."""
+        if self.outer:
+            self.outer.note_sharding(storage, mark)
 
     def note_step_end(self) -> None:
         """A plain call would end the step here."""
-
-    def __enter__(self) -> Capture:
-        schedule.defer_initializers()
-        schedule.end_step()
-        recorder = local.recorder
-        self._outer, recorder.capture = recorder.capture, self
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        recorder = local.recorder
-        recorder.capture = self._outer
-        for storage, node in self.before.items():
-            self.after[storage], storage.node, storage.previous = storage.node, node, None
-            node.overwritten = 0
-        if self._outer is None:
-            recorder.pending, recorder.tape, recorder.taped = [], [], False
-            recorder.entered.clear()

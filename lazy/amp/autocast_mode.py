@@ -6,7 +6,7 @@ import warnings
 from contextlib import ContextDecorator
 
 from lazy._core.device import device
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lowering.ir import dtypes
 from lowering.ir.dtypes import DType
 
@@ -15,12 +15,12 @@ __all__ = ["autocast", "is_autocast_enabled", "get_autocast_dtype"]
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     """Whether autocast is on for a platform, in this thread."""
-    return device_type in local.recorder.autocast
+    return device_type in modes.autocast
 
 
 def get_autocast_dtype(device_type: str) -> DType:
     """The dtype that autocast uses, or would use, on a platform."""
-    return local.recorder.autocast_dtypes.get(device_type, dtypes.float16 if device_type == "cuda" else dtypes.bfloat16)
+    return modes.autocast_dtypes.get(device_type, dtypes.float16 if device_type == "cuda" else dtypes.bfloat16)
 
 
 class autocast(ContextDecorator):
@@ -44,16 +44,12 @@ class autocast(ContextDecorator):
         return autocast(self.device, self.fast_dtype, self._enabled)
 
     def __enter__(self) -> autocast:
-        recorder = local.recorder
-        self._outer.append((recorder.autocast, recorder.autocast_dtypes))
-        recorder.autocast = {
-            platform: dtype for platform, dtype in recorder.autocast.items() if platform != self.device
-        }
-        recorder.autocast_dtypes = {**recorder.autocast_dtypes, self.device: self.fast_dtype}
+        self._outer.append((modes.autocast, modes.autocast_dtypes))
+        modes.autocast = {platform: dtype for platform, dtype in modes.autocast.items() if platform != self.device}
+        modes.autocast_dtypes = {**modes.autocast_dtypes, self.device: self.fast_dtype}
         if self._enabled:
-            recorder.autocast[self.device] = self.fast_dtype
+            modes.autocast[self.device] = self.fast_dtype
         return self
 
     def __exit__(self, *exception: object) -> None:
-        recorder = local.recorder
-        recorder.autocast, recorder.autocast_dtypes = self._outer.pop()
+        modes.autocast, modes.autocast_dtypes = self._outer.pop()

@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import lazy
-from lazy._core import schedule
 from lazy._core.device import device as _Device
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import update_all
 from lazy.optim._fused import FusedOptimizer
-from lowering.device import devices
 from lowering.ir import dtypes
 from lowering.primitives import all_gradients
+from lowering.runtime import devices
 
 if TYPE_CHECKING:
     from lazy import Tensor
@@ -29,8 +29,8 @@ def _skips_on_device(optimizer: Any) -> bool:
 
 def _state(value: float, dtype: dtypes.DType, device: str) -> Tensor:
     tensor = lazy.tensor(value, dtype=dtype, device=device)
-    tensor._storage.persistent = True
-    schedule.materialize_state([tensor._storage])
+    tensor._storage.declare(persistent=True)
+    local.step.materialize_state([tensor._storage])
     return tensor
 
 
@@ -142,7 +142,7 @@ class GradScaler:
         self._overflows.clear()
         self._stepped.clear()
         # Left pending, this would join the next step, whose program would then differ from the first one's.
-        schedule.end_step()
+        local.step.flush()
 
     def _adjust(self, scale: Tensor, good_steps: Tensor) -> None:
         overflowed = lazy.stack([flag.to(scale.device) for flag in self._overflows.values()]).any()

@@ -8,11 +8,11 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 import lazy
-from lazy._core import collector, schedule
 from lazy._core.meta import meta_like
+from lazy._core.modes import modes
 from lazy._core.record import apply, different_devices
-from lazy._core.recorder import local
 from lazy._core.sharding import marked_sharding, shard_like
+from lazy._core.step import local
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
 from lazy._core.tensor import is_tensor, node_of, pending
 from lazy._core.writes import constrained
@@ -23,8 +23,6 @@ from lowering.primitives import arithmetic, structure
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
-
-_MOST_PASSES = 16
 
 
 def _listed(tensors: Tensor | Sequence[Tensor | None] | None) -> list[Any]:
@@ -100,11 +98,11 @@ def _propagate(
 ) -> list[tuple[Edge, Tensor]]:
     """The gradient at each wanted edge that the roots reach. With no `wanted`, at each leaf and retaining tensor."""
     leading = None if wanted is None else _leading_to(roots, wanted)
-    capture, origins = local.recorder.capture, local.recorder.origins
+    tracer, origins = modes.tracer, modes.origins
     cotangents: dict[GradFn, list[Tensor | None]] = {}
     queue: list[tuple[int, GradFn]] = []
     arrived: list[tuple[Edge, Tensor]] = []
-    watch = NanWatch() if local.recorder.anomalies else None
+    watch = NanWatch() if modes.anomalies else None
 
     def send(edge: Edge, gradient: Tensor) -> None:
         entry, index = edge
@@ -124,8 +122,8 @@ def _propagate(
         if entry.time < horizon:
             arrived += [((entry, index), slot) for index, slot in enumerate(slots) if slot is not None]
             continue
-        if capture is not None and isinstance(entry, AccumulateGrad):
-            capture.note_hooks(entry)
+        if tracer is not None and isinstance(entry, AccumulateGrad):
+            tracer.note_hooks(entry)
         if is_leaf or entry.hooks or entry.retained or wanted is not None:
             for index, slot in enumerate(slots):
                 is_wanted = wanted is not None and (entry, index) in wanted
@@ -134,8 +132,8 @@ def _propagate(
                     if is_wanted or (is_leaf and wanted is None) or (accumulate and index in (entry.retained or ())):
                         arrived.append(((entry, index), slot))
         if not is_leaf and (leading is None or entry in leading):
-            if capture is not None and entry.time < capture.horizon:
-                capture.fall_back("its backward pass goes on into what was computed before the call")
+            if tracer is not None and entry.time < tracer.horizon:
+                tracer.fall_back("its backward pass goes on into what was computed before the call")
             ready = entry if entry.recompute is None else entry.recompute(slots)
             results = ready.backward(slots) if origins is None else origins.backward(ready, slots)
             if watch is not None:
@@ -159,9 +157,9 @@ def propagate_to_horizon(roots: Sequence[tuple[Edge, Tensor]], horizon: int) -> 
 
 
 def note_gradient(tensor: Any, is_read: bool) -> None:
-    capture = local.recorder.capture
-    if capture is not None:
-        capture.note_gradient(tensor, is_read)
+    tracer = modes.tracer
+    if tracer is not None:
+        tracer.note_gradient(tensor, is_read)
 
 
 def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
@@ -171,12 +169,12 @@ def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
     if old is None:
         if gradient._storage.node.op.is_leaf:
             gradient = apply(structure.copy, gradient)
-        edge = edge_of(gradient) if local.recorder.grad else None
+        edge = edge_of(gradient) if modes.grad else None
         node, sharding = node_of(gradient), marked_sharding(tensor)
         tensor._grad = pending(node if sharding is None else constrained(node, sharding), meta_like(tensor._meta), edge)
         if sharding is not None:
             tensor._grad._storage.sharding, tensor._grad._storage.sharding_is_inferred = sharding, True
-    elif local.recorder.grad:
+    elif modes.grad:
         tensor._grad = shard_like(old + gradient, tensor)
     else:
         tensor._grad = old.add_(gradient)
@@ -186,16 +184,13 @@ def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
 @contextmanager
 def _backward_modes(create_graph: bool) -> Iterator[None]:
     """A backward pass is taped only with `create_graph`, and autocast has done its part in the forward one."""
-    recorder = local.recorder
-    outer = recorder.grad, recorder.autocast
-    has_paused = collector.pause(recorder)
-    recorder.grad, recorder.autocast = create_graph, {}
+    outer = modes.grad, modes.autocast
+    modes.grad, modes.autocast = create_graph, {}
     try:
-        yield
+        with local.step.collector_paused():
+            yield
     finally:
-        recorder.grad, recorder.autocast = outer
-        if has_paused:
-            collector.resume(recorder)
+        modes.grad, modes.autocast = outer
 
 
 def backward(
@@ -227,20 +222,7 @@ def backward(
                     hook(tensor)
             del gradient
     del roots, arrived
-    _end_step_in_a_loop(leaves, keeps, is_repeat)
-
-
-def _end_step_in_a_loop(leaves: list[AccumulateGrad], keeps_graph: bool, is_repeat: bool = False) -> None:
-    """A leaf's second gradient means that a loop has come round with no optimizer step, which would grow the graph.
-
-    So do many passes, if the loop makes new leaves each time.
-    """
-    recorder = local.recorder
-    recorder.passes += not keeps_graph
-    if is_repeat or recorder.passes >= _MOST_PASSES or any(leaf.step is recorder.step for leaf in leaves):
-        schedule.end_step()
-    for leaf in leaves:
-        leaf.step = recorder.step
+    local.step.backward_ended(leaves, keeps, is_repeat)
 
 
 def grad(
@@ -279,7 +261,7 @@ def grad(
             )
     if not keeps:
         del roots
-        _end_step_in_a_loop([entry for entry, _ in found if isinstance(entry, AccumulateGrad)], keeps)
+        local.step.backward_ended([entry for entry, _ in found if isinstance(entry, AccumulateGrad)], keeps)
     return tuple(found.get(edge) for edge in edges)
 
 

@@ -117,9 +117,8 @@ class AutogradMethods(TensorState):
             raise RuntimeError(
                 f"data: a tensor that requires grad must be floating point or complex, got {value.dtype}"
             )
-        if self._storage.persistent:
-            value._storage.persistent = True
-            value._storage.is_weight |= self._storage.is_weight
+        if self._storage.is_persistent:
+            value._storage.declare(persistent=True, weight=self._storage.is_weight)
         shard_like(value, self)
         self._meta, self._storage, self._view, self._base = value._meta, value._storage, value._view, None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import lazy
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._core.tape import GradFn, Gradients
 
 if TYPE_CHECKING:
@@ -16,17 +16,17 @@ __all__ = ["is_anomaly_enabled", "is_anomaly_check_nan_enabled", "set_anomaly_en
 
 def is_anomaly_enabled() -> bool:
     """Whether anomaly detection is on in this thread."""
-    return local.recorder.anomalies is not None
+    return modes.anomalies is not None
 
 
 def is_anomaly_check_nan_enabled() -> bool:
     """False while anomaly detection has been told to let NaN pass."""
-    return local.recorder.anomalies is not False
+    return modes.anomalies is not False
 
 
 def set_anomaly_enabled(enabled: bool, check_nan: bool = True) -> None:
     """Turns anomaly detection on or off in this thread."""
-    local.recorder.anomalies = bool(check_nan) if enabled else None
+    modes.anomalies = bool(check_nan) if enabled else None
 
 
 class detect_anomaly:
@@ -36,18 +36,18 @@ class detect_anomaly:
         self._check_nan = check_nan
 
     def __enter__(self) -> None:
-        self._outer = local.recorder.anomalies
+        self._outer = modes.anomalies
         set_anomaly_enabled(True, self._check_nan)
 
     def __exit__(self, *exception: object) -> None:
-        local.recorder.anomalies = self._outer
+        modes.anomalies = self._outer
 
 
 class set_detect_anomaly(detect_anomaly):
     """Turns `detect_anomaly` on or off at once. As a context, it goes back afterwards."""
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
-        self._outer = local.recorder.anomalies
+        self._outer = modes.anomalies
         set_anomaly_enabled(mode, check_nan)
 
     def __enter__(self) -> None:

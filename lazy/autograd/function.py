@@ -8,8 +8,8 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from lazy._core.meta import Meta
+from lazy._core.modes import modes
 from lazy._core.record import apply, different_devices, source, without_gradient
-from lazy._core.recorder import local
 from lazy._core.tape import CUSTOM_VIEW, Edge, GradFn, Gradients, edge_of, modified_in_place, set_edge
 from lazy._core.tensor import alias, is_tensor
 from lazy._core.writes import assign, check_writable
@@ -253,7 +253,7 @@ class Function:
             if cls.setup_context:
                 cls.setup_context(ctx, inputs, returned)
         results = returned if isinstance(returned, tuple) else (returned,)
-        if local.recorder.grad and any(edges):
+        if modes.grad and any(edges):
             outputs = _attach(_Call(cls, ctx, edges, inputs, results), inputs, results)
         else:
             outputs = [alias(x) if is_tensor(x) and edge_of(x) and not _among(x, ctx._dirty) else x for x in results]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import lazy
-from lazy._core import schedule
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor, node_of
 from lazy.autograd._engine import grad
 from lazy.autograd.grad_mode import enable_grad
@@ -91,12 +91,12 @@ def _unit_vectors(like: Tensor) -> Iterator[Tensor]:
 
 def _blocks(output: Tensor, points: _Tensors, create_graph: bool, strict: bool) -> list[Tensor]:
     """The Jacobian of one output by each point. Evaluating row by row keeps the program as small as one row."""
-    schedule.evaluate_alone(node_of(output))
+    local.step.materialize_alone(node_of(output))
     rows = []
     for unit in _unit_vectors(output):
         gradients = _pulled((output,), points, (unit,), create_graph, strict)
         rows.append(lazy.cat([gradient.reshape(-1) for gradient in gradients]))
-        schedule.evaluate_alone(node_of(rows[-1]))
+        local.step.materialize_alone(node_of(rows[-1]))
     sizes = [x.numel() for x in points]
     matrix = lazy.stack(rows) if rows else output.new_zeros(0, sum(sizes))
     blocks = zip(matrix.split(sizes, 1), points)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from functools import wraps
 from typing import Any, Self, TypeVar, cast
 
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 
 __all__ = [
     "no_grad", "enable_grad", "set_grad_enabled", "inference_mode", "is_grad_enabled", "is_inference_mode_enabled",
@@ -18,12 +18,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def is_grad_enabled() -> bool:
     """Whether ops are being taped."""
-    return local.recorder.grad
+    return modes.grad
 
 
 def is_inference_mode_enabled() -> bool:
     """Whether this thread is inside `inference_mode`."""
-    return local.recorder.inference
+    return modes.inference
 
 
 class _Mode:
@@ -39,15 +39,13 @@ class _Mode:
         self._outer: list[tuple[bool, bool]] = []
 
     def __enter__(self) -> None:
-        recorder = local.recorder
-        self._outer.append((recorder.grad, recorder.inference))
+        self._outer.append((modes.grad, modes.inference))
         if self._inference is not None:
-            recorder.inference = self._inference
-        recorder.grad = self._grad and not recorder.inference
+            modes.inference = self._inference
+        modes.grad = self._grad and not modes.inference
 
     def __exit__(self, *exception: object) -> None:
-        recorder = local.recorder
-        recorder.grad, recorder.inference = self._outer.pop()
+        modes.grad, modes.inference = self._outer.pop()
 
     def _fresh(self) -> Self:
         """A copy for one call, which may be on another thread."""

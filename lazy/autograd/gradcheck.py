@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lazy
-from lazy._core import schedule
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor, node_of
 from lazy._core.transfers import read
 from lazy.autograd._engine import grad
@@ -61,12 +61,12 @@ def _numerical(evaluate: Callable[[], _Matrix], point: Tensor, eps: float) -> li
     """The Jacobian's columns for one input. That is nudged in place, so that a module that holds it sees the change."""
     data = _reals(point.data)
     original = data.clone()
-    schedule.evaluate(node_of(original))
+    local.step.materialize(node_of(original))
 
     def nudged(unit: Tensor, step: float) -> _Matrix:
         data.copy_(original + step * unit)
         # Evaluated apart, the nudge is not compiled into the function's program once for each input.
-        schedule.evaluate(data._storage.node)
+        local.step.materialize(data._storage.node)
         return evaluate()
 
     try:
@@ -94,7 +94,7 @@ def _disagreement(
     outputs = [results[index] for index in checked]
     if not sum(y.numel() for y in outputs) or not sum(x.numel() for x in points):
         return None
-    schedule.end_step()
+    local.step.flush()
     analytical = _analytical(outputs, points)
     if not np.allclose(analytical, _analytical(outputs, points), 0, nondet_tol, equal_nan=True):
         return f"Backward is not reentrant: two passes differ by more than nondet_tol={nondet_tol}"

@@ -4,7 +4,7 @@ import contextlib as _contextlib
 
 from lazy._ops.define.precision import switches as _switches
 from lazy.backends._tf32 import Tf32Switch as _Tf32Switch
-from lowering.device import devices as _devices
+from lowering.runtime import devices as _devices
 
 
 class _Matmul(_Tf32Switch):

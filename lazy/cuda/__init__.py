@@ -22,9 +22,9 @@ from lazy.accelerator import synchronize as synchronize
 from lazy.cuda import amp as amp
 from lazy.cuda.streams import Event as Event
 from lazy.cuda.streams import Stream as Stream
-from lowering.backend.errors import OutOfMemoryError as OutOfMemoryError
-from lowering.device import devices as _platforms
 from lowering.ir import dtypes as _dtypes
+from lowering.runtime import OutOfMemoryError as OutOfMemoryError
+from lowering.runtime import devices as _platforms
 
 if TYPE_CHECKING:
     from lazy import Tensor

@@ -26,9 +26,9 @@ from lazy.export import _nests
 from lazy.export._program import ExportedProgram
 from lazy.export._signature import Check, Signature, Value, Weight
 from lazy.version import __version__
-from lowering.device import devices
 from lowering.interop.bytecode import Editor
 from lowering.ir import dtypes
+from lowering.runtime import devices
 
 File = str | os.PathLike[str] | IO[bytes]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -43,9 +43,9 @@ def describe(spec: pytree.TreeSpec, name: str, classes: Classes) -> Nest:
         return {"kind": "tensor"}
     if len(spec) == 2:
         return _describe_leaf(spec[1], name)
-    cls, keys, children = spec
+    cls, keys, children, _ = spec
     # A `defaultdict` comes with its factory, which a description cannot hold.
-    cls = dict if isinstance(cls, tuple) else cls
+    cls = dict if issubclass(cls, defaultdict) else cls
     keys = getattr(cls, "_fields", keys)
     items = [describe(child, f"{name}.{key}", classes) for key, child in zip(keys or range(len(children)), children)]
     if keys is None:
@@ -76,10 +76,10 @@ def spec_of(nest: Nest, sizes: Mapping[str, int], classes: Classes) -> pytree.Tr
         return object, nest["value"] if kind == "constant" else _PARSERS[kind](nest["value"])
     children = tuple(spec_of(item, sizes, classes) for item in nest["items"])
     if "keys" not in nest:
-        return {"list": list, "tuple": tuple}[kind], None, children
+        return {"list": list, "tuple": tuple}[kind], None, children, None
     keys = tuple(nest["keys"])
     cls = classes.get(nest["class"]) or (dict if kind == "dict" else _stand_in(nest["class"], keys))
-    return cls, None if issubclass(cls, tuple) else keys, children
+    return cls, None if issubclass(cls, tuple) else keys, children, None
 
 
 def _members(value: Any) -> dict[Any, Any] | None:

@@ -21,10 +21,10 @@ from lazy.export import _nests
 from lazy.export._signature import Signature, Weight
 from lazy.nn.modules.module import Module
 from lazy.nn.parameter import Parameter
-from lowering.device import devices
 from lowering.interop.bytecode import Editor
+from lowering.interop.exported import Code, exported, exported_check
 from lowering.primitives import control
-from lowering.primitives.exported import Code, exported, exported_check
+from lowering.runtime import devices
 
 
 def snapshot(tensor: Tensor) -> Tensor:

@@ -12,56 +12,25 @@ from pathlib import PurePath
 from typing import Any
 
 from lazy._core import pytree
-from lazy._core.generator import Generator
-from lazy._core.record import apply, operand
 from lazy._core.sharding import marked_sharding
-from lazy._core.sites import user_line
 from lazy._core.tensor import node_of
-from lazy._core.transfers import move
 from lazy._debug import origins
 from lazy._tensor import Tensor
-from lazy._tracing.tracer import Capture
+from lazy._tracing.pure import PureTracer
 from lazy.autograd.grad_mode import no_grad
 from lazy.export import _nests, _state
 from lazy.export._dims import symbolic_shapes
 from lazy.export._program import ExportedProgram
 from lazy.export._signature import INPUT_PREFIX, Check, Signature, Value
 from lazy.nn.modules.module import Module
-from lowering.device import devices, meshes
 from lowering.interop import export as lowering_export
-from lowering.ir import dims, dtypes
-from lowering.ir.graph import Node, walk
+from lowering.ir import dims
 from lowering.ir.primitive import Op
 from lowering.ir.types import tensor_type
-from lowering.primitives import control
+from lowering.runtime import devices, meshes
 
 #: A code that no message holds by chance, and so shows where in it the code goes.
 _TELLTALE = 7_341_982_605
-
-
-class _Recording(Capture):
-    """Random draws derive from one more argument, and whatever has a dynamic size has no value yet."""
-
-    def __init__(self) -> None:
-        super().__init__("export")
-        self.seed: Node | None = None
-        self._draws = itertools.count()
-
-    def key_provider(self, generator: Generator) -> Callable[[], int]:
-        return self._draws.__next__
-
-    def varied(self, key: Tensor) -> Tensor:
-        self.seed = self.seed or node_of(self.placeholder(tensor_type((), dtypes.int64, key._meta.device_name)))
-        return apply(control.fold_key, move(operand(self.seed), key._meta.device_name), key)
-
-    def fall_back(self, reason: str) -> None:
-        raise NotImplementedError(f"export: {user_line()} cannot be exported: {reason}")
-
-    def refuse_read(self, node: Node) -> None:
-        super().refuse_read(node)
-        for other in walk([node])[0]:
-            if any(isinstance(x, dims.Symbolic) for x in (other.value, *other.op.types[0].shape)):
-                raise self._read_error()
 
 
 def _chosen_platforms(platforms: str | Sequence[str] | None, default: str) -> list[str]:
@@ -153,11 +122,9 @@ def export(
     chosen, weights = _chosen_platforms(platforms, device), [slot.described() for slot in slots]
 
     results: list[Tensor] = []
-    recording = _Recording()
-    with recording, no_grad(), origins.tracking(with_lines=True), _state.standing_in(mod, slots, recording):
-        tensors = [
-            recording.placeholder(tensor_type(s, x.dtype, x._meta.device_name)) for s, x in zip(shapes, examples)
-        ]
+    tracer = PureTracer("export", "be exported")
+    with tracer, no_grad(), origins.tracking(with_lines=True), _state.standing_in(mod, slots, tracer):
+        tensors = [tracer.placeholder(tensor_type(s, x.dtype, x._meta.device_name)) for s, x in zip(shapes, examples)]
         storages = {INPUT_PREFIX + name: tensor._storage for (name, _), tensor in zip(wishes, tensors)}
         inputs = {name: storage.node for name, storage in storages.items()}
         supply = iter(tensors)
@@ -169,8 +136,8 @@ def export(
         updates |= {name: storage.node for name, storage in storages.items() if storage.node is not inputs[name]}
 
     arguments = {weight.name: slot.placeholder for weight, slot in zip(weights, slots)} | inputs
-    arguments |= {"seed": recording.seed} if recording.seed else {}
-    if len(arguments) != len(slots) + len(tensors) + bool(recording.seed):
+    arguments |= {"seed": tracer.seed} if tracer.seed else {}
+    if len(arguments) != len(slots) + len(tensors) + bool(tracer.seed):
         raise ValueError(f"export: two of the weights and inputs have the same name, among {list(arguments)}")
     for node, tensor in zip(arguments.values(), (*(slot.tensor for slot in slots), *examples)):
         if (sharding := marked_sharding(tensor)) is not None:
@@ -182,7 +149,7 @@ def export(
         sizes={name: list(bounds) for name, bounds in scope.bounds.items()},
         weights=weights,
         inputs=[Value.of(name, node.op.types[0]) for name, node in inputs.items()],
-        is_random=bool(recording.seed),
+        is_random=bool(tracer.seed),
         outputs=[Value.of(f"output.{index}", node.op.types[0]) for index, node in enumerate(outputs)],
         updates=list(updates),
         checks=[_check_of(*check) for check in checks],

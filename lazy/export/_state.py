@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lazy._core.meta import meta_like
-from lazy._core.recorder import Storage
 from lazy._core.sharding import unmarked_node
+from lazy._core.storage import Storage
 from lazy._core.tensor import is_tensor, node_of
 from lazy._tensor import Tensor
-from lazy._tracing.tracer import Capture
+from lazy._tracing.pure import PureTracer
 from lazy.export._program import snapshot
 from lazy.export._signature import Value, Weight
 from lazy.nn.modules.module import Module
@@ -76,7 +76,7 @@ def _rebind(tensor: Tensor, *state: Any) -> None:
 
 
 @contextmanager
-def standing_in(module: Module, slots: list[Slot], capture: Capture) -> Iterator[None]:
+def standing_in(module: Module, slots: list[Slot], tracer: PureTracer) -> Iterator[None]:
     """Attributes that the call sets are put back too, since their values would mean nothing afterwards."""
     members = list(module.named_modules())
     plain = {
@@ -98,7 +98,7 @@ def standing_in(module: Module, slots: list[Slot], capture: Capture) -> Iterator
             undo.callback(_rebind, tensor, tensor._storage, tensor._view, tensor._meta, tensor._base)
             if tensor._view is not None:
                 _rebind(tensor, Storage(node_of(slot.value)), None, meta_like(tensor._meta), None)
-            slot.placeholder = capture.stand_in(tensor._storage)
+            slot.placeholder = tracer.stand_in(tensor._storage)
         yield
         for name, (storage, node) in plain.items():
             if storage.node is not node and storage not in users:

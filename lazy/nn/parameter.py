@@ -14,7 +14,7 @@ def _state(cls: type[Tensor], data: Tensor | None) -> Tensor:
     if data is not None and not is_tensor(data):
         raise not_an_operand(cls.__name__, data, "a Tensor")
     tensor = alias(zeros(0) if data is None else data, cls)
-    tensor._storage.persistent = True
+    tensor._storage.declare(persistent=True)
     return tensor
 
 
@@ -25,7 +25,7 @@ class Parameter(Tensor):
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:
         parameter = _state(cls, data)
-        parameter._storage.is_weight = True
+        parameter._storage.declare(weight=True)
         return cast("Parameter", parameter.requires_grad_(requires_grad))
 
     def __repr__(self) -> str:

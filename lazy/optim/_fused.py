@@ -8,16 +8,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lazy._core import schedule
+from lazy._core.modes import modes
 from lazy._core.record import from_host, live_scalar
-from lazy._core.recorder import local
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import update_all
 from lazy._ops.creation import full_like, tensor
 from lazy._ops.define.factory import like
 from lazy._ops.joining import stack
 from lazy._tensor import Tensor
-from lazy._tracing.tracer import Capture
+from lazy._tracing.tracer import Tracer
 from lazy.autograd.grad_mode import enable_grad, no_grad
 from lazy.optim.optimizer import Group, Optimizer, Parameters
 from lowering.ir import dtypes
@@ -91,12 +91,12 @@ class FusedOptimizer(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates the parameters. A `closure` computes the loss and its gradients, and its result is returned."""
         loss = None if closure is None else enable_grad()(closure)()
-        is_captured = local.recorder.capture is not None
+        is_traced = modes.tracer is not None
         with no_grad():
             for number, group in enumerate(self.param_groups):
                 by_device: dict[str, list[Tensor]] = {}
                 for parameter in group["params"]:
-                    if (parameter.grad if is_captured else parameter._grad) is not None:
+                    if (parameter.grad if is_traced else parameter._grad) is not None:
                         by_device.setdefault(parameter._meta.device_name, []).append(parameter)
                 for device, parameters in by_device.items():
                     self._update_group(number, device, parameters)
@@ -109,9 +109,9 @@ class FusedOptimizer(Optimizer):
         flags = self._flags(group).values()
         return [*self._slots(group), *flags, self._is_counted(group), group["maximize"], *tensors, group["params"]]
 
-    def _watch(self, capture: Capture, is_before: bool) -> None:
+    def _watch(self, tracer: Tracer, is_before: bool) -> None:
         if not is_before:
-            super()._watch(capture, True)
+            super()._watch(tracer, True)
 
     def _update_group(self, number: int, device: str, parameters: list[Tensor]) -> None:
         group = dict(self.param_groups[number].items())
@@ -121,7 +121,7 @@ class FusedOptimizer(Optimizer):
         for parameter, state in zip(parameters, states):
             if not slots.keys() <= state.keys():
                 new = {name: _first_value(parameter, value) for name, value in slots.items() if name not in state}
-                schedule.materialize_state(x._storage for x in new.values())
+                local.step.materialize_state(x._storage for x in new.values())
                 state.update(new)
         targets = [*parameters, *[state[name] for name in slots for state in states], *counts]
         others = [parameter._grad for parameter in parameters]
@@ -143,7 +143,7 @@ class FusedOptimizer(Optimizer):
                 vector = stack([tensor(count, dtype=dtypes.float32, device=device) for count in known])
             else:
                 vector = tensor(known, dtype=dtypes.float32, device=device)
-            schedule.materialize_state([vector._storage])
+            local.step.materialize_state([vector._storage])
             views = [vector[index] for index in range(len(states))]
             for state, view in zip(states, views):
                 state[name] = view

@@ -9,18 +9,19 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial, wraps
 from typing import Any, Self
 
-from lazy._core import collector, pytree, schedule
+from lazy._core import pytree
+from lazy._core.modes import modes
 from lazy._core.record import apply
-from lazy._core.recorder import local
 from lazy._core.sharding import marked_sharding, resharded_like, shard_like
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor, node_of
 from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
-from lazy._tracing.tracer import Capture
+from lazy._tracing.tracer import Tracer
 from lazy.utils.hooks import RemovableHandle
-from lowering.device import meshes
 from lowering.ir.graph import Node
 from lowering.primitives import structure
+from lowering.runtime import meshes
 
 __all__ = ["Optimizer"]
 
@@ -41,17 +42,16 @@ class _Group(dict[str, Any]):
     """A parameter group, which tells a compiled function that it sets an option, or reads one by itself."""
 
     def __getitem__(self, key: str) -> Any:
-        recorder = local.recorder
-        if recorder.capture is not None and not recorder.in_optimizer_step and key != "params":
-            recorder.capture.watch(f"an optimizer's {key!r}", partial(self._listed, key))
+        if modes.tracer is not None and not local.step.in_optimizer_step and key != "params":
+            modes.tracer.watch(f"an optimizer's {key!r}", partial(self._listed, key))
         return dict.__getitem__(self, key)
 
     def _listed(self, key: str) -> list[Any]:
         return [self.get(key)]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        if local.recorder.capture is not None:
-            local.recorder.capture.fall_back(f"it sets an optimizer's {key!r}; set that before the call")
+        if modes.tracer is not None:
+            modes.tracer.fall_back(f"it sets an optimizer's {key!r}; set that before the call")
         super().__setitem__(key, value)
 
 
@@ -73,12 +73,14 @@ def _unguarded(optimizer: Optimizer, closure: Any) -> Any:
         return closure
 
     def call() -> Any:
-        recorder = local.recorder
-        outer, recorder.in_optimizer_step = recorder.in_optimizer_step, False
+        step = local.step
+        was_updating = step.in_optimizer_step
+        step.update_ended()
         try:
             return closure()
         finally:
-            recorder.in_optimizer_step, recorder.control_dependencies = outer, _control_dependencies(optimizer)
+            if was_updating:
+                step.update_began(_control_dependencies(optimizer))
 
     return call
 
@@ -111,36 +113,33 @@ def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
 def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(step)
     def call(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        recorder = local.recorder
-        if recorder.in_optimizer_step and type(self).step is not call:
+        if local.step.in_optimizer_step and type(self).step is not call:
             # Reached through `super()`, from a step that has run the hooks.
             return step(self, *args, **kwargs)
         args, kwargs = _before_step(self, args, kwargs)
-        if recorder.in_optimizer_step:
+        if local.step.in_optimizer_step:
             # Called by another optimizer, which ends the step.
             result = step(self, *args, **kwargs)
             _after_step(self, args, kwargs)
             return result
         given = {**kwargs, "closure": _unguarded(self, kwargs["closure"])} if "closure" in kwargs else kwargs
-        if recorder.capture is not None:
-            self._watch(recorder.capture, is_before=True)
+        if modes.tracer is not None:
+            self._watch(modes.tracer, is_before=True)
         _shard_state(self)
-        has_paused, grad_mode = collector.pause(recorder), recorder.grad
-        try:
+        grad_mode = modes.grad
+        with local.step.collector_paused():
             try:
-                recorder.in_optimizer_step, recorder.control_dependencies = True, _control_dependencies(self)
+                local.step.update_began(_control_dependencies(self))
                 result = step(self, *(_unguarded(self, first) for first in args[:1]), *args[1:], **given)
             finally:
+                local.step.update_ended()
                 # Ctrl-C can land in the exit of a `with no_grad()`.
-                recorder.in_optimizer_step, recorder.control_dependencies, recorder.grad = False, None, grad_mode
+                modes.grad = grad_mode
             _shard_state(self)
-            if recorder.capture is not None:
-                self._watch(recorder.capture, is_before=False)
+            if modes.tracer is not None:
+                self._watch(modes.tracer, is_before=False)
             _after_step(self, args, kwargs)
-            schedule.end_step(is_optimizer_step=True)
-        finally:
-            if has_paused:
-                collector.resume(recorder)
+            local.step.optimizer_stepped()
         return result
 
     return call
@@ -185,17 +184,17 @@ class Optimizer:
         """What a compiled step depends on in a group."""
         return [*group.values()]
 
-    def _watch(self, capture: Capture, is_before: bool) -> None:
+    def _watch(self, tracer: Tracer, is_before: bool) -> None:
         if is_before:
             label = f"the state of {type(self).__name__}"
-            capture.watch(
+            tracer.watch(
                 label, lambda: (self.state, *self.param_groups, len(self._step_pre_hooks), len(self._step_post_hooks))
             )
             for state in (self.state, *(state for state in self.state.values() if isinstance(state, dict))):
-                capture.watch(label, state.values())
+                tracer.watch(label, state.values())
             for group in self.param_groups:
-                capture.watch(f"the parameters of {type(self).__name__}", group["params"])
-                capture.watch(f"an option of {type(self).__name__}", partial(self._structure, group))
+                tracer.watch(f"the parameters of {type(self).__name__}", group["params"])
+                tracer.watch(f"an option of {type(self).__name__}", partial(self._structure, group))
 
     def add_param_group(self, param_group: Group) -> None:
         """Adds parameters with options of their own."""
@@ -222,7 +221,7 @@ class Optimizer:
         if not set(parameters).isdisjoint(p for group in self.param_groups for p in group["params"]):
             raise ValueError("some parameters appear in more than one parameter group")
         self.param_groups.append(_Group(param_group))
-        schedule.defer_initializers()
+        local.step.defer_initializers()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates the parameters. A `closure` computes the loss and its gradients, and its result is returned."""
@@ -267,7 +266,7 @@ class Optimizer:
         for key, value in state_dict["state"].items():
             state[parameters.get(key, key)] = _beside(parameters[key], value) if key in parameters else value
         self.__setstate__({"state": state, "param_groups": list(map(_Group, groups))})
-        schedule.defer_initializers()
+        local.step.defer_initializers()
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]

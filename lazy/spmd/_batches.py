@@ -13,8 +13,8 @@ from lazy._core.views import step, take_view
 from lazy._tensor import Tensor
 from lazy.nn.modules.module import Module
 from lazy.spmd._mesh import Axes, Mesh, axes_of, parts_along
-from lowering.device import meshes
 from lowering.primitives.sharding import steer
+from lowering.runtime import meshes
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from lazy._core.device import name_of
 from lazy._core.meta import meta_of
 from lazy._core.tensor import wrap
 from lazy._tensor import Tensor
-from lowering.device import meshes
 from lowering.ir import dtypes
 from lowering.ir.graph import INPUT, Node
 from lowering.ir.types import tensor_type
+from lowering.runtime import meshes
 
 
 def on_mesh(buffer: Any, sharding: Any, device: str) -> Tensor:

@@ -13,7 +13,7 @@ from typing import Any
 
 from lazy._checkpoint import container
 from lazy._checkpoint.container import Arrays, Unreadable
-from lowering.device.distributed import lockstep, shard_store
+from lowering.runtime import lockstep, shard_store
 
 #: Raised only for a change that an older release would misread.
 VERSION = 1

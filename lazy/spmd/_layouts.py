@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import groupby
 
-from lazy._core import schedule
 from lazy._core.sharding import marked_sharding
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor, node_of
 from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
 from lazy.spmd._mesh import Axes, Mesh
-from lowering.device import meshes
+from lowering.runtime import meshes
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def _layout(name: str, tensor: Tensor) -> meshes.NamedSharding | None:
     sharding: meshes.NamedSharding | None = marked_sharding(tensor)
     if sharding is None:
         node = node_of(tensor)
-        schedule.evaluate(node)
+        local.step.materialize(node)
         sharding = meshes.of_leaf(node.op)
     return sharding
 

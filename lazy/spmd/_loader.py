@@ -16,8 +16,7 @@ from lazy._core.transfers import fetch
 from lazy._tensor import Tensor
 from lazy.spmd._buffers import on_mesh
 from lazy.spmd._mesh import Axes, Mesh, axes_of, check_mesh, parts_along
-from lowering.device import meshes
-from lowering.device.distributed import feeding, global_arrays, lockstep
+from lowering.runtime import feeding, global_arrays, lockstep, meshes
 
 _ADVICE = (
     "Every process needs as many batches as the others, of the same shapes: use a DistributedSampler, and pad "

@@ -12,9 +12,10 @@ import numpy as np
 from lazy._checkpoint.container import Unreadable
 from lazy._checkpoint.tensors import Placer, TensorReader
 from lazy._checkpoint.tree import Decoder, Trail
-from lazy._core import pytree, schedule, sharding
+from lazy._core import pytree, sharding
 from lazy._core.generator import Generator
 from lazy._core.record import from_host
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor
 from lazy._tensor import Tensor
 from lazy.autograd.grad_mode import no_grad
@@ -23,8 +24,7 @@ from lazy.optim.optimizer import Optimizer
 from lazy.spmd import _folder
 from lazy.spmd._buffers import on_mesh
 from lazy.spmd._saving import is_stateful, parameters_of, signature_of, state_of
-from lowering.device import meshes
-from lowering.device.distributed import shard_store
+from lowering.runtime import meshes, shard_store
 
 
 class _Stored:
@@ -204,6 +204,5 @@ def load(folder: str | os.PathLike[str], /, **targets: Any) -> dict[str, Any]:
     for name, target in targets.items():
         _restore(target, checkpoint.state(name, plans.pop(name)))
         # What was read is freed as it is copied, before the next entry comes.
-        schedule.defer_initializers()
-        schedule.end_step()
+        local.step.flush_as_initializers()
     return values

@@ -10,7 +10,7 @@ from lazy._core import sharding
 from lazy._core.tensor import is_tensor
 from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
-from lowering.device import devices, meshes
+from lowering.runtime import devices, meshes
 
 #: One axis of a mesh, several, or none.
 Axes = str | Sequence[str] | None

@@ -13,7 +13,7 @@ from lazy._core import generator, pytree
 from lazy._core.record import from_host
 from lazy._core.transfers import read
 from lazy._tensor import Tensor
-from lowering.device.distributed import lockstep
+from lowering.runtime import lockstep
 
 T = TypeVar("T")
 _TORCHRUN = "MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK"
@@ -71,7 +71,7 @@ def initialize(
         isinstance(local_device_ids, Sequence) and {*map(type, local_device_ids)} == {int}
     ):
         raise TypeError(f"initialize: expected local_device_ids as a list of ints, got {local_device_ids!r}")
-    from lowering.device.distributed import joining
+    from lowering.runtime import joining
 
     joining.join(host, int(port), process_count, process_index, local_device_ids, timeout)
     lockstep.agree("joins", {"the process_count": process_count}, "Give all the same.")

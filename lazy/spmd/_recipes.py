@@ -8,13 +8,14 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from lazy._core import schedule, sharding
+from lazy._core import sharding
+from lazy._core.step import local
 from lazy._tensor import Tensor
 from lazy._tracing.compile.function import OptimizedModule
 from lazy.nn.modules.module import Module
 from lazy.spmd._batches import Batch, keep_split, leave_other_meshes, split_inputs
 from lazy.spmd._mesh import Axes, Mesh, Spec, check_mesh, checked, parts_along
-from lowering.device import meshes
+from lowering.runtime import meshes
 
 M = TypeVar("M", bound=Module)
 
@@ -56,7 +57,7 @@ def _set_sharding(module: Module, mesh: Mesh, specs: Mapping[Tensor, meshes.Spec
             tensor.data = tensor.detach().clone()
         sharding.mark(tensor, named_sharding)
     leave_other_meshes(module, mesh)
-    schedule.defer_initializers()
+    local.step.defer_initializers()
 
 
 def data_parallel(model: M, mesh: Mesh, axis: Axes = None, *, batch_dim: int = 0) -> M:

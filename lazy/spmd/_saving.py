@@ -12,18 +12,17 @@ import numpy as np
 from lazy._checkpoint.container import Unreadable
 from lazy._checkpoint.tensors import TensorWriter
 from lazy._checkpoint.tree import Encoder, Trail
-from lazy._core import schedule
 from lazy._core.generator import Generator
 from lazy._core.record import from_host
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import read
 from lazy._tensor import Tensor
 from lazy.optim.lr_scheduler import LRScheduler
 from lazy.optim.optimizer import Optimizer
 from lazy.spmd import _folder
-from lowering.backend import checks
-from lowering.device import meshes
-from lowering.device.distributed import global_arrays, lockstep, shard_store
+from lowering import runtime
+from lowering.runtime import global_arrays, lockstep, meshes, shard_store
 
 # Orbax takes milliseconds for each array, and an optimizer has a count for each parameter.
 _LARGEST_IN_MANIFEST = 16
@@ -91,8 +90,8 @@ class _ShardEncoder(Encoder):
             return self._whole(tensor)
         own = tensor if tensor._view is None else tensor.detach().clone()
         node = own._storage.node
-        schedule.evaluate(node)
-        checks.raise_failures(node)
+        local.step.materialize(node)
+        runtime.raise_failures(node)
         self.checksums.append(str(global_arrays.label_of(node.value)))
         return self._whole(own) if node.value is None else node.value
 
@@ -108,8 +107,7 @@ def save(folder: str | os.PathLike[str], /, **entries: Any) -> None:
     shard_store.orbax()
     lockstep.agree("saves a checkpoint", {"an entry": list(entries)})
     states = {name: state_of(value) for name, value in entries.items()}
-    schedule.defer_initializers()
-    schedule.end_step()
+    local.step.flush_as_initializers()
     small = TensorWriter()
     encoder, trees, facts = _ShardEncoder(small), {}, {}
     for name, state in states.items():

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from lazy._core.generator import Generator, chosen, fresh_key
 from lazy._core.meta import meta_like
+from lazy._core.modes import modes
 from lazy._core.pytree import map_tensors
 from lazy._core.record import apply_many
-from lazy._core.recorder import local
+from lazy._core.step import local
 from lazy._core.tape import GradFn, edge_of
 from lazy._core.tensor import is_tensor
 from lazy.autograd.function import SavedTensor
@@ -52,11 +53,10 @@ class _Region:
     """One call. Its entries let go of their saved values, and get twins from a second call when they need them."""
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, same_draws: bool, again: _Context) -> None:
-        recorder = local.recorder
         self.function = function
         self.arguments = map_tensors(lambda x: x, (args, kwargs))
         self.inputs = [SavedTensor(x) for x in args if is_tensor(x)]
-        self.modes = dict(recorder.autocast), list(recorder.devices)
+        self.modes = dict(modes.autocast), list(modes.devices)
         self.again = again
         #: Replaying the keys themselves, and not a generator's state, also holds in a captured program.
         self.keys: list[Tensor] | None = [] if same_draws else None
@@ -66,18 +66,17 @@ class _Region:
     def _run(self, args: Any, kwargs: Any, draw: Any) -> tuple[Any, list[GradFn], list[tuple[Any, ...]]]:
         """The result, the entries that saved values, and what each saved."""
         entries: list[GradFn] = []
-        recorder = local.recorder
-        outer = recorder.region, recorder.draw, recorder.autocast, recorder.devices
-        recorder.region, recorder.draw, (recorder.autocast, recorder.devices) = entries, draw, self.modes
+        outer = modes.region, modes.draw, modes.autocast, modes.devices
+        modes.region, modes.draw, (modes.autocast, modes.devices) = entries, draw, self.modes
         try:
             result = self.function(*args, **kwargs)
         finally:
-            recorder.region, recorder.draw, recorder.autocast, recorder.devices = outer
+            modes.region, modes.draw, modes.autocast, modes.devices = outer
         entries = [entry for entry in entries if entry.kept_types()]
         return result, entries, [(entry.name(), *entry.kept_types()) for entry in entries]
 
     def forward(self, args: Any, kwargs: Any) -> Any:
-        outer = local.recorder.draw or fresh_key
+        outer = modes.draw or fresh_key
 
         def draw(generator: Generator | None, device: str) -> Tensor:
             key = outer(generator, device)
@@ -114,13 +113,9 @@ class _Region:
 
         generator = chosen()
         state, settings = (generator._seed, generator._draws), generator._settings
-        # At a greater depth, a module that the function calls does not look like the start of a step.
-        local.recorder.depth += 1
-        try:
-            with inference_mode(False), self.again:
-                _, entries, signatures = self._run(args, kwargs, draw)
-        finally:
-            local.recorder.depth -= 1
+        # A module that the function calls must not look like the start of a step.
+        with local.step.calling(None), inference_mode(False), self.again:
+            _, entries, signatures = self._run(args, kwargs, draw)
         # Only a function that sets a seed has moved the stream. Otherwise other threads have.
         if keys is not None and generator._settings != settings:
             generator._seed, generator._draws = state
@@ -156,13 +151,13 @@ def checkpoint(
     if use_reentrant is None or use_reentrant:
         if kwargs or context_fn is not noop_context_fn:
             raise ValueError(f"checkpoint: {', '.join(kwargs) or 'context_fn'} needs use_reentrant=False")
-        if local.recorder.grad and not any(is_tensor(x) and x.requires_grad for x in args):
+        if modes.grad and not any(is_tensor(x) and x.requires_grad for x in args):
             warnings.warn("checkpoint: no input requires grad, so with use_reentrant nothing gets one", stacklevel=2)
             with no_grad():
                 return function(*args)
     first, again = context_fn()
     with first:
-        if not local.recorder.grad:
+        if not modes.grad:
             return function(*args, **kwargs)
         return _Region(function, args, kwargs, preserve_rng_state, again).forward(args, kwargs)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ctypes
 from typing import TYPE_CHECKING, Any
 
-from lazy._core import schedule
 from lazy._core.device import DeviceLike
 from lazy._core.record import operand
+from lazy._core.step import local
 from lazy._core.tensor import node_of
-from lowering.backend import checks
+from lowering import runtime
 from lowering.interop import dlpack
 
 if TYPE_CHECKING:
@@ -34,8 +34,8 @@ def _export(self: Any, *, copy: bool | None = None, **options: Any) -> Any:
     if self.requires_grad:
         raise BufferError("cannot export a tensor that requires grad. Use Tensor.detach() first.")
     node = node_of(self)
-    schedule.evaluate(node)
-    checks.raise_failures(node)
+    local.step.materialize(node)
+    runtime.raise_failures(node)
     return dlpack.export(node, **options)
 
 

@@ -76,3 +76,10 @@ def explained(error: Exception, device: str, executable: Executable | None, stag
             f"{cause.splitlines()[0]}\n{_buffers(executable, device.partition(':')[0])}"
         )
     return RuntimeError(f"a program failed on {device} as it {stage}, so its results are lost. XLA said: {cause}")
+
+
+def lost_value() -> RuntimeError:
+    return RuntimeError(
+        "this tensor's value was lost: the program that was computing it failed or was interrupted, or it was made "
+        "inside the body of a loop, which only the returned values can leave"
+    )

@@ -50,7 +50,7 @@ class Executable:
     takes_any_buffer = True
     #: Whether the cache has to be asked for another.
     is_stale = False
-    has_run = False
+    is_compiled = has_run = False
 
     def __init__(self, program: Program, donors: Sequence[int], constants: Mapping[int, int]) -> None:
         self.program = program = passes.run(program)
@@ -133,6 +133,11 @@ class Executable:
             return jitted.lower(*(specs((type,), sharding)[0] for type, sharding in zip(self._arguments, inputs)))
 
     def compile(self) -> None:
+        if not self.is_compiled:
+            self._compile()
+            self.is_compiled = True
+
+    def _compile(self) -> None:
         options = _COMPILER_OPTIONS | _PLATFORM_OPTIONS.get(devices.platform_of(self.device), {})
         if self.device.startswith("cuda"):
             # A compilation and the thread that launches kernels would share cuDNN's handle, which crashes.

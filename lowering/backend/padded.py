@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,19 +16,24 @@ from lowering.ir.graph import INPUT, Node
 from lowering.ir.primitive import Op
 from lowering.ir.program import Instruction
 
-#: After this many runs in a row, a shape has stopped changing and gets an exact program.
-LONGEST_STREAK = 256
-#: So does one whose inputs have been fetched and padded for about as long as it would take to compile: so many bytes
-#: for each instruction, and for a few more. Reading the norm of each gradient is one graph in several fixed shapes.
-REFITTED_BYTES = 1 << 21
-_SMALLEST_PROGRAM, _SMALLEST_TRANSFER = 16, 1 << 16
+# Fetching and padding fewer bytes than this takes no less time.
+_SMALLEST_TRANSFER = 1 << 16
+
+
+@dataclass
+class Streak:
+    """Which shape of a graph ran last, and how often in a row. At `limit` it is stale."""
+
+    limit: int
+    last: int = 0
+    runs: int = 0
 
 
 class PaddedExecutable(Executable):
     """It has the true shapes and checks, and shares the code, the log and the vectors of `shared`.
 
-    `elements` is how many the program computes in truth and with its padding. `streak` is shared by all shapes of one
-    graph, and holds the fit that ran last with how often it has.
+    `elements` is how many the program computes in truth and with its padding. It is stale once its `streak` is long,
+    or once `allowance` bytes of its inputs have been fetched and padded.
     """
 
     takes_any_buffer = False
@@ -39,7 +45,8 @@ class PaddedExecutable(Executable):
         results: Sequence[Op],
         extents: Sequence[int],
         elements: tuple[int, int],
-        streak: list[Any],
+        streak: Streak,
+        allowance: int,
     ) -> None:
         vars(self).update(vars(shared))
         self.shared = shared
@@ -55,8 +62,11 @@ class PaddedExecutable(Executable):
         ]
         # The pass gives size number n the origin -1 - n.
         self._extents = [Node(self.result_ops[0], (), extent) for extent in reversed(extents)]
-        self._elements, self._streak = elements, streak
-        self._allowance = REFITTED_BYTES * (len(shared.program.instructions) + _SMALLEST_PROGRAM)
+        self._elements, self._streak, self._allowance = elements, streak, allowance
+
+    def compile(self) -> None:
+        self.shared.compile()
+        self.is_compiled = True
 
     def argument(self, index: int, node: Node) -> Any:
         wanted = self._arguments[index]
@@ -87,6 +97,6 @@ class PaddedExecutable(Executable):
         counters.padded_elements += computed
         counters.padding_waste += computed - useful
         streak = self._streak
-        streak[:] = id(self), streak[1] + 1 if streak[0] == id(self) else 1
-        self.is_stale |= streak[1] >= LONGEST_STREAK
+        streak.last, streak.runs = id(self), streak.runs + 1 if streak.last == id(self) else 1
+        self.is_stale |= streak.runs >= streak.limit
         return results

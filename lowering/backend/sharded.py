@@ -61,12 +61,12 @@ class ShardedExecutable(Executable):
         """Processes have to compile alike, which they might not if only some of them found an entry on disk."""
         return super()._description() if self.replicated_sharding.is_fully_addressable else None
 
-    def compile(self) -> None:
-        super().compile()
+    def _compile(self) -> None:
+        super()._compile()
         # A layout that the mesh's axes cannot spell would hide the mesh from the programs that read the result.
         self._unnamed = {at for at, x in enumerate(self._compiled.output_shardings) if not _is_named(x)}
         if self._unnamed:
-            super().compile()
+            super()._compile()
         for index, (op, sharding) in enumerate(zip(self.result_ops, self._compiled.output_shardings)):
             spelled = meshes.sharding(sharding.mesh, meshes.spec_of(sharding, op.types[0].rank))
             self.result_ops[index] = meshes.leaf(op, spelled)

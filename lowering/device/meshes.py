@@ -173,7 +173,7 @@ def is_elsewhere(node: Node, mesh: Mesh) -> bool:
     return len(_device_sets) > 1 and any(_devices(other) != _devices(mesh) for other in _meshes(walk([node])[2]))
 
 
-def apart(roots: list[Node]) -> Iterable[list[Node]]:
+def by_device_set(roots: list[Node]) -> Iterable[list[Node]]:
     """`roots` in groups that can each be one program, since a program has one set of devices."""
     if len(_device_sets) < 2 or len(_meshes(walk(roots)[2])) < 2:
         return [roots]

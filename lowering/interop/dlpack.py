@@ -12,7 +12,7 @@ from lowering.device.padded_buffers import unpadded
 from lowering.ir import dtypes
 from lowering.ir.graph import INPUT, Node
 from lowering.ir.types import tensor_type
-from lowering.runtime import duplicate
+from lowering.runtime.evaluation import duplicate
 
 #: DLPack's numbers for the platforms that it knows.
 DEVICE_TYPES = {"cpu": 1, "cuda": 2}

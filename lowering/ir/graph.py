@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from lowering.ir.primitive import Leaf, Op
 
@@ -20,16 +21,31 @@ Structure = tuple[Op | int, ...]
 _clock = itertools.count()
 
 
+@dataclass(eq=False)
+class State:
+    """Marks the values of a tensor that lasts from step to step."""
+
+    #: A parameter or a buffer, which a failed check must not spoil.
+    is_persistent: bool = False
+    #: A parameter or optimizer state, whose shape tells one model's graphs from another's.
+    is_weight: bool = False
+    #: It has been a leaf that requires a gradient.
+    is_trained: bool = False
+    #: The `time` of its present value.
+    latest: int = -1
+
+
 class Node:
     """A value: an op applied to other nodes. Evaluating a node turns it into an `INPUT` leaf, in place.
 
     `value` is a leaf's data, or the source line of a check.
     """
 
-    __slots__ = ("op", "inputs", "value", "owner", "fault", "overwritten", "time", "__dict__", "__weakref__")
+    __slots__ = ("op", "inputs", "value", "owner", "state", "fault", "overwritten", "time", "__dict__", "__weakref__")
 
-    #: A weak reference to a storage, or unset.
+    #: Unset, or a token that the successive values of one tensor share. A later one may take an earlier one's buffer.
     owner: Any
+    state: State | None
     #: The run and output that produced this value, while a check that it depends on has failed or is undecided.
     fault: tuple[Any, int] | None
     #: The tape's clock when an in-place op replaced this value, or 0.
@@ -45,14 +61,9 @@ class Node:
         self.op = op
         self.inputs = inputs
         self.value = value
-        self.fault = None
+        self.state = self.fault = None
         self.overwritten = 0
         self.time = next(_clock)
-
-    def storage(self) -> Any:
-        """The storage that was last given this value, if it is alive."""
-        owner = getattr(self, "owner", None)
-        return None if owner is None else owner()
 
 
 def walk(roots: Iterable[Node]) -> tuple[list[Node], dict[Node, int], Structure]:
@@ -73,3 +84,21 @@ def walk(roots: Iterable[Node]) -> tuple[list[Node], dict[Node, int], Structure]
                 count += 1
             structure.append(number)
     return nodes, numbers, tuple(structure)
+
+
+class Graph(NamedTuple):
+    """A walked graph that is to be evaluated. The input numbered `donors[i]` may give its buffer to `outputs[i]`."""
+
+    nodes: Sequence[Node]
+    structure: Structure
+    outputs: tuple[int, ...]
+    donors: tuple[int, ...] = ()
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for graphs that one program serves."""
+        return self[1:]
+
+    def positions(self) -> dict[int, int]:
+        """The value of each `POSITION`, by its number."""
+        return {number: node.value for number, node in enumerate(self.nodes) if node.op.primitive is POSITION}

@@ -79,13 +79,13 @@ def split(op: Op) -> tuple[object, list[int]]:
 
 def structure_of(program: Program) -> tuple[Hashable, list[int]]:
     """The same for a program."""
-    skeleton: list[Any] = [program.outputs]
+    structure: list[Any] = [program.outputs]
     sizes: list[int] = []
     for instruction in program.instructions:
         token, own = split(instruction.op)
-        skeleton += token, instruction.operands, instruction.origin
+        structure += token, instruction.operands, instruction.origin
         sizes += own
-    return tuple(skeleton), sizes
+    return tuple(structure), sizes
 
 
 def _inlined(ops: Iterable[Op]) -> Iterator[Op]:
@@ -99,7 +99,7 @@ def _inlined(ops: Iterable[Op]) -> Iterator[Op]:
 
 
 def primitive_without_rule(before: Iterable[Op], after: Iterable[Op]) -> str | None:
-    """The name of one whose types differ between two graphs. If its parameters do too, the two have no one skeleton."""
+    """The name of one whose types differ between two graphs. If its parameters do too, they have no one structure."""
     known = {(op.primitive, op.operands, op.types) for op in _inlined(before)}
     changed = (op for op in _inlined(after) if (op.primitive, op.operands, op.types) not in known)
     return next((op.primitive.name for op in changed if not (op.is_leaf or op.primitive.padding)), None)

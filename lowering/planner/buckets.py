@@ -15,18 +15,9 @@ from lowering.device.padded_buffers import PaddedBuffer
 from lowering.ir.graph import Node
 from lowering.ir.program import Program
 from lowering.passes.symbolic import SymbolicOp, Varying, split, symbolic_op
+from lowering.planner import config
 from lowering.primitives.padding.regrouping import regrouping
 from lowering.primitives.views import View, reshape
-
-#: Sizes that move in step, and differ by at most this, share a capacity. So do a cache's length before and after `cat`.
-_NEAR = 16
-#: A size that grows by the same step, of at most this, is taken to go on growing.
-_LARGEST_STEP = 8
-#: The first bucket of a size that grows, or that is often much larger.
-_SMALL = 32
-# A size that no input or output has is padded as far as it is nearly free: by this share of the elements, or this many.
-_FREE_SHARE = 0.03
-_FREE_ELEMENTS = 1 << 14
 
 
 class ShapeSample(NamedTuple):
@@ -40,7 +31,7 @@ def bucket(size: int, is_growing: bool = False) -> int:
     """A power of two up to 128, and then a multiple of 64 with at most four to an octave."""
     power = 1 << (size - 1).bit_length()
     if is_growing or size <= 128:
-        return max(power, _SMALL if is_growing else 4)
+        return max(power, config.SMALL_BUCKET if is_growing else 4)
     step = max(64, power // 8)
     return -(-size // step) * step
 
@@ -54,9 +45,9 @@ def _fixed_part(shape: Iterable[Any]) -> int:
 
 
 class DynamicDims:
-    """Sizes that have been equal in every sighting are one `Varying`, unless they have never changed.
+    """Sizes that have been equal in every sample are one `Varying`, unless they have never changed.
 
-    A wrong guess costs a compilation and never a value: a layout serves only graphs that `conform` to it.
+    A wrong guess costs a compilation and never a value: these serve only graphs that `conform` to them.
     """
 
     def __init__(self, program: Program, samples: Sequence[ShapeSample]) -> None:
@@ -65,7 +56,7 @@ class DynamicDims:
         self._is_varying = (table != latest).any(0)
         slots = np.flatnonzero(self._is_varying)
         columns, firsts, numbers = np.unique(table[:, slots], axis=1, return_index=True, return_inverse=True)
-        # Numbered as they come in the program, so that two layouts which find the same sizes give the same forms.
+        # Numbered as they come in the program, so that two answers which find the same sizes give the same ops.
         order = np.argsort(firsts)
         columns, self._slots, self._numbers = (
             columns[:, order],
@@ -78,19 +69,21 @@ class DynamicDims:
             for origin, value in samples[-1].positions.items()
             if all(sample.positions[origin] == value for sample in samples)
         }
-        #: The form of each instruction, or None if none of its sizes varies.
+        #: The symbolic op of each instruction, or None if none of its sizes varies.
         self.symbolic_ops = self._symbolic_ops(program)
         #: The primitive that stands in the way, once that is known.
         self.fallback_reason: str | None = None
 
         steps = np.diff(columns, axis=0).T.tolist()
-        self._is_growing = [len(own) > 1 and own[-1] == own[-2] and 0 < own[-1] <= _LARGEST_STEP for own in steps]
+        self._is_growing = [
+            len(own) > 1 and own[-1] == own[-2] and 0 < own[-1] <= config.LARGEST_GROWTH for own in steps
+        ]
         now = columns[-1].tolist()
         self._peers = [
-            [other for other, size in enumerate(now) if steps[other] == own and abs(size - now[number]) <= _NEAR]
+            [other for other, size in enumerate(now) if steps[other] == own and abs(size - now[number]) <= config.NEAR]
             for number, own in enumerate(steps)
         ]
-        self._floors = [min(size // 4, _SMALL) for size in columns.max(0).tolist()]
+        self._floors = [min(size // 4, config.SMALL_BUCKET) for size in columns.max(0).tolist()]
         self._products = self._find_products()
         self._axes = [
             (instruction.origin, axis, size.number)
@@ -182,8 +175,8 @@ class DynamicDims:
             ratio, factors = self._products[number]
             sizes[number] = ratio * math.prod(sizes[factor] for factor in factors)
         trial = [0 if number in self._inner else size for number, size in enumerate(sizes)]
-        allowed = self.elements(trial) * (1 + _FREE_SHARE) + _FREE_ELEMENTS
-        free = _FREE_ELEMENTS * 4 if self._inner else 0
+        allowed = self.elements(trial) * (1 + config.FREE_SHARE) + config.FREE_ELEMENTS
+        free = config.FREE_ELEMENTS * 4 if self._inner else 0
         while free and self.elements([size or free for size in trial]) > allowed:
             free //= 2
         return tuple(max(size, free) if number in self._inner else size for number, size in enumerate(sizes))

@@ -1,166 +1,75 @@
-"""Remembers the shapes with which each graph has come, and pads one that keeps coming with others."""
+"""All that the planner remembers of earlier graphs, from which it tells what keeps changing."""
 
 from __future__ import annotations
 
-from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import threading
+from collections import Counter, deque
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from weakref import ref
 
-import numpy as np
-
-from lowering.backend.executable import Executable
-from lowering.backend.padded import PaddedExecutable
-from lowering.ir import labels
-from lowering.ir.graph import INPUT, Node, Structure
-from lowering.ir.program import Instruction, Program
-from lowering.passes.padding import pad
-from lowering.passes.symbolic import structure_of
+from lowering.backend.padded import Streak
+from lowering.ir.lru import LRU
+from lowering.ir.primitive import Op, Primitive
+from lowering.planner import config
 from lowering.planner.buckets import DynamicDims, ShapeSample
-from lowering.planner.shortcut import Route, Walked
-from lowering.primitives.padding.rule import NoRule
-from lowering.primitives.structure import call
+from lowering.planner.shortcut import Route
 
-#: How many shapes of one graph compile exactly. Two are a full batch and an epoch's last, or training's and testing's.
-EXACT_SHAPES = 2
-_REMEMBERED_SHAPES = 8
-_MOST_LAYOUTS = 32
-_MOST_GRAPHS = 256
+#: A file and a line number.
+Line = tuple[str, int]
+#: Graphs are of one kind if they use the same primitives.
+Kind = frozenset[Primitive]
 
 
 @dataclass
-class _History:
-    samples: deque[ShapeSample] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_SHAPES))
-    dims_seen: deque[DynamicDims] = field(default_factory=lambda: deque(maxlen=_MOST_LAYOUTS))
-    streak: list[Any] = field(default_factory=lambda: [None, 0])
+class Shapes:
+    """Of graphs that differ only in their sizes: the last of those, and the ways in which they have been padded."""
+
+    samples: deque[ShapeSample] = field(default_factory=lambda: deque(maxlen=config.REMEMBERED_SHAPES))
+    dims: deque[DynamicDims] = field(default_factory=lambda: deque(maxlen=config.MOST_DYNAMIC_DIMS))
+    streak: Streak = field(default_factory=lambda: Streak(config.LONGEST_STREAK))
 
 
-_histories: OrderedDict[Hashable, _History] = OrderedDict()
-_routes: dict[Hashable, tuple[_History, Route]] = {}
+@dataclass
+class Lengths:
+    """Of one model's graphs of one kind: how often each length has come, and their numbers of ops."""
+
+    visits: Counter[int] = field(default_factory=Counter)
+    op_counts: set[int] = field(default_factory=set)
 
 
-def _weights(program: Program, nodes: Sequence[Node]) -> Iterator[Any]:
-    """A graph with weights of other shapes is another model's, however alike the two are."""
-    outputs = (program.instructions[index] for index in program.outputs)
-    for instruction in (*program.leaves(INPUT), *outputs):
-        if getattr(nodes[instruction.origin].storage(), "is_weight", False):
-            yield instruction.op.types[0]
+@dataclass
+class Compilations:
+    """Of one stack of the user's lines: how many programs of each kind it has needed, and the last."""
+
+    counts: Counter[Kind] = field(default_factory=Counter)
+    latest: dict[Kind, list[Op]] = field(default_factory=dict)
 
 
-def _dims_for(program: Program, history: _History, nodes: Sequence[Node]) -> tuple[DynamicDims, tuple[int, ...]]:
-    """A layout and capacities for the last sighting. An earlier layout that would pad it alike serves one more bucket.
+class History:
+    def __init__(self) -> None:
+        self.shapes: LRU[Shapes] = LRU(config.MOST_REMEMBERED)
+        self.routes: LRU[tuple[Shapes, Route]] = LRU(config.MOST_REMEMBERED)
+        self.lengths: LRU[Lengths] = LRU(config.MOST_REMEMBERED)
+        self.compilations: LRU[Compilations] = LRU(config.MOST_REMEMBERED)
+        self.warned: set[Line] = set()
+        self._arguments: LRU[tuple[ref[object], set[Hashable]]] = LRU(config.MOST_REMEMBERED)
+        # Arguments are noted while another thread compiles.
+        self._lock = threading.Lock()
 
-    Two or three sizes that vary have more buckets than a graph keeps layouts.
-    """
-    sample, dims = history.samples[-1], DynamicDims(program, history.samples)
-    extents = dims.extents(sample)
-    capacities = dims.capacities(extents, nodes)
-    for earlier in history.dims_seen:
-        is_alike = earlier.conforms(sample) and (earlier.constants, earlier.symbolic_ops) == (
-            dims.constants,
-            dims.symbolic_ops,
-        )
-        if is_alike and earlier.capacities(extents, nodes) == capacities:
-            return earlier, capacities
-    history.dims_seen.appendleft(dims)
-    return dims, capacities
+    def is_ragged(self, callee: object, kind: Hashable, shapes: Hashable) -> bool:
+        """Notes the shapes of a module's or a function's arguments. Whether they are past its first, exact ones."""
+        with self._lock:
+            found = self._arguments.get(key := (id(callee), kind))
+            if found is None or found[0]() is not callee:
+                found = self._arguments.put(key, (ref(callee), set()))
+        exact = found[1]
+        if len(exact) < config.EXACT_SHAPES:
+            exact.add(shapes)
+        return shapes not in exact
 
-
-def fit_for(
-    program: Program,
-    donors: tuple[int, ...],
-    nodes: Sequence[Node],
-    positions: Mapping[int, int],
-    find: Callable[[Hashable], Executable | None],
-    keep: Callable[[Hashable, Executable], None] | None,
-    walked: Walked | None,
-) -> PaddedExecutable | None:
-    """A padded executable for a program that has been through the other passes, or None if it is to be exact.
-
-    `find` and `keep` reach the cache of executables; without `keep` nothing is compiled. Raises `NoRule` if a primitive
-    stands in the way.
-    """
-    skeleton, sizes = structure_of(program)
-    key = skeleton, donors, *_weights(program, nodes)
-    history = _histories[key] = _histories.pop(key, _History())
-    if len(_histories) > _MOST_GRAPHS:
-        _histories.popitem(last=False)
-    sample = ShapeSample(np.array(sizes, np.int64), positions)
-    history.samples.append(sample)
-    others = [earlier for earlier in history.samples if not np.array_equal(earlier.sizes, sample.sizes)]
-    if len({earlier.sizes.tobytes() for earlier in others}) < EXACT_SHAPES and not history.dims_seen:
-        return None
-
-    is_labelled = any(instruction.label is not None for instruction in program.instructions)
-    shared = None
-    for dims in history.dims_seen:
-        if dims.conforms(sample):
-            if dims.fallback_reason:
-                raise NoRule(dims.fallback_reason)
-            capacities = dims.capacities(dims.extents(sample), nodes)
-            if shared := find((dims, capacities, is_labelled)):
-                break
-    if shared is None:
-        if not others or keep is None:
-            return None
-        dims, capacities = _dims_for(program, history, nodes)
-        try:
-            shared = Executable(pad(program, dims.symbolic_ops, capacities), donors, dims.constants)
-            shared.compile()
-        except NoRule as refusal:
-            dims.fallback_reason = str(refusal.args[0])
-            raise NoRule(dims.fallback_reason) from None
-        keep((dims, capacities, is_labelled), shared)
-    extents = dims.extents(sample)
-    instructions = program.instructions
-    checks = [instruction for instruction in instructions if instruction.op.primitive.check]
-    results = [instructions[index].op for index in program.outputs]
-    if walked is not None:
-        _routes[walked.skeleton] = history, Route.of(program, walked, nodes)
-        if len(_routes) > _MOST_GRAPHS:
-            del _routes[next(iter(_routes))]
-    return PaddedExecutable(
-        shared, checks, results, extents, (dims.elements(extents), dims.elements(capacities)), history.streak
-    )
+    def clear(self) -> None:
+        vars(self).update(vars(History()))
 
 
-def walked_of(
-    structure: Structure, outputs: tuple[int, ...], donors: tuple[int, ...], nodes: Sequence[Node]
-) -> Walked | None:
-    """What `known_fit` needs, or None if it cannot help: the graph has bodies or labels."""
-    if labels.active or any(node.op.primitive is call for node in nodes):
-        return None
-    skeleton, sizes = Walked.of(structure, nodes)
-    return Walked((skeleton, outputs, donors), sizes)
-
-
-def known_fit(
-    walked: Walked,
-    outputs: tuple[int, ...],
-    nodes: Sequence[Node],
-    positions: Mapping[int, int],
-    find: Callable[[Hashable], Executable | None],
-) -> PaddedExecutable | None:
-    """`fit_for`, the quick way, for a graph that a compiled bucket serves."""
-    if walked.skeleton not in _routes:
-        return None
-    history, route = _routes[walked.skeleton]
-    values = route.sizes(walked)
-    for dims in history.dims_seen:
-        sizes = dims.completed(route.in_program, values)
-        if sizes is not None and dims.conforms(sample := ShapeSample(sizes, positions)):
-            extents = dims.extents(sample)
-            capacities = dims.capacities(extents, nodes)
-            if shared := find((dims, capacities, False)):
-                history.samples.append(sample)
-                checks = [Instruction(nodes[check.origin].op, (), check.origin) for check in shared.checks]
-                elements = dims.elements(extents), dims.elements(capacities)
-                return PaddedExecutable(
-                    shared, checks, [nodes[number].op for number in outputs], extents, elements, history.streak
-                )
-    return None
-
-
-def clear() -> None:
-    _histories.clear()
-    _routes.clear()
+history = History()

@@ -18,7 +18,7 @@ from lowering.passes.symbolic import split
 class Walked(NamedTuple):
     """A graph without its sizes, and the sizes of each of its nodes."""
 
-    skeleton: Hashable
+    structure: Hashable
     sizes: list[list[int]]
 
     @staticmethod

@@ -10,6 +10,9 @@ from lowering.ir.types import TensorType
 from lowering.primitives.padding.moves import written
 from lowering.primitives.padding.rule import Call, Operand, fitted, ignores_padding, pads, true
 
+#: An op with so many operands or results takes as long to compile as that many ops.
+WIDE = 32
+
 
 def _joined_type(*parts: TensorType, axis: int) -> Result:
     shape = parts[0].shape

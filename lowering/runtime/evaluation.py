@@ -1,27 +1,28 @@
-"""Evaluates pending nodes: finds the executable, donates what nothing can read any more, and starts it."""
+"""Evaluates pending nodes: carries out the planner's plan, donating what nothing can read any more."""
 
 from __future__ import annotations
 
-import time
+import warnings
 import weakref
 from collections import deque
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
-from lowering.backend import checks, errors, progress
+from lowering.backend import checks, errors
 from lowering.backend.executable import Executable
 from lowering.device import devices, meshes
-from lowering.device.distributed import global_arrays, lockstep
+from lowering.device.distributed import global_arrays
 from lowering.device.metrics import counters
 from lowering.device.padded_buffers import PaddedBuffer
-from lowering.ir.graph import INPUT, Node, walk
-from lowering.ir.types import tensor_type
-from lowering.planner import cache, partition, shared_work
+from lowering.ir.graph import INPUT, Graph, Node, walk
+from lowering.planner import cache, grouping, partition
+from lowering.planner.plan import Caller, plan
+from lowering.planner.plans import Outputs, Pad, Partition, Run
+from lowering.primitives.padding.rule import NoRule
 from lowering.runtime.interrupts import DeferredInterrupts
 
 #: The pending nodes that must not be computed twice, each with the value that it overwrote, if any.
@@ -29,49 +30,83 @@ Held = Mapping[Node, "weakref.ref[Node] | None"]
 
 lock = checks.lock
 _NOT_BUFFERS = frozenset({np.ndarray, PaddedBuffer, str, type(None)})
-_LARGEST_MOVED_GRAPH = 64
 #: The nodes whose buffer shows the memory of a user's array, each with that array. Only a copy may be donated.
 shared: weakref.WeakKeyDictionary[Node, jax.Array] = weakref.WeakKeyDictionary()
 
 
-def evaluate(targets: Sequence[Node], held: Held) -> None:
+def evaluate(targets: Sequence[Node], held: Held, caller: Caller = None) -> None:
     """Starts one program for each device, which computes `targets` and those of their ancestors that are `held`."""
     if not targets:
         return
     devices.refuse_if_forked()
     with lock:
-        by_device: dict[str, list[Node]] = {}
-        for node in targets:
-            if not node.op.is_leaf:
-                by_device.setdefault(node.op.device, []).append(node)
-        for roots in by_device.values():
-            for part in shared_work.apart(roots) if lockstep.count > 1 else (roots,):
-                evaluate_in_turn(_started(part, held))
+        for roots in grouping.groups(targets):
+            _evaluate_in_turn(_started(roots, held, caller), caller)
 
 
-def evaluate_in_turn(remaining: deque[partition.Partition]) -> None:
-    """Lets go of each piece before the next starts, or its results could not be donated."""
+def evaluate_whole_turns(held: Outputs, targets: Iterable[Node], caller: Caller) -> bool:
+    """Evaluates a loop but for its last partition, so that later cuts fall where these did. False if none repeats.
+
+    It empties `held`, which would keep the values from being donated.
+    """
+    with lock:
+        turns = partition.cut(walk(targets)[0], held)
+        held.clear()
+        if len(turns) < 2:
+            return False
+        turns.pop()
+        _evaluate_in_turn(turns, caller)
+    return True
+
+
+def _evaluate_in_turn(remaining: deque[Outputs], caller: Caller) -> None:
+    """Lets go of each partition before the next starts, or its results could not be donated."""
     while remaining:
-        part = remaining.popleft()
-        for group in meshes.apart(list(part)):
-            evaluate(group, part)
+        outputs = remaining.popleft()
+        for group in meshes.by_device_set(list(outputs)):
+            evaluate(group, outputs, caller)
 
 
-def _started(roots: list[Node], held: Held) -> deque[partition.Partition]:
-    """Starts one program, or else returns the pieces that have to run in its place."""
-    try:
-        call = _prepare(roots, held)
-    except partition.Split as split:
-        return split.partitions
+def prepared(graph: Graph, caller: Caller) -> Executable | Partition:
+    """Plans a graph, and compiles what the plan needs."""
+    match plan(graph, caller):
+        case Run(executable, keys, warning):
+            if warning is not None:
+                warnings.warn_explicit(warning[0], RuntimeWarning, *warning[1])
+            counters.cache_hits += executable.is_compiled
+            executable.compile()
+            for key in keys:
+                cache.put(key, executable)
+            return executable
+        case Pad(executable, bucket) as padded:
+            try:
+                executable.compile()
+            except NoRule as refusal:
+                padded.refuse(str(refusal.args[0]))
+                return prepared(graph, caller)
+            cache.put(bucket, executable.shared)
+            cache.put(graph.key, executable)
+            return executable
+        case partitioned:
+            return partitioned
+
+
+def _started(roots: list[Node], held: Held, caller: Caller) -> deque[Outputs]:
+    """Starts one program, or else returns the partitions that have to run in its place."""
+    graph = graph_of(roots, held)
+    executable = prepared(graph, caller)
+    if isinstance(executable, Partition):
+        return executable.partitions
+    call = _arguments(executable, graph)
+    # No strong reference to an input node may be left, so that `execute` can see donors die.
+    del graph
     with DeferredInterrupts():
-        execute(*call)
+        execute(executable, *call)
     return deque()
 
 
-def _prepare(
-    roots: list[Node], held: Held
-) -> tuple[Executable, list[Node], list[weakref.ref[Node]], list[Any], list[str], list[Any]]:
-    """All that a call needs. It returns no strong reference to an input node, so that `execute` can see donors die."""
+def graph_of(roots: Sequence[Node], held: Held) -> Graph:
+    """The graph that returns `roots` and their ancestors that are `held`."""
     nodes, numbers, structure = walk(roots)
     donations: dict[int, int] = {}
     others: list[int] = []
@@ -87,9 +122,14 @@ def _prepare(
         else:
             donations[donor] = number
     donors = tuple(sorted(donations))
-    outputs = (*map(donations.__getitem__, donors), *others)
-    executable = cache.executable_for(structure, outputs, donors, nodes)
+    return Graph(nodes, structure, (*map(donations.__getitem__, donors), *others), donors)
 
+
+def _arguments(
+    executable: Executable, graph: Graph
+) -> tuple[list[Node], list[weakref.ref[Node]], list[Any], list[str], list[Any]]:
+    """All else that `execute` needs."""
+    nodes = graph.nodes
     inputs = [nodes[number] for number in executable.inputs]
     tainted_inputs = tainted_among(executable, inputs)
     arguments = [
@@ -99,8 +139,8 @@ def _prepare(
     if not executable.has_run:
         executable.check_room()
     sites = executable.sites(nodes)
-    watched = list(map(weakref.ref, inputs[: len(donors)]))
-    return executable, [nodes[number] for number in outputs], watched, arguments, sites, tainted_inputs
+    watched = list(map(weakref.ref, inputs[: executable.donated]))
+    return [nodes[number] for number in graph.outputs], watched, arguments, sites, tainted_inputs
 
 
 def execute(
@@ -171,7 +211,7 @@ def buffers_of(executable: Executable, inputs: list[Node]) -> list[Any]:
                 # Another thread's pending value.
                 evaluate([node], {})
                 if node.value is None:
-                    raise _lost()
+                    raise errors.lost_value()
             buffers[index] = executable.argument(index, node)
     return buffers
 
@@ -199,64 +239,3 @@ def skip_update_flags(
             checks.report_again(failures[0])
         verdicts.append(bool(failures))
     return verdicts
-
-
-def read(node: Node) -> NDArray[Any]:
-    """The value of an evaluated node. Raises for any check that has failed."""
-    start = time.perf_counter()
-    checks.raise_failures(node)
-    if node.value is None:
-        raise _lost()
-    array = fetched(node)
-    counters.reads += 1
-    counters.read_seconds += time.perf_counter() - start
-    return array
-
-
-def fetched(node: Node) -> NDArray[Any]:
-    """The value of an evaluated node, whatever the checks say."""
-    try:
-        return devices.fetch(node.value)
-    except jax.errors.JaxRuntimeError as error:
-        raise errors.explained(error, node.op.device, progress.last_on(node.op.device)) from error
-
-
-def transfer(node: Node, device: str) -> Node:
-    """The value of an evaluated node on another device."""
-    type = node.op.types[0]
-    value = np.asarray(node.value) if isinstance(node.value, PaddedBuffer) else node.value
-    if isinstance(value, jax.Array):
-        value = devices.put(value, device)
-    moved = Node(INPUT.of(tensor_type(type.shape, type.dtype, device)), (), value)
-    moved.fault = node.fault
-    return moved
-
-
-def relocate(root: Node, device: str, notes: dict[Node, Any], fixed: Container[Node]) -> Node | None:
-    """The same computation on another device, if it is short and reads no tensor; otherwise None.
-
-    So `arange(n).to("cuda")` and a new model's initial values are made where they are wanted. The copy of a node
-    that is in `notes` gets the same note. A node in `fixed` counts as a tensor.
-    """
-    moved: dict[Node, Node] = {}
-    stack = [root]
-    with lock:
-        while stack:
-            node = stack[-1]
-            is_fixed = node.op.primitive is INPUT or node.op.params.keys() & {"body", "sharding"} or node in fixed
-            if is_fixed or len(moved) + len(stack) > _LARGEST_MOVED_GRAPH:
-                return None
-            waiting = [operand for operand in node.inputs if operand not in moved]
-            if waiting:
-                stack += waiting
-            elif stack.pop() not in moved:
-                moved[node] = Node(node.op.on(device), tuple(moved[operand] for operand in node.inputs), node.value)
-    notes.update({copy: notes[node] for node, copy in moved.items() if node in notes})
-    return moved[root]
-
-
-def _lost() -> RuntimeError:
-    return RuntimeError(
-        "this tensor's value was lost: the program that was computing it failed or was interrupted, or it was made "
-        "inside the body of a loop, which only the returned values can leave"
-    )

@@ -6,20 +6,22 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lowering import runtime
+from lowering.backend.executable import Executable
 from lowering.device import devices, meshes
 from lowering.device.metrics import counters
-from lowering.ir.graph import INPUT, POSITION, SCALAR, Node, walk
+from lowering.ir.graph import INPUT, POSITION, SCALAR, Graph, Node, walk
 from lowering.ir.primitive import Op
-from lowering.planner import cache
+from lowering.planner.plan import Caller
 from lowering.primitives.structure import getters
+from lowering.runtime import evaluation
 from lowering.runtime.interrupts import DeferredInterrupts
 
 
 class Launch:
     """`operands` are the op's first operands, of which the numbers are kept. `overwrites` maps results to operands."""
 
-    def __init__(self, op: Op, operands: Sequence[Node], overwrites: Mapping[int, int]) -> None:
+    def __init__(self, op: Op, operands: Sequence[Node], overwrites: Mapping[int, int], caller: Caller) -> None:
+        self._caller = caller
         is_number = [node.op.primitive in (SCALAR, POSITION) for node in operands]
         own = [
             Node(node.op if node.op.is_leaf else INPUT.of(node.op.types[0]), (), node.value if number else None)
@@ -34,7 +36,7 @@ class Launch:
         donated = [new for _, new in donations]
         #: The op's results, in the order in which they are delivered.
         self.results = (*donated, *sorted(set(range(len(op.types))) - set(donated)))
-        self._key = structure, self.results, tuple(old for old, _ in donations)
+        self._graph = Graph(self._nodes, structure, self.results, tuple(old for old, _ in donations))
         #: The operand that each number is, with the node that carries it.
         self.numbers = {index: node for index, node in enumerate(own) if is_number[index]}
         self.moved()
@@ -45,8 +47,10 @@ class Launch:
 
     def moved(self) -> None:
         """To be called when a position among `numbers` has changed, since it may have been compiled in."""
-        with runtime.lock:
-            self._executable = cache.executable_for(*self._key, self._nodes)
+        with evaluation.lock:
+            executable = evaluation.prepared(self._graph, self._caller)
+        assert isinstance(executable, Executable), "one op is never partitioned"
+        self._executable = executable
         self._is_new = True
 
     def _adopt_shardings(self, nodes: list[Node]) -> None:
@@ -55,13 +59,13 @@ class Launch:
         for leaf, op in stale:
             leaf.op = op if op.is_leaf else INPUT.of(op.types[0])
         if stale:
-            self._key = walk(self._roots)[2], *self._key[1:]
+            self._graph = self._graph._replace(structure=walk(self._roots)[2])
             self.moved()
 
     def __call__(self, inputs: Callable[[], list[Node]], replace: Callable[[list[Node]], Any]) -> None:
         """Runs on the evaluated nodes `inputs()`. `replace(results)` has to drop the ones that are overwritten."""
         devices.refuse_if_forked()
-        with runtime.lock:
+        with evaluation.lock:
             nodes = inputs()
             if meshes.is_used:
                 self._adopt_shardings(nodes)
@@ -70,9 +74,9 @@ class Launch:
             executable = self._executable
             counters.cache_hits += not self._is_new
             self._is_new = False
-            tainted_inputs = runtime.tainted_among(executable, nodes)
-            arguments = runtime.buffers_of(executable, nodes)
-            arguments += executable.vectors(self._nodes, runtime.skip_update_flags(executable, tainted_inputs))
+            tainted_inputs = evaluation.tainted_among(executable, nodes)
+            arguments = evaluation.buffers_of(executable, nodes)
+            arguments += executable.vectors(self._nodes, evaluation.skip_update_flags(executable, tainted_inputs))
             donors = list(map(weakref.ref, nodes[: executable.donated]))
             del nodes
             results = list(map(Node, executable.result_ops))
@@ -80,4 +84,6 @@ class Launch:
                 executable.check_room()
             with DeferredInterrupts():
                 replace(results)
-                runtime.execute(executable, results, donors, arguments, executable.sites(self._nodes), tainted_inputs)
+                evaluation.execute(
+                    executable, results, donors, arguments, executable.sites(self._nodes), tainted_inputs
+                )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.compare import compare, compare_errors, normal
+from tests.compare import compare, compare_errors, compared, normal
 
 
 def run(statements):
@@ -76,3 +76,30 @@ def test_gradients_agree_with_pytorch(name):
 )
 def test_misuse_raises_as_in_pytorch(statements, message):
     assert message in compare_errors(run(statements), normal(2, 3))
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "x - T.arange(3)", "x.tril(1)", "x.roll(1, 0)", "x[T.tensor(0) + 1]", "x.diag_embed(1)",
+        "x.index_add(0, T.tensor([0, 0]), T.ones(2, 3))",
+    ],
+)  # fmt: skip
+def test_an_operator_that_keeps_no_tensor_allows_a_second_backward_pass(result):
+    def twice(T):
+        x = T.ones(2, 3, requires_grad=True)
+        loss = eval(result, {"T": T, "x": x}).sum()
+        loss.backward()
+        loss.backward()
+        return x.grad
+
+    compare(twice)
+
+
+@compared
+def test_equal_valued_leaves_get_separate_gradients(T):
+    """tinygrad/tinygrad#9597: two leaves holding the same constant were merged and shared one gradient."""
+    a, b = T.tensor(1.5, requires_grad=True), T.tensor(1.5, requires_grad=True)
+    u, v = T.ones(3, requires_grad=True), T.ones(3, requires_grad=True)
+    (a + 4 * b + (u.exp() - 2 * v.exp()).sum()).backward()
+    return a.grad, b.grad, u.grad, v.grad

@@ -100,3 +100,10 @@ def test_arrays_are_copied_when_they_are_given():
     assert [x.tolist()[0] for x in results] == [1] * 4
     results[0].zero_().tolist()
     assert array[0] == 7
+
+
+def test_an_out_of_another_shape_is_refused_and_left_as_it_was():
+    out = lazy.ones(2)
+    with pytest.raises(RuntimeError, match=r"out has shape \(2,\), but the result has \(3,\)"):
+        lazy.cumsum(lazy.ones(3), 0, out=out)
+    assert out.tolist() == [1, 1]

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import lazy
-from tests.compare import compare
+from tests.compare import compare, compare_errors, compared
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 NAMES = [
@@ -73,3 +73,25 @@ def test_64_bits_are_kept_and_the_settings_of_jax_are_left_alone():
 
 def test_equal_numbers_of_different_types_stay_apart():
     compare(lambda T, x: [x * 1, x * 1.0, x * True, 1 / (x * 0.0), 1 / (x * -0.0)], np.array([True]))
+
+
+@pytest.mark.parametrize("fill", [lambda x, value: x.masked_fill(x > 0, value), lambda x, value: x.fill_(value)])
+def test_only_a_negative_integer_wraps_into_uint8(fill):
+    compare(lambda T, x: fill(x, -1), np.ones(2, np.uint8))
+    compare_errors(lambda T, x: fill(x, -1.0), np.ones(2, np.uint8))
+
+
+@compared
+def test_float64_keeps_its_precision(T):
+    """pytorch/xla#1741: float64 had only 32-bit precision, so comparisons near 2**31 came out wrong."""
+    n = T.tensor([2**31 - 3, 2**40 + 1])
+    wide = n.to(T.float64)
+    return wide < 2**31 - 2.5, wide > 2**40 + 0.5, (wide + 0.25) - wide, wide.to(T.int64)
+
+
+@compared
+def test_small_integer_products_widen_to_int64(T):
+    """pytorch/xla#863: prod and cumprod of 8-bit integers kept the input type and wrapped around."""
+    signed = T.tensor([[101, -103, 107, 109, 113], [2, 3, -5, 7, 11]], dtype=T.int8)
+    unsigned = T.tensor([250, 240, 230, 220, 210], dtype=T.uint8)
+    return signed.prod(dim=1), unsigned.cumprod(dim=0)

@@ -7,7 +7,7 @@ import torch
 
 import lazy
 from benchmarks.fuzz.generator import shows_an_element_twice
-from lazy._core.recorder import Recorder, local
+from lazy._core.step import reset_thread
 from tests.compare import DEVICE, assert_same, normal
 
 
@@ -150,5 +150,5 @@ def test_reads_and_syncs_anywhere_change_no_value(batch):
 def test_strides_and_errors_agree():
     for seed in range(1000, 1400):
         # Dropping the pending work keeps a step from ending, so that nothing is compiled.
-        local.recorder = Recorder()
+        reset_thread()
         run_program(seed, evaluates=False)

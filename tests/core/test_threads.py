@@ -11,8 +11,8 @@ import torch
 
 import lazy
 from lazy.utils.checkpoint import checkpoint
-from lowering import runtime
 from lowering.backend import compiler
+from lowering.runtime import evaluation
 from tests.compare import counting
 
 THREADS, PATIENCE = 8, 120
@@ -88,14 +88,14 @@ def test_backward_passes_into_one_leaf_all_count():
 
 
 def test_a_read_waits_for_a_value_that_another_thread_is_delivering(monkeypatch):
-    x, deliver, readers = lazy.tensor([1.0]).add_(1), runtime.deliver, []
+    x, deliver, readers = lazy.tensor([1.0]).add_(1), evaluation.deliver, []
 
     def deliver_late(*arguments):
         readers.append(pool.submit(x.item))
         threading.Event().wait(0.05)
         deliver(*arguments)
 
-    monkeypatch.setattr(runtime, "deliver", deliver_late)
+    monkeypatch.setattr(evaluation, "deliver", deliver_late)
     with ThreadPoolExecutor(1) as pool:
         lazy.sync()
         assert readers[0].result(PATIENCE) == 2

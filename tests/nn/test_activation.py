@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import lazy
-from tests.compare import DEVICE, as_array, compare, compare_errors, normal
+from tests.compare import DEVICE, as_array, compare, compare_errors, compared, normal
 
 KINKS = np.array([0, 0.5, -0.5, 1, -1, 3, -3, 6, 20, 21, -100, 100], np.float32)
 IN_PLACE = {
@@ -108,3 +108,12 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_pytorch_refuses_is_refused(name):
     assert compare_errors(REFUSED[name], normal(2, 3))
+
+
+@compared
+def test_softplus_of_large_inputs(T):
+    """tracel-ai/burn#5373: softplus overflowed to infinity on large inputs and its gradient became NaN."""
+    x = T.tensor([-150.0, -1.0, 0.0, 30.0, 150.0], requires_grad=True)
+    plain, steep = T.nn.functional.softplus(x), T.nn.functional.softplus(x, beta=4)
+    (plain + 2 * steep).sum().backward()
+    return plain.detach(), steep.detach(), x.grad

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, counting, normal, since_2_13
+from tests.compare import compare, compare_errors, compared, counting, normal, since_2_13
 from tests.nn.layer_pairs import compare_layer
 
 
@@ -81,3 +81,22 @@ def test_a_checkpoint_may_lack_the_count_of_batches():
 )
 def test_bad_inputs_are_refused(call):
     compare_errors(lambda T, x: call(T.nn, x), normal(2, 3, 4))
+
+
+def test_the_mean_of_ones_is_one_inside_other_operators():
+    def centred(T, x):
+        F, longer = T.nn.functional, x.repeat(1, 1, 2)
+        means = F.adaptive_avg_pool1d(x, 1), F.adaptive_avg_pool1d(longer, 2), F.adaptive_avg_pool1d(longer[..., 1:], 2)
+        return F.batch_norm(x, None, None, training=True), F.layer_norm(x, [41]), F.group_norm(x, 2), means
+
+    compare(centred, np.ones((1, 2, 41), np.float32), tolerance=0)
+
+
+@compared
+def test_batch_norm_running_variance_is_unbiased(T):
+    """ml-explore/mlx#3817: running_var was updated from the biased batch variance."""
+    bn = T.nn.BatchNorm1d(2, momentum=0.5, affine=False)
+    x = T.tensor([[1.0, -4.0], [2.0, 0.0], [6.0, 10.0]])
+    trained = bn(x)
+    bn(x * 2 + 1)
+    return trained, bn.eval()(x), bn.running_mean, bn.running_var, bn.num_batches_tracked

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, normal
+from tests.compare import compare, compare_errors, compared, normal
 from tests.nn.layer_pairs import compare_layer
 
 
@@ -101,3 +101,13 @@ def test_initial_weights_are_uniform_within_the_inverse_root_of_the_fan_in():
 )
 def test_bad_geometry_is_refused(call):
     compare_errors(lambda T, x, w: call(T.nn, x, w), normal(1, 2, 4, 4), normal(2, 2, 3, 3))
+
+
+@compared
+def test_conv_transpose_backward_with_output_padding(T):
+    """tracel-ai/burn#4916: the input gradient came out too long when output_padding reached the stride."""
+    x = T.linspace(-1, 2, 8).reshape(1, 2, 4).requires_grad_()
+    w = T.linspace(0.5, -1, 18).reshape(2, 3, 3).requires_grad_()
+    y = T.nn.functional.conv_transpose1d(x, w, stride=1, padding=1, output_padding=1, dilation=2)
+    (y * T.arange(1.0, y.shape[-1] + 1)).sum().backward()
+    return y.detach(), x.grad, w.grad

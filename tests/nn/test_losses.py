@@ -5,7 +5,7 @@ import pytest
 
 import lazy
 import lazy.nn.functional as F
-from tests.compare import compare, compare_errors, counting, normal
+from tests.compare import compare, compare_errors, compared, counting, normal
 
 X, Y = normal(2, 3), normal(2, 3, seed=1)
 LOGITS = normal(6, 3, 4)
@@ -142,3 +142,21 @@ def test_adaptive_softmax_follows_pytorch():
         return layer(x, T.tensor([0, 4, 8]))._asdict(), layer.log_prob(x), layer.predict(x), list(layer.state_dict())
 
     compare(results, normal(3, 4), grad=True)
+
+
+@pytest.mark.parametrize("loss", ["huber_loss", "smooth_l1_loss"])
+def test_a_second_derivative_where_two_pieces_meet(loss):
+    def slopes(T, x):
+        return T.autograd.grad(getattr(T.nn.functional, loss)(x, T.zeros(4)), x, create_graph=True)
+
+    compare(slopes, np.array([-1, 0.5, 1, 2], np.float32), grad=True)
+
+
+@compared
+def test_bce_at_exactly_zero_and_one(T):
+    """pytorch/xla#2446: binary cross-entropy gave NaN for a probability sitting exactly on its target."""
+    p = T.tensor([0.0, 1.0, 0.25, 1.0, 0.0], requires_grad=True)
+    target = T.tensor([0.0, 1.0, 1.0, 0.0, 1.0])
+    loss = T.nn.BCELoss(reduction="none")(p, target)
+    loss.sum().backward()
+    return loss.detach(), p.grad[:3], p.grad[3:]

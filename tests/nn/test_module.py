@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import lazy
-from tests.compare import assert_same, compare, compare_errors, normal, since_2_13
+from tests.compare import assert_same, compare, compare_errors, compared, normal, since_2_13
 from tests.nn.layer_pairs import compare_layer, with_known_weights
 
 
@@ -246,3 +246,28 @@ def test_parameters_pass_through_one_vector_and_go_on_training():
         return utils.parameters_to_vector(layer.parameters())
 
     compare(run, normal(2))
+
+
+@compared
+def test_tied_weights_survive_module_to(T):
+    """pytorch/xla#7042: Module.to() split a shared parameter in two, raising the parameter count."""
+    net = T.nn.Sequential(T.nn.Embedding(4, 3), T.nn.Linear(3, 4, bias=False))
+    net[0].weight = net[1].weight = T.nn.Parameter(T.linspace(-1, 1, 12).reshape(4, 3))
+    net.to(T.get_default_device(), T.float64)
+    net(T.tensor([3, 0, 3])).square().sum().backward()
+    T.optim.SGD(net.parameters(), lr=0.01).step()
+    tied, count = net[0].weight is net[1].weight, len(list(net.parameters()))
+    return tied, count, net[0].weight.detach(), net[1].weight.detach()
+
+
+@compared
+def test_module_to_carries_buffers_along(T):
+    """google/torchax#23: moving a module converted its parameters but left its buffers behind."""
+    inner = T.nn.Module()
+    inner.register_buffer("scale", T.tensor([0.5, 1.5, 2.5]))
+    inner.register_buffer("shift", T.tensor([1.0, 2.0, 3.0]), persistent=False)
+    inner.register_buffer("order", T.tensor([2, 0, 1]))
+    inner.register_buffer("keep", T.tensor([True, False, True]))
+    outer = T.nn.Sequential(inner).to("cpu", T.float64)
+    y = (inner.scale[inner.order] + inner.shift)[inner.keep]
+    return y, inner.scale, inner.shift, inner.order, inner.keep, " ".join(outer.state_dict())

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, normal, on_the_cpu, since_2_13
+from tests.compare import compare, compare_errors, compared, normal, on_the_cpu, since_2_13
 
 
 def tied(*shape):
@@ -107,3 +107,31 @@ def test_unpooling_undoes_pooling_and_checks_its_indices():
 )
 def test_bad_windows_are_refused(call):
     compare_errors(lambda T, x: call(T.nn.functional, x), normal(2, 4, 4))
+
+
+@compared
+def test_ceil_mode_drops_window_inside_padding(T):
+    """tracel-ai/burn#5791: ceil_mode added a last pooling window that covered nothing but padding."""
+    F = T.nn.functional
+    x = T.arange(21.0).reshape(1, 1, 3, 7) - 30
+    values, indices = F.max_pool2d(x, 2, stride=2, padding=1, ceil_mode=True, return_indices=True)
+    return values, indices, F.avg_pool2d(x, 2, stride=2, padding=1, ceil_mode=True)
+
+
+@compared
+def test_avg_pool_divisor_with_ceil_mode(T):
+    """pytorch/pytorch#94348: average pooling was wrong with ceil_mode and count_include_pad both set."""
+    F = T.nn.functional
+    x = T.arange(1.0, 25.0).reshape(1, 1, 4, 6)
+    counted = F.avg_pool2d(x, 3, stride=2, padding=1, ceil_mode=True, count_include_pad=True)
+    uncounted = F.avg_pool2d(x, 3, stride=2, padding=1, ceil_mode=True, count_include_pad=False)
+    return counted, uncounted
+
+
+@compared
+def test_gradient_through_max_pool_with_indices(T):
+    """google/torchax#32: differentiating a max pool that also returns indices crashed, then lost the gradient."""
+    x = (T.arange(40.0) * 7 % 41).reshape(1, 2, 4, 5).requires_grad_()
+    values, indices = T.nn.MaxPool2d(3, stride=2, padding=1, return_indices=True)(x)
+    (values * values).sum().backward()
+    return values.detach(), indices, x.grad

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, normal, since_2_13
+from tests.compare import compare, compare_errors, compared, normal, since_2_13
 
 TARGETS = [{"size": (3, 13)}, {"scale_factor": (1.7, 0.6)}, {"scale_factor": (2.1, 1.1)}, {"size": (1, 7)}]
 
@@ -83,3 +83,10 @@ def test_blending_uint8_is_refused_and_not_rounded_another_way():
 )
 def test_bad_sizes_and_modes_are_refused(call):
     compare_errors(lambda T, x: call(T.nn.functional, x), np.zeros((1, 2, 4, 4), np.float32))
+
+
+@compared
+def test_bilinear_resize_with_fractional_scale(T):
+    """pytorch/xla#8897: bilinear resizing sampled the wrong points when size times scale was not whole."""
+    x = (T.arange(15.0) ** 2).reshape(1, 1, 3, 5)
+    return T.nn.functional.interpolate(x, scale_factor=1.7, mode="bilinear", align_corners=False)

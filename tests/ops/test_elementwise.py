@@ -1,6 +1,7 @@
 """Elementwise operators where XLA and PyTorch differ: ties, zeros, infinities, integers and in-place writes."""
 
 import itertools
+import math
 import operator
 
 import numpy as np
@@ -259,3 +260,23 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_pytorch_refuses_is_refused(name):
     assert compare_errors(REFUSED[name], np.arange(1, 4))
+
+
+def test_the_errors_of_lgamma_do_not_add_up():
+    values = np.linspace(1, 2, 1000, dtype=np.float32)
+    assert lazy.tensor(values).lgamma().double().sum().item() == pytest.approx(sum(map(math.lgamma, values)), abs=1e-5)
+
+
+@pytest.mark.parametrize(("name", "end"), [("exp", -math.inf), ("exp2", -math.inf), ("sigmoid", math.inf)])
+def test_a_complex_exponential_reaches_its_limit_at_any_angle(name, end):
+    values = np.array([complex(end, angle) for angle in (0, 2, math.inf, math.nan)] + [1 + 2j], np.complex64)
+    compare(lambda T, x: getattr(x, name)(), values, grad=True)
+
+
+def test_the_origin_has_an_angle_where_the_compiler_can_see_it():
+    def angles(T, x):
+        zero = T.logical_xor(x < x, x < x).float()
+        origin = T.complex(zero, zero)
+        return T.atan2(zero, zero), T.atan2(-zero, -zero), origin.angle(), origin.log().imag, origin.log2().imag
+
+    compare(angles, np.ones(2, np.float32))

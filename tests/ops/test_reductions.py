@@ -1,12 +1,14 @@
 """Reductions at NaN, ties, zeros and infinities, and in half precision."""
 
+import math
 from math import inf, nan
 
 import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, normal
+from tests.compare import compare, compare_errors, compared, normal
+from tests.programs import compare_program
 
 TIES = np.array([[1, 3, 3, 1], [0, 0, 0, 0], [-inf, 2, -inf, 2], [5, nan, 7, nan]], np.float32)
 ZEROS = np.array([[0, 0, 0], [0, 2, -3], [0, 0, 4], [1, -1, 0.5]], np.float32)
@@ -171,3 +173,60 @@ def test_hard_gumbel_draws_are_one_hot_and_follow_the_probabilities():
     assert set(draws.flatten().tolist()) == {0, 1}
     assert draws.mean(0).tolist() == pytest.approx([0.1, 0.2, 0.7], abs=0.03)
     assert logits.grad[0].item() > 0
+
+
+def test_a_complex_sum_of_exponentials_keeps_the_angle_of_its_larger_term():
+    values = np.array([[1 + 5j, 9 - 6j, 2 + 8j, 9 + 7j], [-math.inf, 3 + 4j, 3 - 9j, 0]], np.complex64)
+    compare(lambda T, x: (T.logaddexp(x, x.flip(1)), x.logcumsumexp(0), x.logcumsumexp(1)), values)
+    compare(lambda T, x: (T.logaddexp(x, x.flip(1)), x.logcumsumexp(0), x.logcumsumexp(1)), values[:, 1:], grad=True)
+    compare_program(
+        "a0 = data([n, 2], T.complex64, 1).requires_grad_(); v0 = a0.logcumsumexp(0); v0.real.sum().backward()",
+        "padded",
+    )
+
+
+@compared
+def test_long_bfloat16_sum_does_not_stall(T):
+    """ml-explore/mlx#3909: half-precision sums stopped growing because the accumulator was as narrow as the input."""
+    x = T.full((2, 4096), 0.5, dtype=T.bfloat16)
+    h = T.full((32768,), 0.25, dtype=T.float16)
+    return x.sum(), x.sum(dim=1), x.mean(), h.sum()
+
+
+@compared
+def test_mean_of_no_elements_is_nan(T):
+    """pytorch/xla#888: the mean of a tensor without elements was 0 rather than NaN."""
+    x = T.zeros(3, 0, 2)
+    return x.mean(), x.mean(dim=1), x.mean(dim=0), x.sum(dim=1)
+
+
+@compared
+def test_dim_argument_on_0dim_tensor(T):
+    """pytorch/xla#3061: log_softmax with dim=0 raised an error on a 0-dim tensor."""
+    s = T.tensor(-2.5)
+    return T.log_softmax(s, dim=0), T.softmax(s, dim=-1), s.sum(dim=0), s.cumsum(dim=0)
+
+
+@compared
+def test_argmax_points_at_first_nan(T):
+    """ml-explore/mlx#4274: argmax and argmin passed over NaN although max and min returned it."""
+    x = T.tensor([[4.0, 9.0, math.nan, -1.0], [-math.inf, math.nan, math.inf, math.nan], [2.0, 7.0, 7.0, 2.0]])
+    values, indices = x.max(dim=1)
+    return x.argmax(dim=1), x.argmin(dim=1), x.argmax(), values, indices
+
+
+@compared
+def test_cummax_ties_take_latest_index(T):
+    """pytorch/xla#8675: on equal values cummax kept the earliest index where PyTorch gives the latest."""
+    x = T.tensor([[2, 5, 5, 1, 5, 6], [3, 3, 0, 3, 4, 4]])
+    values, indices = T.cummax(x, dim=1)
+    return values, indices
+
+
+@compared
+def test_norm_gradient_at_zero_vector(T):
+    """pytorch/pytorch#2421: differentiating the norm of an all-zero vector gave NaN."""
+    origin = T.zeros(3, requires_grad=True)
+    rows = T.tensor([[0.0, 0.0], [5.0, -12.0]], requires_grad=True)
+    (origin.norm() + rows.norm(dim=1).sum()).backward()
+    return origin.grad, rows.grad

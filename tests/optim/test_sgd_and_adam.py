@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import lazy
-from tests.compare import DEVICE, assert_same, compare, compare_errors, normal
+from tests.compare import DEVICE, assert_same, compare, compare_errors, compared, normal
 
 OPTIONS = {
     "SGD": [
@@ -159,3 +159,16 @@ def test_a_closure_gives_the_loss_before_the_step():
 )
 def test_bad_arguments_raise_as_in_pytorch(call):
     assert compare_errors(lambda T, x: eval(call, {**vars(T.optim), "x": x.requires_grad_()}), normal(3))
+
+
+@compared
+def test_sgd_weight_decay_and_first_dampened_step(T):
+    """ml-explore/mlx#473: SGD skipped weight decay without momentum, and dampened the very first step."""
+    a, b = (T.nn.Parameter(T.tensor([1.0, -2.0, 3.0])) for _ in range(2))
+    groups = [{"params": [a], "weight_decay": 0.5}, {"params": [b], "momentum": 0.8, "dampening": 0.6}]
+    opt = T.optim.SGD(groups, lr=0.1)
+    for _ in range(3):
+        opt.zero_grad()
+        (a.square() + b.square()).sum().backward()
+        opt.step()
+    return a.detach(), b.detach()

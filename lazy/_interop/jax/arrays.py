@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any
 from weakref import ref
 
-from lazy._core import schedule
+from lazy._core.modes import modes
 from lazy._core.record import operand
-from lazy._core.recorder import local
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor, node_of
 from lazy._tensor import Tensor
 from lowering import runtime
-from lowering.backend import checks
 from lowering.interop.bridge import arrays, pure
 
 
@@ -25,8 +24,8 @@ def to_jax(tensor: Tensor) -> Any:
 def lent(tensor: Tensor, may_pin: bool = False) -> Any:
     node = node_of(tensor)
     with pure.untraced():
-        schedule.evaluate(node)
-        checks.raise_failures(node)
+        local.step.materialize(node)
+        runtime.raise_failures(node)
         if node.value is None:
             runtime.read(node)
         return arrays.lend(node, may_pin)
@@ -42,6 +41,6 @@ def borrowed(name: str, array: Any, may_pin: bool = False) -> Tensor:
         node = arrays.borrow(name, array, may_pin)
     tensor = operand(node)
     node.owner = ref(tensor._storage)
-    if local.recorder.capture is not None:
-        local.recorder.capture.note_constant(node)
+    if modes.tracer is not None:
+        modes.tracer.note_constant(node)
     return tensor

@@ -9,8 +9,8 @@ import numpy as np
 
 from lazy._core import pytree
 from lazy._core.device import name_of
+from lazy._core.modes import modes
 from lazy._core.record import different_devices, from_host, operand, scalar
-from lazy._core.recorder import local
 from lazy._core.tape import Edge, GradFn, Gradients, edge_of, record
 from lazy._core.tensor import node_of
 from lazy._core.transfers import move
@@ -52,7 +52,7 @@ def _recorded(function: traced.Traced, tensors: list[Tensor], constants: list[An
     operands = [*tensors, *(_constant(value, device) for value in constants)]
     op = traced.call_jax.bind(tuple(x._meta.type for x in operands), (("function", function),), device)
     inputs, edges = tuple(map(node_of, operands)), list(map(edge_of, operands))
-    entry = CallJaxBackward(function, edges, inputs, device) if local.recorder.grad and any(edges) else None
+    entry = CallJaxBackward(function, edges, inputs, device) if modes.grad and any(edges) else None
     results = record(op, inputs, None)
     for index, result in enumerate(results):
         if entry is not None and dtypes.is_inexact(result.dtype):

@@ -7,28 +7,20 @@ from typing import Any
 
 from lazy._core import pytree
 from lazy._core.device import name_of
-from lazy._core.sites import user_line
 from lazy._core.tensor import node_of
 from lazy._interop.jax.arrays import lent
 from lazy._tensor import Tensor
+from lazy._tracing.pure import PureTracer
 from lazy.autograd import grad
 from lazy.autograd.grad_mode import enable_grad
 from lazy.export import _state
-from lazy.export._recording import _Recording
 from lazy.nn.modules.module import Module
 from lowering.interop.bridge import pure
 from lowering.ir import dtypes
 from lowering.ir.graph import Node
 
 
-class _PureRecording(_Recording):
-    def __init__(self) -> None:
-        super().__init__()
-        self.name = "as_jax_function"
-
-    def fall_back(self, reason: str) -> None:
-        raise NotImplementedError(f"{self.name}: {user_line()} cannot be part of a pure function: {reason}")
-
+class _ModuleTracer(PureTracer):
     def gradients(
         self, results: list[Tensor], leaves: dict[Node, Tensor]
     ) -> tuple[dict[int, Node], dict[Node, Node] | Exception]:
@@ -70,9 +62,9 @@ def _call(module: Module, weights: Mapping[str, Any], inputs: Any, key: Any) -> 
         slots = _slots(module)
         _check(weights, slots)
         device = next((slot.value._meta.device_name for slot in slots.values()), name_of(None))
-        recording = _PureRecording()
-        with recording, enable_grad(), _state.standing_in(module, list(slots.values()), recording):
-            tensors = [recording.placeholder(pure.type_of(array, device)) for array in arrays]
+        tracer = _ModuleTracer("as_jax_function", "be part of a pure function")
+        with tracer, enable_grad(), _state.standing_in(module, list(slots.values()), tracer):
+            tensors = [tracer.placeholder(pure.type_of(array, device)) for array in arrays]
             leaves = {node_of(x): x.requires_grad_(dtypes.is_inexact(x.dtype)) for x in tensors}
             arguments = dict(zip(leaves, arrays)) | {slot.placeholder: weights[name] for name, slot in slots.items()}
             leaves |= {slot.placeholder: slot.tensor for slot in slots.values() if slot.kind == "parameter"}
@@ -81,13 +73,13 @@ def _call(module: Module, weights: Mapping[str, Any], inputs: Any, key: Any) -> 
             spec = pytree.flatten(module(*args, **kwargs), results)
             updates = {name: new for name, slot in slots.items() if (new := slot.update())}
             outputs = [*map(node_of, results), *updates.values()]
-            cotangents, gradients = recording.gradients(results, leaves)
+            cotangents, gradients = tracer.gradients(results, leaves)
     if not pytree.is_plain(spec):
         raise TypeError("as_jax_function: the module must return tensors in tuples, lists, dicts or dataclasses")
-    if recording.seed:
+    if tracer.seed:
         if key is None:
             raise ValueError("as_jax_function: the module draws random numbers. Pass rng=, a JAX key, or call eval().")
-        arguments[recording.seed] = pure.seed_of(key)
+        arguments[tracer.seed] = pure.seed_of(key)
     values = iter(pure.call(arguments, outputs, cotangents, gradients))
     return pytree.unflatten(spec, values), dict(zip(updates, values))
 

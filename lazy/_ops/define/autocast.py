@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._ops.define.precision import switches
 from lowering.ir import dtypes
 from lowering.ir.dtypes import DType
@@ -19,7 +19,7 @@ T = TypeVar("T", "Tensor", "Tensor | None")
 
 def lower_precision(tensor: Tensor) -> DType | None:
     """The dtype of autocast on this tensor's device, or None if autocast is off there or leaves this tensor alone."""
-    active = local.recorder.autocast
+    active = modes.autocast
     if not active:
         return None
     meta = tensor._meta
@@ -29,16 +29,16 @@ def lower_precision(tensor: Tensor) -> DType | None:
 @contextmanager
 def disabled() -> Iterator[None]:
     """For an operator that autocast leaves alone, though it is made of others."""
-    outer, local.recorder.autocast = local.recorder.autocast, {}
+    outer, modes.autocast = modes.autocast, {}
     try:
         yield
     finally:
-        local.recorder.autocast = outer
+        modes.autocast = outer
 
 
 def product_modes() -> tuple[object, ...]:
     """All but the operands that decides how a product or a norm is recorded."""
-    return switches.matmul, *local.recorder.autocast.items()
+    return switches.matmul, *modes.autocast.items()
 
 
 def cast_to_autocast_dtype(tensor: T) -> T:

@@ -9,9 +9,9 @@ import numpy as np
 
 from lazy._core import promotion
 from lazy._core.meta import Memo, Meta, elementwise_strides, meta_of
+from lazy._core.modes import modes
 from lazy._core.promotion import Number
 from lazy._core.record import check_range, different_devices, from_host, scalar_signature
-from lazy._core.recorder import local
 from lazy._core.tape import Pullback, edge_of
 from lazy._core.tensor import TensorState, is_tensor, node_of, pending
 from lazy._core.transfers import move
@@ -54,7 +54,7 @@ def binary(primitive: Elementwise, a: Tensor, b: Tensor | Number) -> Tensor:
     inputs = a._storage.node if a._view is None else node_of(a), right
     node = Node(plan.op, inputs)
     left_edge = a._edge if a._base is None else edge_of(a)
-    if (left_edge or right_edge) and plan.differentiable and local.recorder.grad:
+    if (left_edge or right_edge) and plan.differentiable and modes.grad:
         return pending(node, plan.meta, (Pullback(plan.op, inputs, (left_edge, right_edge), node), 0))
     return pending(node, plan.meta)
 
@@ -99,7 +99,7 @@ def unary(primitive: Elementwise, a: Tensor) -> Tensor:
     inputs = (a._storage.node if a._view is None else node_of(a),)
     node = Node(plan.op, inputs)
     edge = a._edge if a._base is None else edge_of(a)
-    if edge and plan.differentiable and local.recorder.grad:
+    if edge and plan.differentiable and modes.grad:
         return pending(node, plan.meta, (Pullback(plan.op, inputs, (edge,), node), 0))
     return pending(node, plan.meta)
 
@@ -124,7 +124,7 @@ def elementwise(primitive: Elementwise, /, *operands: Tensor | Number, **params:
             edges.append(None)
     inputs = tuple(nodes)
     node = Node(plan.op, inputs)
-    if plan.differentiable and any(edges) and local.recorder.grad:
+    if plan.differentiable and any(edges) and modes.grad:
         return pending(node, plan.meta, (Pullback(plan.op, inputs, edges, node), 0))
     return pending(node, plan.meta)
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
+from lazy._core.modes import modes
 from lazy._core.promotion import can_cast
 from lazy._core.record import apply, different_devices
-from lazy._core.recorder import local
 from lazy._core.tape import clock, edge_of
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import assign, check_no_overlap
@@ -124,7 +124,7 @@ def _deliver(name: str, result: Any, out: Any, exact: bool = False) -> Any:
         return type(result)(*written) if hasattr(result, "_fields") else tuple(written)
     if not is_tensor(out):
         raise not_an_operand(name, out, "a Tensor as out")
-    if local.recorder.grad and (edge_of(result) or edge_of(out)):
+    if modes.grad and (edge_of(result) or edge_of(out)):
         raise RuntimeError(f"{name}: out= does not support automatic differentiation, but an argument requires grad")
     if exact and out.dtype is not result.dtype:
         raise RuntimeError(f"{name}: expected out to have the dtype {result.dtype}, got {out.dtype}")
@@ -170,12 +170,11 @@ def in_place(function: Any, *, overlap: bool = False) -> Any:
             raise not_an_operand(name, self, "a Tensor")
         if not overlap:
             check_no_overlap(name, self, *args)
-        recorder = local.recorder
-        since, autocast, recorder.autocast = next(clock), recorder.autocast, {}
+        since, autocast, modes.autocast = next(clock), modes.autocast, {}
         try:
             result = function(self, *args, **kwargs)
         finally:
-            recorder.autocast = autocast
+            modes.autocast = autocast
         if result is self:
             return result
         if result._meta.shape != self._meta.shape:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 
 from lazy._core.meta import MEMO_SIZE, Meta, elementwise_strides, meta_like, meta_of, view_strides
+from lazy._core.modes import modes
 from lazy._core.promotion import as_number
 from lazy._core.record import apply, different_devices, with_gradient
-from lazy._core.recorder import local
 from lazy._core.tape import Gradients
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import move, peek
@@ -112,7 +112,7 @@ def gathered(source: Tensor, indexed: Indexed, indices: Sequence[Tensor]) -> Ten
 def scattered(source: Tensor, indexed: Indexed, indices: Sequence[Tensor], values: Tensor, accumulate: bool) -> Tensor:
     """`source` with `values` written, or added, at indices that have been checked."""
     result = apply(primitives.index_put, source, values, *indices, indexed=indexed, accumulate=accumulate)
-    if not local.recorder.grad:
+    if not modes.grad:
         return result
     shape, needs_source, needs_values = values._meta.shape, source.requires_grad, values.requires_grad
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lazy._core.meta import Memo, meta_of
+from lazy._core.modes import modes
 from lazy._core.record import Plan, apply_plan
-from lazy._core.recorder import local
 from lazy._core.tensor import TensorState
 from lazy._ops.indexing.selection import Selection
 from lowering.primitives import checks, indexing
@@ -21,7 +21,7 @@ _plans: Memo[tuple[Plan, Plan]] = Memo()
 
 def key_of(target: Tensor, index: Any, value: Any) -> Any:
     """The signature of a write with grad off, at whole slices and then one computed index. None for any other."""
-    if local.recorder.grad or type(index) is not tuple or not index or isinstance(value, Selection):
+    if modes.grad or type(index) is not tuple or not index or isinstance(value, Selection):
         return None
     last = index[-1]
     if not (isinstance(last, TensorState) and isinstance(value, TensorState)):

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from lazy._core.modes import modes
 from lazy._core.promotion import as_number, can_cast
-from lazy._core.recorder import local
 from lazy._core.tape import edge_of
 from lazy._core.tensor import is_tensor, node_of, tensor_class, wrap
 from lazy._ops.define.elementwise import elementwise
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 
 
 def _snapshot(tensor: Tensor) -> Tensor:
-    return wrap(node_of(tensor), tensor._meta, edge_of(tensor) if local.recorder.grad else None)
+    return wrap(node_of(tensor), tensor._meta, edge_of(tensor) if modes.grad else None)
 
 
 def _updating(primitive: Elementwise, name: str) -> Callable[[Any, Any], Any]:
     def update(self: Any, other: Any) -> Any:
         dense = self._dense
         is_number = as_number(other) is not None or (is_tensor(other) and other.ndim == 0 and not other.requires_grad)
-        if is_number and local.recorder.grad == self._grad_mode:
+        if is_number and modes.grad == self._grad_mode:
             # The select keeps what the update does to unselected elements, such as 0 / 0, out of their gradient.
             chosen = elementwise(arithmetic.where, self._spread, dense, dense.detach())
             result = elementwise(primitive, chosen, other)
@@ -56,16 +56,15 @@ class Selection:
         selection: Any = object.__new__(_deferred_class())
         entry = entry._replace(tensor=_snapshot(entry.tensor))
         state = {"_dense": _snapshot(view), "_entry": entry, "_spread": _snapshot(spread), "_read": read}
-        vars(selection).update(state, _grad_mode=local.recorder.grad)
+        vars(selection).update(state, _grad_mode=modes.grad)
         return selection  # type: ignore[no-any-return]
 
     def _resolved(self: Any) -> Any:
-        recorder = local.recorder
-        mode, recorder.grad = recorder.grad, self._grad_mode
+        mode, modes.grad = modes.grad, self._grad_mode
         try:
             result = self._read(self._dense, [self._entry])
         finally:
-            recorder.grad = mode
+            modes.grad = mode
         for name in ("_dense", "_entry", "_spread", "_grad_mode", "_read"):
             delattr(self, name)
         self._meta, self._storage, self._view, self._edge = result._meta, result._storage, None, result._edge

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 from weakref import WeakSet
 
-from lazy._core import pytree, schedule, sharding
+from lazy._core import pytree, sharding
 from lazy._core.device import name_of
+from lazy._core.modes import modes
 from lazy._core.promotion import get_default_dtype
-from lazy._core.recorder import local
 from lazy._core.sites import user_line
+from lazy._core.step import local
 from lazy._core.tape import edge_of
 from lazy._ops.define import precision
 from lazy._tracing.compile.guards import Guards
-from lazy._tracing.compile.recording import Recording
 from lazy._tracing.compile.replay import Replay
 from lazy._tracing.compile.trace import Trace, trace_of
+from lazy._tracing.compile.tracer import CompileTracer
 from lazy.nn.modules.module import Module
-from lowering.planner import cache
-from lowering.planner.history import EXACT_SHAPES
+from lowering.ir.lru import LRU
+from lowering.runtime import config, history
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -52,21 +52,21 @@ def _described(tensor: Tensor) -> Any:
 
 
 def _signature(spec: pytree.TreeSpec, tensors: list[Tensor]) -> tuple[Any, ...]:
-    recorder, storages = local.recorder, [tensor._storage for tensor in tensors]
+    storages = [tensor._storage for tensor in tensors]
     aliases = None
     if len(set(storages)) < len(storages):
         identities = list(map(id, tensors))
         aliases = *map(storages.index, storages), *map(identities.index, identities)
     # A profile needs a recording whose ops have names.
-    modes = (
-        recorder.origins is None,
-        recorder.grad,
-        *recorder.autocast.items(),
+    settings = (
+        modes.origins is None,
+        modes.grad,
+        *modes.autocast.items(),
         get_default_dtype(),
         sharding.generation,
         *vars(precision.switches).values(),
     )
-    return spec, *map(_described, tensors), aliases, name_of(None), *modes
+    return spec, *map(_described, tensors), aliases, name_of(None), *settings
 
 
 class Compiled:
@@ -74,11 +74,9 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.__wrapped__ = function
-        self._entries: OrderedDict[tuple[Any, ...], list[_Entry]] = OrderedDict()
+        self._entries: LRU[list[_Entry]] = LRU(_MOST_SIGNATURES)
         #: The last recording that was not trusted, because it may have depended on what the guards cannot see.
         self._doubted: tuple[tuple[Any, ...], Trace] | None = None
-        #: The first shapes of each kind of arguments.
-        self._shapes: dict[Any, set[Any]] = {}
         self._misses = 0
         self._lock = threading.RLock()
         _functions.add(self)
@@ -92,14 +90,13 @@ class Compiled:
         return Compiled, (self.__wrapped__,)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        recorder = local.recorder
-        if recorder.capture is not None or recorder.generator is not None or recorder.draw is not None:
+        if modes.tracer is not None or modes.generator is not None or modes.draw is not None:
             return self.__wrapped__(*args, **kwargs)
         tensors: list[Tensor] = []
         signature = _signature(pytree.flatten((args, kwargs) if kwargs else args, tensors), tensors)
         with self._lock:
             try:
-                entries = self._entries.get(signature, [])
+                entries = self._entries.get(signature) or []
             except TypeError as error:
                 self._missed(f"an argument cannot be compared with an earlier one ({error})")
                 return self.__wrapped__(*args, **kwargs)
@@ -120,23 +117,21 @@ class Compiled:
             )
 
     def _record(self, signature: tuple[Any, ...], args: Any, kwargs: Any, tensors: list[Tensor], reason: str) -> Any:
-        if not local.recorder.depth:
-            schedule.enter_outermost_module(self)
-        recorder, recording, edges = local.recorder, Recording(tensors), [edge_of(x) for x in tensors]
-        guards, was_taped = recording.guards, recorder.taped
-        guards.watch(self.__wrapped__, "the function")
-        guards.watch(pytree.others(signature[0]), "an argument")
-        recorder.depth += 1
-        try:
-            with recording:
-                result = self.__wrapped__(*args, **kwargs)
-        except BaseException:
-            # Ctrl-C can land in the exit of the `with`.
-            recorder.capture = None
-            recording.run_effects()
-            raise
-        finally:
-            recorder.depth -= 1
+        step = local.step
+        was_between_calls = step.is_between_calls
+        with step.calling(self):
+            recording, edges = CompileTracer(tensors), [edge_of(x) for x in tensors]
+            guards = recording.guards
+            guards.watch(self.__wrapped__, "the function")
+            guards.watch(pytree.others(signature[0]), "an argument")
+            try:
+                with recording:
+                    result = self.__wrapped__(*args, **kwargs)
+            except BaseException:
+                # Ctrl-C can land in the exit of the `with`.
+                modes.tracer = None
+                recording.run_effects()
+                raise
         after: list[Tensor] = []
         is_rebound = pytree.flatten((args, kwargs) if kwargs else args, after) != signature[0]
         if is_rebound or any(old is not new for old, new in zip(tensors, after)):
@@ -151,32 +146,23 @@ class Compiled:
             recording.run_effects()
             if recording.ends_step:
                 del recording
-                schedule.end_step()
+                local.step.flush()
             return result
 
-        is_ragged = signature not in self._entries and self._is_ragged(signature[0], tensors)
+        is_ragged = self._entries.get(signature) is None and self._is_ragged(signature[0], tensors)
         replay = Replay(trace, is_launched=trace.ends_step or not is_ragged)
         if not is_ragged:
             self._missed(reason)
         self._remember(signature, _Entry(guards, replay), bool(recording.constants))
         recording.undo()
-        recorder.taped = was_taped
-        recorder.entered.discard(id(self))
         del recording, result
-        if replay.is_launched and not (recorder.depth or was_taped):
-            schedule.take_back_inputs()
+        step.call_undone(self, was_between_calls, replay.is_launched)
         return replay(tensors, self)
 
     def _is_ragged(self, spec: pytree.TreeSpec, tensors: list[Tensor]) -> bool:
         """Whether the arguments keep coming in new shapes, each of which is recorded though few are compiled."""
-        outline = spec, *[(x._meta.dtype, x.ndim) for x in tensors]
-        shapes = self._shapes[outline] = self._shapes.pop(outline, set())
-        if len(self._shapes) > _MOST_VARIANTS:
-            del self._shapes[next(iter(self._shapes))]
-        own = tuple([x._meta.shape for x in tensors])
-        if len(shapes) < EXACT_SHAPES:
-            shapes.add(own)
-        return own not in shapes and cache.pads
+        outline, shapes = (spec, *[(x._meta.dtype, x.ndim) for x in tensors]), tuple([x._meta.shape for x in tensors])
+        return history.is_ragged(self, outline, shapes) and config.is_padding_enabled
 
     def _remember(self, signature: tuple[Any, ...], entry: _Entry, has_host_data: bool) -> None:
         """A function that changes Python state, or takes data from the host, has to record the same graph twice."""
@@ -188,9 +174,7 @@ class Compiled:
             guards.forget_changes()
         self._doubted = None
         guards.settle()
-        self._entries[signature] = [entry, *self._entries.pop(signature, [])][:_MOST_VARIANTS]
-        if len(self._entries) > _MOST_SIGNATURES:
-            self._entries.popitem(last=False)
+        self._entries.put(signature, [entry, *(self._entries.get(signature) or [])][:_MOST_VARIANTS])
 
 
 def reset() -> None:

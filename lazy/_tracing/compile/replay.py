@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 import lazy
-from lazy._core import pytree, schedule
+from lazy._core import pytree
 from lazy._core.meta import meta_of
-from lazy._core.recorder import Storage, local
+from lazy._core.modes import modes
+from lazy._core.sites import user_stack
+from lazy._core.step import local
+from lazy._core.storage import Storage
 from lazy._core.tape import GradFn, Gradients, clock, edge_of
 from lazy._core.tensor import node_of, on_storage, pending
 from lazy._core.transfers import move
@@ -17,9 +20,8 @@ from lazy._core.views import View, ViewStep
 from lazy._core.writes import store
 from lazy._tracing.compile.trace import Backward, Holder, Output, Part, Trace, ViewOutput
 from lowering.ir.graph import Node
-from lowering.passes.unused_gradients import without_unused
 from lowering.primitives.structure import call, getters
-from lowering.runtime.launch import Launch
+from lowering.runtime import Launch, without_unused
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -70,7 +72,7 @@ class CompiledBackward(GradFn):
         self.trace, self.plan = trace, plan
 
     def backward(self, cotangents: Gradients) -> Gradients:
-        if local.recorder.grad:
+        if modes.grad:
             raise RuntimeError("compile: create_graph=True cannot go back through a compiled function. Call it inside.")
         saved, values = iter(self.saved_values()), []
         for source in self.trace.sources:
@@ -133,7 +135,7 @@ class Replay:
         return None
 
     def __call__(self, arguments: list[Tensor], caller: object) -> Any:
-        trace, recorder = self.trace, local.recorder
+        trace, step = self.trace, local.step
         for draws in trace.draws:
             draws.advance()
         for position, mark in trace.marks:
@@ -147,17 +149,17 @@ class Replay:
             else:
                 storages[position] = move(_held(key[0], arguments), key[1])._storage
         entry = None
-        if self.is_launched and not (recorder.depth or recorder.taped):
+        if self.is_launched and step.is_between_calls:
             results = self._launched(storages, arguments)
         else:
-            if not recorder.depth:
-                schedule.enter_outermost_module(caller)
+            step.module_called(caller)
+            step.module_returned()
             values = self._values(storages, arguments)
             results = self._recorded(storages, values)
             entry = trace.backward and CompiledBackward(trace, trace.backward, arguments, values)
             del values
             if trace.ends_step:
-                schedule.end_step()
+                local.step.flush()
         outputs: list[Tensor] = []
         for x in trace.outputs:
             if isinstance(x, Output):
@@ -200,7 +202,7 @@ class Replay:
         part, values = self.trace.parts[0], self._values(storages, arguments)
         operands = {source: index for index, source in enumerate(part.operands)}
         overwrites = {new: operands[old] for new, old in enumerate(self.trace.overwrites) if old in operands}
-        launch = self._launch = Launch(part.op, [values[source] for source in part.operands], overwrites)
+        launch = self._launch = Launch(part.op, [values[source] for source in part.operands], overwrites, user_stack)
         self._inputs = [part.operands[index] for index in launch.inputs]
         self._targets = [(result, self.trace.overwrites[result]) for result in launch.results]
         self._numbers = [
@@ -209,7 +211,7 @@ class Replay:
         return launch
 
     def _launched(self, storages: list[Any], arguments: list[Tensor]) -> list[Any]:
-        schedule.flush_if_pending()
+        local.step.flush_if_pending()
         launch = self._launch or self._prepare(storages, arguments)
         has_moved = False
         for node, kind, key in self._numbers:
@@ -228,7 +230,7 @@ class Replay:
                 else:
                     storage = storages[old]
                     storage.node.overwritten = now
-                    storage.node = node
+                    storage.set(node)
                     storage.version += 1
                 node.owner = ref(storage)
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from lazy._core import pytree
 from lazy._core.meta import Meta, meta_like, meta_of
-from lazy._core.recorder import Storage
+from lazy._core.storage import Storage, storage_of
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, Pullback, edge_of, shares_history
 from lazy._core.tensor import node_of, on_storage, wrap
 from lazy._core.views import View
-from lazy._tracing.compile.recording import Draws, Recording
+from lazy._tracing.compile.tracer import CompileTracer, Draws
 from lazy.autograd._engine import propagate_to_horizon
 from lowering.ir.body import cut
 from lowering.ir.graph import INPUT, Node
@@ -126,8 +126,8 @@ def _chain(tensor: Tensor) -> list[View]:
     return [] if tensor._view is None else tensor._view.chain()
 
 
-class _Tracer:
-    def __init__(self, recording: Recording, edges: Sequence[Edge | None]) -> None:
+class _Builder:
+    def __init__(self, recording: CompileTracer, edges: Sequence[Edge | None]) -> None:
         self.recording = recording
         self.trace = Trace()
         self.roots: list[Node] = []
@@ -139,7 +139,7 @@ class _Tracer:
         self._watched = set(recording.guards.tensors)
         watched = {tensor._storage for tensor in self._watched}
         for index, argument in enumerate(recording.arguments):
-            if argument._storage in watched or argument._storage.persistent:
+            if argument._storage in watched or argument._storage.is_persistent:
                 self.trace.pinned[index] = argument._storage
             self._known.setdefault(argument._storage, Source("argument", index))
             for depth, view in enumerate(_chain(argument)):
@@ -177,8 +177,8 @@ class _Tracer:
             return self._index(node, Source("live", recording.providers[node], node))
         if node.op.is_leaf and node.op.primitive is not INPUT:
             return self._index(node, Source("number", None, node))
-        storage = self._storages.get(node) or node.storage()
-        if recording.is_from_outside(node) and storage is not None and self._first_value(storage) is node:
+        storage = self._storages.get(node) or storage_of(node)
+        if recording.is_input(node) and storage is not None and self._first_value(storage) is node:
             return self._index_of_storage(storage)
         return self._index(node, Source("constant", Storage(node)))
 
@@ -212,7 +212,7 @@ class _Tracer:
     def _recipe(self, tensor: Tensor, among: list[Tensor]) -> Output | ViewOutput | Kept:
         """A view stays one if its storage is state or another output's. Otherwise it is computed as it shows."""
         storage, view = tensor._storage, tensor._view
-        is_old = self.recording.is_from_outside(self._first_value(storage)) and storage.node not in self.recording.moves
+        is_old = self.recording.is_input(self._first_value(storage)) and storage.node not in self.recording.moves
         moves = any(self._known.keys() & set(step.positions) for step in _chain(tensor))
         is_fixed = not moves and all(step.index is None for step in _chain(tensor))
         is_shared = view is None or is_old or sum(other._storage is storage for other in among) > 1
@@ -304,7 +304,7 @@ def _has_history(tensor: Tensor) -> bool:
     return edge_of(tensor) is not None
 
 
-def _ends(edge: Edge, recording: Recording) -> set[Edge] | None:
+def _ends(edge: Edge, recording: CompileTracer) -> set[Edge] | None:
     """The leaves and outside edges that an edge leads to, or None if a backward pass has used its history up."""
     ends: set[Edge] = set()
     seen: set[GradFn] = set()
@@ -323,10 +323,10 @@ def _ends(edge: Edge, recording: Recording) -> set[Edge] | None:
     return ends
 
 
-def trace_of(recording: Recording, edges: Sequence[Edge | None], result: Any) -> Trace:
+def trace_of(recording: CompileTracer, edges: Sequence[Edge | None], result: Any) -> Trace:
     """`edges` are those that the arguments had on entry. If the call cannot be replayed, the recording says why."""
-    tracer = _Tracer(recording, edges)
-    trace = tracer.trace
+    builder = _Builder(recording, edges)
+    trace = builder.trace
     if any(
         (edge_of(argument) != edge and edge is not None) or (argument.grad_fn and edge is None)
         for argument, edge in zip(recording.arguments, edges)
@@ -337,11 +337,11 @@ def trace_of(recording: Recording, edges: Sequence[Edge | None], result: Any) ->
     if not pytree.is_plain(trace.spec):
         recording.fall_back("it returns an object other than tensors, numbers and containers of them")
     for storage in recording.before:
-        tracer.write(storage)
-    trace.returned = [tracer.output(tensor, returned) for tensor in returned]
-    tracer.gradients(returned)
-    trace.parts = tracer.parts(tracer.roots)
-    tracer.backward()
+        builder.write(storage)
+    trace.returned = [builder.output(tensor, returned) for tensor in returned]
+    builder.gradients(returned)
+    trace.parts = builder.parts(builder.roots)
+    builder.backward()
     trace.draws = list(recording.draws.values())
     trace.effects, trace.ends_step, trace.marks = recording.effects, recording.ends_step, recording.marks
     return trace

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, Gradients, Pullback, Rule, edge_of
 from lazy._tracing.control.regions import tensor_of
-from lazy._tracing.control.scope import Scope
+from lazy._tracing.control.tracer import RegionTracer
 from lazy.autograd._engine import propagate_to_horizon
 from lowering.ir.graph import Node
 
@@ -19,15 +19,15 @@ if TYPE_CHECKING:
 class History:
     """The tape between a body's outputs and the edges at which it ends: the body's arguments and outside tensors."""
 
-    def __init__(self, scope: Scope, outputs: Sequence[Tensor]) -> None:
-        self.scope = scope
-        self.roots = [edge_of(output) if local.recorder.grad else None for output in outputs]
+    def __init__(self, tracer: RegionTracer, outputs: Sequence[Tensor]) -> None:
+        self.tracer = tracer
+        self.roots = [edge_of(output) if modes.grad else None for output in outputs]
         self._entries: dict[GradFn, None] = {}
         #: For each output, the edges that it leads to.
         self.ends = [self._ends_of(root) for root in self.roots]
         #: The edges of the carried values that require no grad at the start, and come to require none.
         self.idle: set[Edge] = set()
-        self._written = [self._ends_of(tensor._edge) for tensor in scope.taped]
+        self._written = [self._ends_of(tensor._edge) for tensor in tracer.taped]
 
     def _ends_of(self, root: Edge | None) -> dict[Edge, None]:
         ends: dict[Edge, None] = {}
@@ -37,7 +37,7 @@ class History:
             edge = stack.pop()
             if edge is None or edge[0] in seen:
                 continue
-            if edge[0].time < self.scope.horizon or isinstance(edge[0], AccumulateGrad):
+            if edge[0].time < self.tracer.horizon or isinstance(edge[0], AccumulateGrad):
                 ends[edge] = None
             else:
                 seen[edge[0]] = None
@@ -48,7 +48,7 @@ class History:
     def outside(self) -> list[Edge]:
         """The edges of the outside tensors that get a gradient."""
         edges = dict.fromkeys(edge for ends in self.ends for edge in ends)
-        return [edge for edge in edges if edge not in self.scope.argument_edges]
+        return [edge for edge in edges if edge not in self.tracer.argument_edges]
 
     def settle(self, carry: Sequence[Tensor] = (), starts: Sequence[Edge | None] = ()) -> list[bool]:
         """Which outputs require grad, given the carry's first edges. Raises if outside state would come to."""
@@ -58,7 +58,7 @@ class History:
         self.idle = set(idle)
         if any(ends.keys() - self.idle for ends in self._written):
             raise RuntimeError(
-                f"{self.scope.name}: the body writes a value that requires grad into an outside tensor, and gradients "
+                f"{self.tracer.name}: the body writes a value that requires grad into an outside tensor, and gradients "
                 "cannot follow it there. Return the value, or detach it."
             )
         return [bool(ends.keys() - self.idle) for ends in self.ends]
@@ -72,11 +72,11 @@ class History:
         return any(entry.hooks or entry.recompute or type(entry) not in (Pullback, Rule) for entry in self._entries)
 
     def gradients(self, cotangents: Iterable[tuple[int, Tensor]]) -> dict[Edge, Tensor]:
-        """Records the gradient at each end from the cotangents of some outputs. The scope has to be recording."""
+        """Records the gradient at each end from the cotangents of some outputs. The tracer has to be entered."""
         roots = [(root, cotangent) for index, cotangent in cotangents if (root := self.roots[index]) is not None]
-        found = dict(propagate_to_horizon(roots, self.scope.horizon))
-        if self.scope.before:
-            raise RuntimeError(f"{self.scope.name}: the backward pass of a body cannot write to an outside tensor")
+        found = dict(propagate_to_horizon(roots, self.tracer.horizon))
+        if self.tracer.before:
+            raise RuntimeError(f"{self.tracer.name}: the backward pass of a body cannot write to an outside tensor")
         return found
 
 
@@ -97,8 +97,8 @@ class BodyBackward(GradFn):
 
     def histories(self) -> list[History]:
         self.saved_values()
-        if local.recorder.grad:
-            raise NotImplementedError(f"{self._histories[0].scope.name}: create_graph=True is not supported")
+        if modes.grad:
+            raise NotImplementedError(f"{self._histories[0].tracer.name}: create_graph=True is not supported")
         return self._histories
 
     def release(self) -> None:

@@ -9,9 +9,9 @@ from types import FunctionType, MethodType
 from typing import Any
 
 import lazy
-from lazy._core import schedule
+from lazy._core.modes import modes
 from lazy._core.record import apply
-from lazy._core.recorder import local
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor
 from lazy._tensor import Tensor
 from lazy._tracing.control.regions import flattened
@@ -108,16 +108,19 @@ def scan_layers(layers: Iterable[Module], x: Any, *args: Any, **kwargs: Any) -> 
 
     Layers may differ only in the values of their tensors, and each result must have the shape and dtype of `x`.
     """
-    stack, recorder = list(layers), local.recorder
+    stack = list(layers)
     for layer in stack:
         if not isinstance(layer, Module):
             raise TypeError(f"scan_layers: expected Modules, got {type(layer).__name__}")
-        if recorder.capture is not None:
-            recorder.capture.note_module(layer)
+        if modes.tracer is not None:
+            modes.tracer.note_module(layer)
     if not stack:
         return x
-    if not recorder.depth:
-        schedule.enter_outermost_module(stack[0])
+    with local.step.calling(stack[0]):
+        return _scanned(stack, x, args, kwargs)
+
+
+def _scanned(stack: list[Module], x: Any, args: Any, kwargs: Any) -> Any:
     slots = _slots_of(stack)
     columns = {path: [members[name] for members, name in column] for path, column in slots.items()}
     # A tensor that all layers share is simply used from outside.

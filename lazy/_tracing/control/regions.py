@@ -9,20 +9,20 @@ import lazy
 from lazy._core import pytree
 from lazy._core.meta import meta_of
 from lazy._core.record import different_devices, operand
-from lazy._core.recorder import Storage
+from lazy._core.storage import Storage
 from lazy._core.tape import Edge
 from lazy._core.tensor import is_tensor, node_of, on_storage, pending
 from lazy._core.writes import assign
 from lazy._ops.define.elementwise import not_an_operand
-from lazy._tracing.control.scope import Scope
+from lazy._tracing.control.tracer import RegionTracer
 from lazy.autograd.grad_mode import no_grad
 from lowering.ir.body import Region, cut
 from lowering.ir.graph import Node
 from lowering.ir.primitive import Primitive
 from lowering.ir.types import TensorType
-from lowering.passes import region_of
 from lowering.primitives import control
 from lowering.primitives.structure import getters
+from lowering.runtime import region_of
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -88,10 +88,10 @@ class Builder:
         self._name, self._device = name, device
         self.fixed: dict[Node, int] = {}
 
-    def region(self, scope: Scope, outputs: Sequence[Node], offered: Sequence[Any] = ()) -> Region:
+    def region(self, tracer: RegionTracer, outputs: Sequence[Node], offered: Sequence[Any] = ()) -> Region:
         """`offered` are the nodes that stand for the values which the op gives its body."""
         slots = {node: slot for slot, node in enumerate(offered)}
-        body, operands = cut(outputs, {*scope.boundary, *offered})
+        body, operands = cut(outputs, {*tracer.boundary, *offered})
         fixed, first = self.fixed, len(offered)
         return region_of(
             body, tuple(slots[x] if x in slots else first + fixed.setdefault(x, len(fixed)) for x in operands)

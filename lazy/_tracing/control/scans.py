@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from lazy._core import pytree
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._core.tape import Edge, Gradients, edge_of
 from lazy._core.tensor import node_of
 from lazy._ops.define.arguments import axis_of
 from lazy._tracing.control.history import BodyBackward, History
 from lazy._tracing.control.regions import Builder, check_alike, check_callable, flattened, tensor_of, write_back, zeros
-from lazy._tracing.control.scope import Scope
+from lazy._tracing.control.tracer import RegionTracer
 from lowering.ir.graph import Node
 from lowering.ir.types import TensorType, tensor_type
 from lowering.primitives import control
@@ -27,13 +27,13 @@ def _slice_type(type: TensorType) -> TensorType:
     return tensor_type(type.shape[1:], type.dtype, type.device)
 
 
-def _depending(nodes: Sequence[Node], sources: Collection[Node], scope: Scope) -> list[Node]:
+def _depending(nodes: Sequence[Node], sources: Collection[Node], tracer: RegionTracer) -> list[Node]:
     """Those of a body's `nodes` that are computed from any of `sources`."""
     verdicts = dict.fromkeys(sources, True)
     stack = list(nodes)
     while stack:
         node = stack[-1]
-        inputs = () if node in verdicts or node in scope.boundary else node.inputs
+        inputs = () if node in verdicts or node in tracer.boundary else node.inputs
         waiting = [operand for operand in inputs if operand not in verdicts]
         if waiting:
             stack += waiting
@@ -73,21 +73,21 @@ class ScanBackward(BodyBackward):
 
     def backward(self, cotangents: Gradients) -> Gradients:
         (history,), loop = self.histories(), self.loop
-        scope, flowing = history.scope, self._flowing(history, cotangents)
+        tracer, flowing = history.tracer, self._flowing(history, cotangents)
         stacked = {j: g for j, g in enumerate(cotangents) if g is not None and j >= loop.carry_count}
-        carry = {index: scope.argument(type) for index, _, type in flowing}
-        slices = {index: scope.argument(_slice_type(given._meta.type)) for index, given in stacked.items()}
-        with scope.recording(), loop.staging():
+        carry = {index: tracer.argument(type) for index, _, type in flowing}
+        slices = {index: tracer.argument(_slice_type(given._meta.type)) for index, given in stacked.items()}
+        with tracer, loop.staging():
             found = history.gradients([*carry.items(), *slices.items()])
-            totals = {edge: scope.argument(found[edge]._meta.type) for edge in history.outside() if edge in found}
+            totals = {edge: tracer.argument(found[edge]._meta.type) for edge in history.outside() if edge in found}
             outputs = [node_of(found[edge]) if edge in found else zeros(type) for _, edge, type in flowing]
             outputs += [node_of(total + found[edge]) for edge, total in totals.items()]
             by_slice = [edge for edge in found if edge in loop.sequences]
             outputs += [node_of(found[edge]) for edge in by_slice]
 
-        builder = Builder(scope.name, scope.device)
+        builder = Builder(tracer.name, tracer.device)
         offered = [*map(node_of, [*carry.values(), *totals.values()]), *loop.sliced, *map(node_of, slices.values())]
-        body = builder.region(scope, outputs, [scope.iteration, *offered])
+        body = builder.region(tracer, outputs, [tracer.iteration, *offered])
         starts = [zeros(type) if (g := cotangents[index]) is None else node_of(g) for index, _, type in flowing]
         starts += [zeros(total._meta.type) for total in totals.values()]
         sequences = [*self.saved_values()[: len(loop.sliced)], *map(node_of, stacked.values())]
@@ -103,33 +103,33 @@ class ScanBackward(BodyBackward):
 def scan_as(name: str, function: Callable[..., Any], init: Any, xs: Any, reverse: bool, staging: Staging) -> Any:
     """`scan` along the first dimension, for a caller whose errors bear `name`."""
     (init_spec, starts), (xs_spec, sequences) = flattened(name, "init", init), flattened(name, "xs", xs)
-    scope = Scope(name, sequences[0]._meta.device_name, is_loop=True)
-    edges = [edge_of(x) if local.recorder.grad else None for x in starts + sequences]
+    tracer = RegionTracer(name, sequences[0]._meta.device_name, is_loop=True)
+    edges = [edge_of(x) if modes.grad else None for x in starts + sequences]
     start_nodes, sequence_nodes = list(map(node_of, starts)), list(map(node_of, sequences))
     # Whether a carried value comes to require grad is known only once the body has been seen.
-    carry = [scope.argument(x._meta.type, is_taped=True) for x in starts]
-    slices = [scope.argument(_slice_type(x._meta.type), x.requires_grad) for x in sequences]
-    scope.read_only.update(x._storage for x in starts + sequences)
-    with scope.recording():
+    carry = [tracer.argument(x._meta.type, is_taped=True) for x in starts]
+    slices = [tracer.argument(_slice_type(x._meta.type), x.requires_grad) for x in sequences]
+    tracer.read_only.update(x._storage for x in starts + sequences)
+    with tracer:
         result = function(pytree.unflatten(init_spec, iter(carry)), pytree.unflatten(xs_spec, iter(slices)))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise RuntimeError(f"{name}: expected the function to return (carry, y), got {type(result).__name__}")
         check_alike(name, "the first carry and the next", init, result[0])
         ys_spec, ys = flattened(name, "y", result[1])
         outputs = flattened(name, "the carry", result[0])[1] + ys
-        nodes, history = list(map(node_of, outputs)), History(scope, outputs)
+        nodes, history = list(map(node_of, outputs)), History(tracer, outputs)
     needs = history.settle(carry, edges)
     if not sequences[0].shape[0]:
         needs[: len(carry)] = [edge is not None for edge in edges[: len(carry)]]
 
     # What the gradient reads is kept for each iteration only if the carry led to it. The rest can be computed again.
-    state, count = list(scope.before.values()), len(carry) + len(scope.before)
+    state, count = list(tracer.before.values()), len(carry) + len(tracer.before)
     carried, sliced = [*map(node_of, carry), *state], list(map(node_of, slices))
     read = history.saved() + (carried if history.is_opaque() else []) if any(needs) else []
-    kept = _depending(list(dict.fromkeys(read)), carried, scope)
-    builder = Builder(name, scope.device)
-    nodes[len(carry) : len(carry)] = scope.after.values()
-    body = builder.region(scope, nodes + kept, [scope.iteration, *carried, *sliced])
+    kept = _depending(list(dict.fromkeys(read)), carried, tracer)
+    builder = Builder(name, tracer.device)
+    nodes[len(carry) : len(carry)] = tracer.after.values()
+    body = builder.region(tracer, nodes + kept, [tracer.iteration, *carried, *sliced])
     operands = start_nodes + state + sequence_nodes
     results = builder.add(control.scan, operands, body=body, carried=count, sliced=len(sliced), reverse=reverse)
 
@@ -139,7 +139,7 @@ def scan_as(name: str, function: Callable[..., Any], init: Any, xs: Any, reverse
         entry = ScanBackward([history], [*edges, *outside], [*(x._edge for x in carry + slices), *outside], saved)
         active = [(k, x._edge, x._meta.type) for k, x in enumerate(carry) if x._edge and x._edge not in history.idle]
         entry.loop = _Loop(active, len(carry), sliced + kept, {x._edge for x in slices}, reverse, staging)
-    write_back(name, dict(zip(scope.before, results[len(carry) : count])))
+    write_back(name, dict(zip(tracer.before, results[len(carry) : count])))
     values = results[: len(carry)] + results[count : len(nodes)]
     tensors = iter([tensor_of(x, (entry, j) if entry and needs[j] else None) for j, x in enumerate(values)])
     return pytree.unflatten(init_spec, tensors), pytree.unflatten(ys_spec, tensors)

@@ -8,7 +8,7 @@ from typing import Any
 import lazy
 from lazy._core import pytree
 from lazy._core.device import name_of
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._core.tape import GradFn, Gradients, edge_of
 from lazy._core.tensor import node_of
 from lazy._tracing.control.history import History
@@ -21,7 +21,7 @@ from lazy._tracing.control.regions import (
     verdict_of,
     write_back,
 )
-from lazy._tracing.control.scope import Scope
+from lazy._tracing.control.tracer import RegionTracer
 from lowering.primitives import control
 
 
@@ -50,22 +50,22 @@ def while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried
     first = _with_tensors(carried_inputs, device)
     spec, starts = flattened("while_loop", "the carried values", first)
 
-    test, body = Scope("while_loop", device, is_loop=True), Scope("while_loop", device, is_loop=True)
+    test, body = RegionTracer("while_loop", device, is_loop=True), RegionTracer("while_loop", device, is_loop=True)
     carry = [body.argument(x._meta.type, is_taped=True) for x in starts]
-    for scope in test, body:
-        scope.read_only.update(x._storage for x in carry + starts)
-    with test.recording():
+    for tracer in test, body:
+        tracer.read_only.update(x._storage for x in carry + starts)
+    with test:
         answer = cond_fn(*pytree.unflatten(spec, iter(carry)))
         verdict = verdict_of("while_loop", lazy.full((), answer, device=device) if type(answer) is bool else answer)
     if test.before:
         raise RuntimeError("while_loop: cond_fn cannot write in place to an outside tensor. Do that in body_fn.")
-    with body.recording():
+    with body:
         result = body_fn(*pytree.unflatten(spec, iter(carry)))
         result = _with_tensors(result if isinstance(result, tuple | list) else [result], device)
         check_alike("while_loop", "the carried values and what body_fn returns", first, result)
         outputs = flattened("while_loop", "what body_fn returns", result)[1]
         nodes, history = list(map(node_of, outputs)), History(body, outputs)
-    edges = [edge_of(x) if local.recorder.grad else None for x in starts]
+    edges = [edge_of(x) if modes.grad else None for x in starts]
     needs = [need or edge is not None for need, edge in zip(history.settle(carry, edges), edges)]
 
     builder, state = Builder("while_loop", device), list(body.before.values())

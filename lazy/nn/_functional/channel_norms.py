@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from lazy._core.modes import modes
 from lazy._core.record import apply, apply_many, scalar
-from lazy._core.recorder import local
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import assign
 from lazy._ops.define import autocast
@@ -58,7 +58,7 @@ def _running(name: str, mean: Tensor | None, variance: Tensor | None, is_needed:
         if mean is not variance:
             raise ValueError(f"{name}: expected both running_mean and running_var, or neither")
         return ()
-    if local.recorder.grad and (mean.requires_grad or variance.requires_grad):
+    if modes.grad and (mean.requires_grad or variance.requires_grad):
         raise RuntimeError(f"{name}: running_mean and running_var cannot require grad")
     return mean, variance
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from lazy._core.modes import modes
 from lazy._core.promotion import promote_types
 from lazy._core.record import apply
-from lazy._core.recorder import local
 from lazy._ops.define import autocast
 from lazy._ops.define.arguments import check_floating
 from lazy._ops.define.operator import operator
@@ -59,7 +59,7 @@ def _weighted(losses: Tensor, classes: Tensor, count: int, weight: Tensor | None
     counted = classes < count
     if weight is None:
         return losses, counted
-    if weight.requires_grad and local.recorder.grad:
+    if weight.requires_grad and modes.grad:
         raise RuntimeError("a loss on class targets has no gradient for its weight, which must not require grad")
     weights = gathered(weight.to(losses.dtype), (True,), [classes]).where(counted, 0)
     return losses * weights, weights

@@ -64,7 +64,7 @@ class Tree:
         if tensor is not None:
             if not is_tensor(tensor):
                 raise _wrong_kind(name, tensor, "a Tensor")
-            tensor._storage.persistent = True
+            tensor._storage.declare(persistent=True)
         members[name] = tensor
         (self._non_persistent_buffers_set.discard if persistent else self._non_persistent_buffers_set.add)(name)
 

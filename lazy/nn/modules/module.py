@@ -8,11 +8,11 @@ from textwrap import indent
 from types import MethodType
 from typing import Any, Self
 
-from lazy._core import collector, schedule
 from lazy._core.device import DeviceLike
 from lazy._core.meta import memory_format
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._core.sharding import shard_like
+from lazy._core.step import local
 from lazy._ops.conversion import destination
 from lazy._tensor import Tensor
 from lazy.autograd.grad_mode import no_grad
@@ -67,7 +67,7 @@ def _convert(module: Module, fn: Callable[[Tensor], Tensor], recurse: bool, buff
         if buffer is not None:
             if buffer not in buffers:
                 buffers[buffer] = shard_like(fn(buffer), buffer)
-                buffers[buffer]._storage.persistent = True
+                buffers[buffer]._storage.declare(persistent=True)
             module._buffers[name] = buffers[buffer]
 
 
@@ -94,30 +94,24 @@ class Module(Stateful):
         return self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        recorder = local.recorder
-        has_paused = False
-        if not recorder.depth:
-            schedule.enter_outermost_module(self)
-            has_paused = collector.pause(recorder)
-        if recorder.capture is not None:
-            recorder.capture.note_module(self)
-        recorder.depth += 1
+        step = local.step
+        step.module_called(self)
         try:
-            if recorder.origins is not None:
-                return recorder.origins.call(self, self._call_with_hooks, args, kwargs)
+            if modes.tracer is not None:
+                modes.tracer.note_module(self)
+            if modes.origins is not None:
+                return modes.origins.call(self, self._call_with_hooks, args, kwargs)
             if self._has_hook_tables:
                 return self._call_with_hooks(args, kwargs)
             return self.forward(*args, **kwargs)
         finally:
-            recorder.depth -= 1
-            if has_paused:
-                collector.resume(recorder)
+            step.module_returned()
 
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self._has_hook_tables:
             return self.forward(*args, **kwargs)
         result, hooks = None, None
-        call = HookedCall(self) if local.recorder.grad and (self._backward_pre_hooks or self._backward_hooks) else None
+        call = HookedCall(self) if modes.grad and (self._backward_pre_hooks or self._backward_hooks) else None
         try:
             for hook, with_kwargs in list(self._forward_pre_hooks.values()):
                 changed = hook(self, args, kwargs) if with_kwargs else hook(self, args)

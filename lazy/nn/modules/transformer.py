@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from lazy._core.device import DeviceLike
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._ops.creation import full
 from lazy._ops.define import autocast
 from lazy._tensor import Tensor
@@ -181,7 +181,7 @@ class TransformerEncoder(_Stack):
             return False
         if src._meta.device_name != "cpu" and autocast.lower_precision(src):
             return False
-        return not (local.recorder.grad and any(x.requires_grad for x in (src, *first.parameters())))
+        return not (modes.grad and any(x.requires_grad for x in (src, *first.parameters())))
 
     def forward(
         self,

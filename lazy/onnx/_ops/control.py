@@ -12,7 +12,7 @@ from itertools import repeat
 from typing import Any
 
 import lazy
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._core.transfers import peek
 from lazy._tensor import Tensor
 from lazy.onnx._graph import Closure
@@ -95,7 +95,7 @@ def loop(limit: Value | None = None, condition: Value | None = None, *carried: A
         with suppress(*_OBSTACLES):
             results = _conditional(body, limit, condition, carried)
             # A while loop has no gradient, but only the host can unroll one.
-            if local.recorder.capture is not None or not any(result.requires_grad for result in results):
+            if modes.tracer is not None or not any(result.requires_grad for result in results):
                 return results
             del results
     return _unrolled(body, None if limit is None else as_number(limit), condition, carried)

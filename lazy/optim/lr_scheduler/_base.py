@@ -10,7 +10,7 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 import lazy
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy._core.tensor import is_tensor
 
 if TYPE_CHECKING:
@@ -39,8 +39,8 @@ def _following_replays(step: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(step)
     def call(self: LRScheduler, *args: Any, **kwargs: Any) -> None:
-        capture = local.recorder.capture
-        if capture is None or args or kwargs or self._is_initial or not capture.defer(partial(step, self)):
+        tracer = modes.tracer
+        if tracer is None or args or kwargs or self._is_initial or not tracer.defer(partial(step, self)):
             step(self, *args, **kwargs)
 
     return call
@@ -122,8 +122,8 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[Rate]:
         """The rate that this scheduler last gave each parameter group."""
-        if local.recorder.capture is not None:
-            local.recorder.capture.watch("a scheduler's rate", lambda: self._last_lr)
+        if modes.tracer is not None:
+            modes.tracer.watch("a scheduler's rate", lambda: self._last_lr)
         return self._last_lr
 
     @_following_replays

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lazy
-from lazy._core import schedule
 from lazy._core.record import from_host
+from lazy._core.step import local
 from lazy._core.tensor import is_tensor, wrap
 from lazy._core.transfers import fetch, in_host_memory, is_plain_data
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def settle(sample: Any) -> Any:
     """Starts computing the storages in a sample or a batch, so that they join no other program. Returns it."""
     if is_tensor(sample):
-        schedule.evaluate_alone(sample._storage.node)
+        local.step.materialize_alone(sample._storage.node)
     elif isinstance(sample, tuple | list | dict):
         parts = sample.values() if isinstance(sample, dict) else sample
         if not isinstance(sample, list) or not sample or not isinstance(sample[0], int | float | str):

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 import lazy
-from lazy._core.recorder import local
+from lazy._core.modes import modes
 from lazy.utils.data.dataset import Dataset
 
 #: What a task returns when its worker's stream has ended.
@@ -77,7 +77,7 @@ class _Worker(threading.Thread):
 
     def run(self) -> None:
         _current.info = self.info
-        local.recorder.generator = lazy.Generator().manual_seed(self.info.seed)
+        modes.generator = lazy.Generator().manual_seed(self.info.seed)
         while (entry := self.tasks.get()) and not self.stopped:
             self._serve(*entry)
 

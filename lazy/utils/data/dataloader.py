@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from lazy._core import schedule
+from lazy._core.step import local
 from lazy.utils.data._collate import default_collate as default_collate
 from lazy.utils.data._collate import default_convert, rows, settle
 from lazy.utils.data._workers import EXHAUSTED, Pool, Prefetcher, Task
@@ -188,8 +188,7 @@ class DataLoader(Generic[_T_co]):
 
     def _prefetch(self, task_for: Callable[[int], Task | None], seed: int) -> Iterator[Any]:
         # A worker cannot tell which of this thread's pending values are kept, and would compute them for each sample.
-        schedule.defer_initializers()
-        schedule.end_step()
+        local.step.flush_as_initializers()
         pool = self._pool or Pool(self.dataset, self.num_workers, seed, self.worker_init_fn)
         if self.persistent_workers:
             self._pool = pool

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sized
 import numpy as np
 
 from lazy.utils.data.sampler import Sampler, _batch_count
-from lowering.device.distributed import lockstep
+from lowering.runtime import lockstep
 
 
 class DistributedSampler(Sampler[int]):

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from lowering import runtime
 from lowering.device import devices, meshes
 from lowering.device.padded_buffers import unpadded
 from lowering.ir import dtypes
 from lowering.ir.graph import INPUT, Node
 from lowering.ir.types import tensor_type
+from lowering.runtime import evaluation
 
 #: Where XLA copies, instead of overwriting, memory that is lent out or borrowed.
 _COPY_ON_WRITE = {"cpu"}
@@ -32,7 +32,7 @@ def _view(array: jax.Array) -> jax.Array:
 
 def _twin(array: jax.Array) -> jax.Array:
     """An array with the same contents, which donating or deleting either leaves the other with."""
-    return _view(array) if array.size and _platform(array) in _COPY_ON_WRITE else runtime.duplicate(array)
+    return _view(array) if array.size and _platform(array) in _COPY_ON_WRITE else evaluation.duplicate(array)
 
 
 def _can_pin(array: jax.Array) -> bool:
@@ -41,8 +41,8 @@ def _can_pin(array: jax.Array) -> bool:
 
 def _pin(node: Node, array: jax.Array) -> jax.Array:
     """Shares memory on a GPU. Donating a view would overwrite it, so the view is ours and the user has the original."""
-    with runtime.lock:
-        runtime.shared[node], node.value = array, _view(array)
+    with evaluation.lock:
+        evaluation.shared[node], node.value = array, _view(array)
     return array
 
 
@@ -51,8 +51,8 @@ def lend(node: Node, may_pin: bool = False) -> jax.Array:
     if isinstance(unpadded(node), np.ndarray):
         return devices.put(node.value, meshes.of_leaf(node.op) or node.op.device)
     if meshes.of_leaf(node.op) is not None:
-        return runtime.duplicate(node.value)
-    original = runtime.shared.get(node)
+        return evaluation.duplicate(node.value)
+    original = evaluation.shared.get(node)
     if may_pin and original is not None and not original.is_deleted():
         return original
     return _pin(node, node.value) if may_pin and original is None and _can_pin(node.value) else _twin(node.value)
@@ -65,7 +65,7 @@ def _borrow_parts(name: str, array: Any) -> Node:
     sharding = meshes.sharding(meshes.adopt(array.sharding.mesh), meshes.spec_of(array.sharding, array.ndim))
     platform = meshes.platform_of(sharding.mesh)
     type = tensor_type(array.shape, dtypes.from_numpy(array.dtype), "cpu" if platform == "cpu" else f"{platform}:0")
-    return Node(meshes.leaf(INPUT.of(type), sharding), (), runtime.duplicate(devices.put(array, sharding)))
+    return Node(meshes.leaf(INPUT.of(type), sharding), (), evaluation.duplicate(devices.put(array, sharding)))
 
 
 def borrow(name: str, array: Any, may_pin: bool = False) -> Node:

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import lazy
-from lowering import runtime
 from lowering.interop.bridge import arrays
+from lowering.runtime import evaluation
 from tests.compare import DEVICE
 
 pytestmark = pytest.mark.usefixtures("on_the_device")
@@ -72,13 +72,13 @@ def test_no_step_donates_memory_that_an_array_shares(compiled, sharing, monkeypa
         weight.sum().backward()
         optimizer.step()
 
-    def execute(executable, outputs, donors, arguments, *rest, real=runtime.execute):
+    def execute(executable, outputs, donors, arguments, *rest, real=evaluation.execute):
         # A CPU would copy such memory by itself, and so hide the fault.
         lent = {array.unsafe_buffer_pointer() for array in kept if "cpu" not in arrays._COPY_ON_WRITE}
         assert lent.isdisjoint(buffer.unsafe_buffer_pointer() for buffer in arguments[: len(donors)])
         real(executable, outputs, donors, arguments, *rest)
 
-    monkeypatch.setattr(runtime, "execute", execute)
+    monkeypatch.setattr(evaluation, "execute", execute)
     step = lazy.compile(step) if compiled else step
     for _ in range(4):
         step()

@@ -24,7 +24,7 @@ def computed(*values):
 @pytest.mark.parametrize("bad", [3, -4, 2**32, 2**32 + 1, -(2**32), 2**63 - 1])
 def test_the_next_read_names_the_index_and_the_line(bad):
     picked, line = lazy.arange(3.0)[computed(0, bad)], inspect.currentframe().f_lineno
-    with pytest.raises(IndexError, match=rf"index {bad} is out of bounds.*size 3.*test_faults.py:{line}"):
+    with pytest.raises(IndexError, match=rf"index {bad} is out of bounds.*size 3.*test_checks.py:{line}"):
         picked.tolist()
 
 

@@ -3,22 +3,25 @@
 import errno
 import io
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
 import lazy
+import lowering
 from lazy._core.record import apply
+from lowering import runtime
 from lowering.backend import compiler, disk_cache, fingerprint
 from lowering.backend.executable import Executable
 from lowering.ir.primitive import Primitive, like_first
-from lowering.planner import cache
 from tests.compare import counting, normal
 
 X = normal(3, 3)
@@ -27,7 +30,7 @@ KEY = "0" * 64
 
 @pytest.fixture
 def folder(tmp_path):
-    cache.clear()
+    runtime.reset()
     lazy.set_cache_dir(tmp_path / "cache")
     yield tmp_path / "cache"
     lazy.set_cache_dir(None)
@@ -35,7 +38,7 @@ def folder(tmp_path):
 
 def afresh(function=lambda x: x * 2, expected=X * 2):
     """Runs with nothing cached in memory, checks the value, and returns the compilations and the disk hits."""
-    cache.clear()
+    runtime.reset()
     with counting() as work:
         np.testing.assert_allclose(function(lazy.tensor(X)).numpy(), expected, 1e-5)
     return work.compilations, work.disk_hits
@@ -226,3 +229,15 @@ def test_a_long_compilation_shows_itself_on_a_terminal(monkeypatch, terminal):
     monkeypatch.setattr(Executable, "lower", slowly)
     afresh()
     assert ("lazy: compiling" in sys.stderr.getvalue()) == terminal
+
+
+def test_a_change_to_any_lowering_changes_the_key(tmp_path, monkeypatch):
+    root = shutil.copytree(Path(lowering.__file__).parent, tmp_path / "lowering")
+    monkeypatch.setattr(lowering, "__file__", str(root / "__init__.py"))
+    before, sources = fingerprint._source(), sorted(root.rglob("*.py"))
+    assert before == fingerprint._SOURCE and root / "primitives" / "kernels" / "gelu.py" in sources
+    for source in sources:
+        text = source.read_bytes()
+        source.write_bytes(text + b"\n")
+        assert fingerprint._source() != before, source
+        source.write_bytes(text)

@@ -4,14 +4,14 @@ import pytest
 import torch
 
 import lazy
-from lowering.planner import lengths
+from lowering.planner import config
 from tests.compare import assert_same, counting, normal
 
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr(lengths, "FIRST_LENGTHS", 4)
-    monkeypatch.setattr(lengths, "VISITS", 3)
+    monkeypatch.setattr(config, "FIRST_LENGTHS", 4)
+    monkeypatch.setattr(config, "VISITS", 3)
 
 
 def recurrence(T):

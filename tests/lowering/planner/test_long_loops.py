@@ -7,21 +7,22 @@ import torch
 import lazy
 from benchmarks.endurance import long_loops
 from lazy import nn
-from lazy._core import schedule
-from lazy._core.recorder import local
-from lowering import runtime
-from lowering.planner import cache, partition
+from lazy._core import step
+from lowering.planner import config
+from lowering.planner.plans import Run
+from lowering.runtime import evaluation
 from tests.compare import counting
+from tests.lowering.planner.planning import plan_of
 
 
 @pytest.fixture
 def short(monkeypatch):
     """Scales the limits down, so that little has to be compiled."""
-    for name, value in {"PARTITION_OPS": 24, "PLAIN_OPS": 48, "MODEL_OPS": 48, "JUMBLE": 64, "_USES": 4}.items():
-        monkeypatch.setattr(partition, name, value)
-    monkeypatch.setattr(schedule, "PLAIN_BUDGET", 256)
-    monkeypatch.setattr(schedule, "MODEL_BUDGET", 512)
-    local.recorder.limit = 256
+    for name, value in {"PARTITION_OPS": 24, "PLAIN_OPS": 48, "MODEL_OPS": 48, "JUMBLE": 64, "USES": 4}.items():
+        monkeypatch.setattr(config, name, value)
+    monkeypatch.setattr(step, "PLAIN_BUDGET", 256)
+    monkeypatch.setattr(step, "MODEL_BUDGET", 512)
+    step.reset_thread()
 
 
 #: The most compilations and executions that each may take.
@@ -53,7 +54,7 @@ def test_a_chain_of_100000_ops_is_cut_at_places_that_repeat():
     with counting() as work:
         assert long_loops.add(lazy, 100_000).tolist() == [100_000] * 8
     assert work.compilations <= 3
-    assert work.executions <= 100_000 // partition.PARTITION_OPS
+    assert work.executions <= 100_000 // config.PARTITION_OPS
 
 
 def test_a_loop_that_ends_within_the_budget_is_cut_too(short):
@@ -82,7 +83,9 @@ def test_reads_of_other_tensors_leave_a_loop_bounded(short):
 
 def test_each_piece_writes_in_place_and_keeps_what_is_held(short, monkeypatch):
     copies = []
-    monkeypatch.setattr(runtime, "duplicate", lambda buffer, copy=runtime.duplicate: copies.append(1) or copy(buffer))
+    monkeypatch.setattr(
+        evaluation, "duplicate", lambda buffer, copy=evaluation.duplicate: copies.append(1) or copy(buffer)
+    )
     x = lazy.tensor(np.zeros(5))
     x.add_(0).tolist()
     buffer, seen = x._storage.node.value, []
@@ -154,17 +157,15 @@ class Unrolled(nn.LSTMCell):
 
 
 @pytest.mark.parametrize(("layer", "count"), [(Block, 48), (Bottleneck, 50), (Unrolled, 1)])
-def test_a_deep_models_step_is_one_program(monkeypatch, layer, count):
+def test_a_deep_models_step_is_one_program(layer, count):
     model = nn.Sequential(*(layer() for _ in range(count)))
-    optimizer, made = lazy.optim.AdamW(model.parameters()), cache._made
-
-    def stop_at_the_step(key, nodes, *rest):
-        if len(nodes) < 100:
-            return made(key, nodes, *rest)
-        raise InterruptedError({nodes[number].storage() for number in key[1]})
-
-    monkeypatch.setattr(cache, "_made", stop_at_the_step)
+    optimizer = lazy.optim.AdamW(model.parameters())
+    optimizer.register_step_post_hook(stop_with_the_plan)
     with pytest.raises(InterruptedError) as stopped:
         model(lazy.ones(2, 3, 4)).sum().backward()
         optimizer.step()
-    assert stopped.value.args[0] >= {parameter._storage for parameter in model.parameters()}
+    assert isinstance(stopped.value.args[0], Run)
+
+
+def stop_with_the_plan(optimizer, args, kwargs):
+    raise InterruptedError(plan_of(*optimizer.param_groups[0]["params"]))

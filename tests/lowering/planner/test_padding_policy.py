@@ -8,18 +8,15 @@ import pytest
 import torch
 
 import lazy
-from lowering.backend import padded
-from lowering.planner import cache, history
+from lowering.planner import config
 from lowering.planner.buckets import bucket
 from tests.compare import DEVICE, assert_same, counting, normal
 
-# Each test forgets the programs of the last, so the same lines compile again and again.
 pytestmark = [pytest.mark.usefixtures("on_the_device"), pytest.mark.filterwarnings("ignore:.*keeps recompiling")]
 
 
 @pytest.fixture(autouse=True)
-def _nothing_compiled():
-    cache.clear()
+def _padding_restored():
     yield
     lazy.set_padding_enabled(True)
 
@@ -65,7 +62,7 @@ def test_the_switch_makes_each_shape_exact():
 
 @pytest.mark.parametrize("compiles", [False, True])
 def test_a_shape_that_has_stopped_changing_gets_an_exact_program(monkeypatch, compiles):
-    monkeypatch.setattr(padded, "LONGEST_STREAK", 4)
+    monkeypatch.setattr(config, "LONGEST_STREAK", 4)
     function = lazy.compile(lambda x: x * 2, disable=not compiles)
     for length in (3, 14, 9, 20, *[11] * 4):
         function(lazy.tensor(normal(length))).tolist()
@@ -76,7 +73,7 @@ def test_a_shape_that_has_stopped_changing_gets_an_exact_program(monkeypatch, co
 
 
 def test_a_shape_whose_input_is_refitted_at_each_run_gets_an_exact_program(monkeypatch):
-    monkeypatch.setattr(padded, "REFITTED_BYTES", 1 << 12)
+    monkeypatch.setattr(config, "REPADDED_BYTES", 1 << 12)
     gradients = [lazy.tensor(normal(length)) for length in (5, 6, 7, 9)]
     for _ in range(3):
         for gradient in gradients:
@@ -88,8 +85,8 @@ def test_a_shape_whose_input_is_refitted_at_each_run_gets_an_exact_program(monke
     assert norms == pytest.approx([np.linalg.norm(normal(length)) for length in (5, 6, 7, 9)])
 
 
-def test_a_graph_keeps_more_buckets_than_layouts(monkeypatch):
-    monkeypatch.setattr(history, "_MOST_LAYOUTS", 1)
+def test_a_graph_keeps_more_buckets_than_dynamic_dims(monkeypatch):
+    monkeypatch.setattr(config, "MOST_DYNAMIC_DIMS", 1)
     for length in (250, 150, 130, 40, 70, 200):
         doubled(length)
     with counting() as work:
@@ -99,7 +96,7 @@ def test_a_graph_keeps_more_buckets_than_layouts(monkeypatch):
 
 
 def test_a_position_may_move_when_the_other_shapes_have_been_forgotten(monkeypatch):
-    monkeypatch.setattr(history, "_REMEMBERED_SHAPES", 3)
+    monkeypatch.setattr(config, "REMEMBERED_SHAPES", 3)
     for length, first, second in ((20, 2, 2), (21, 2, 2), (22, 2, 2), (22, 3, 2), (22, 3, 3)):
         x, array = lazy.tensor(normal(length)), normal(length)
         total = x[first : first + 2].sum() + x[second : second + 3].sum()

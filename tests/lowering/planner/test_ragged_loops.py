@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import lazy
-from lowering.planner import cache
+from lowering import runtime
 from tests.compare import DEVICE, assert_same, counting, normal
 
 VOCABULARY, WIDTH = 50, 16
@@ -13,7 +13,7 @@ VOCABULARY, WIDTH = 50, 16
 
 @pytest.fixture(autouse=True)
 def _nothing_compiled():
-    cache.clear()
+    runtime.reset()
 
 
 def model_of(T):

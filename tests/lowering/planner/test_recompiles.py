@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import lazy
-from lazy._debug import recompiles
-from lowering.planner import cache
+from lowering.planner import config
 from tests.compare import counting
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -15,10 +14,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 @pytest.fixture(autouse=True)
 def _short_patience(monkeypatch):
-    monkeypatch.setattr(recompiles, "PATIENCE", 3)
-    recompiles._warned.clear()
-    recompiles._histories.clear()
-    cache.clear()
+    monkeypatch.setattr(config, "PATIENCE", 3)
 
 
 def ones(size=2, dtype=np.float32):

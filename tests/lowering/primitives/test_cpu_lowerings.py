@@ -6,6 +6,7 @@ import pytest
 import lazy
 from lowering.planner import cache
 from tests.compare import compare, normal, on_the_cpu
+from tests.programs import compare_program
 
 
 def twice(T, y, *inputs):
@@ -99,7 +100,7 @@ def test_the_code_of_a_residual_stream_grows_in_step_with_its_depth():
         for _ in range(depth):
             x = lazy.nn.functional.layer_norm(x + x @ weight, (8,))
         x.tolist()
-        return next(reversed(cache._executables.values())).optimized_text().count(" = ")
+        return cache.executables.items()[-1][1].optimized_text().count(" = ")
 
     assert lines(8) < 4.5 * lines(2)
 
@@ -122,3 +123,14 @@ def test_a_narrow_linear_layer_on_many_rows_has_pytorchs_derivatives():
         return twice(T, T.nn.functional.linear(x, weight) / 16, x, weight)
 
     compare(linear, normal(2, 260, 3), normal(512, 3), grad=True, tolerance=1e-3)
+
+
+def test_arctangents_of_whole_vector_registers_are_right():
+    """Asked for 512-bit vectors, the XLA of JAX 0.10 gives zeros."""
+    compare_program("a0 = data([64], T.float32, 1); v0 = a0.atan()", "plain")
+
+
+@pytest.mark.parametrize("write", ["v0.add_(5)", "v0[1:] = 3"])
+def test_a_small_loop_reads_a_tensor_before_it_is_overwritten(write):
+    search = "v1 = T.searchsorted(T.tensor([-1.0, 0, 1]), v0)"
+    compare_program(f"a0 = data([3], T.float32, 1); v0 = a0 * 1; sync()  # reads; {search}; {write}", "plain")

@@ -9,6 +9,7 @@ import torch
 from jax.experimental import pallas
 
 import lazy
+from lowering import runtime
 from lowering.ir import target
 from lowering.planner import cache
 from lowering.primitives.kernels import gelu, triton
@@ -24,9 +25,9 @@ def kernels(request, monkeypatch):
         monkeypatch.setattr(target, "compute_capability", lambda: 9)
         monkeypatch.setattr(triton, "_is_installed", lambda: True)
         monkeypatch.setattr(pallas, "pallas_call", partial(pallas.pallas_call, interpret=True))
-    cache.clear()
+    runtime.reset()
     yield request.param
-    cache.clear()
+    runtime.reset()
 
 
 def twice(T, y, x):
@@ -125,7 +126,7 @@ def test_a_cache_is_written_in_place_before_attention_reads_it(kernels):
     row = lazy.tensor(normal(1, 2, 1, 8))
     keys[:, :, position] = row
     lazy.nn.functional.scaled_dot_product_attention(row, keys, keys).tolist()
-    text = next(reversed(cache._executables.values())).optimized_text()
+    text = cache.executables.items()[-1][1].optimized_text()
     assert not [line for line in text.splitlines() if " copy(" in line and "64,8]" in line.split(" copy(")[0]]
 
 

@@ -78,8 +78,7 @@ def test_other_numbers_and_values_run_the_same_program():
 
 
 def test_the_cache_drops_the_program_that_was_used_longest_ago(monkeypatch):
-    monkeypatch.setattr(cache, "CAPACITY", 2)
-    monkeypatch.setattr(cache, "_executables", type(cache._executables)())
+    monkeypatch.setattr(cache.executables, "capacity", 2)
 
     def compilations(size):
         with counting() as work:
@@ -87,7 +86,7 @@ def test_the_cache_drops_the_program_that_was_used_longest_ago(monkeypatch):
         return work.compilations
 
     assert [compilations(size) for size in (1, 2, 1, 3, 1, 2)] == [1, 1, 0, 1, 0, 1]
-    assert cache.size() == 2
+    assert len(cache.executables) == 2
 
 
 def test_threads_share_a_pending_tensor():

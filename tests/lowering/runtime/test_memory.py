@@ -8,9 +8,10 @@ import pytest
 
 import lazy
 from benchmarks.endurance.training import Training, run_distinct_program
+from lowering import runtime
 from lowering.backend.executable import Executable
 from lowering.device import devices
-from lowering.planner import cache
+from lowering.planner import cache, config
 from tests.compare import counting
 
 TRAININGS = [
@@ -52,8 +53,7 @@ def test_training_steps_leave_nothing_behind(training):
 
 @pytest.mark.filterwarnings("ignore:.*keeps recompiling")
 def test_a_program_that_leaves_the_cache_is_freed_here_and_in_jax(monkeypatch):
-    monkeypatch.setattr(cache, "CAPACITY", 2)
-    monkeypatch.setattr(cache, "_executables", type(cache._executables)())
+    monkeypatch.setattr(cache.executables, "capacity", 2)
     client = jax.devices("cpu")[0].client
     counts = []
     for numbers in (range(4), range(4, 12)):
@@ -66,9 +66,8 @@ def test_a_program_that_leaves_the_cache_is_freed_here_and_in_jax(monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*keeps recompiling")
 @pytest.mark.parametrize("uses_jax", [False, True])
 def test_the_traces_of_dropped_programs_go_unless_the_user_has_some_too(monkeypatch, uses_jax):
-    monkeypatch.setattr(cache, "CAPACITY", 2)
-    monkeypatch.setattr(cache, "_DROPS_OF_A_SWEEP", 4)
-    monkeypatch.setattr(cache, "_executables", type(cache._executables)())
+    monkeypatch.setattr(cache.executables, "capacity", 2)
+    monkeypatch.setattr(config, "DROPS_OF_A_SWEEP", 4)
     monkeypatch.setattr(devices, "is_jax_used_directly", lambda: uses_jax)
     traces = []
     for first in range(100 + 20 * uses_jax, 112 + 20 * uses_jax, 4):
@@ -82,7 +81,7 @@ def test_the_traces_of_dropped_programs_go_unless_the_user_has_some_too(monkeypa
 
 
 def compilations(work, thresholds):
-    cache.clear()
+    runtime.reset()
     usual = gc.get_threshold()
     gc.set_threshold(*thresholds)
     try:

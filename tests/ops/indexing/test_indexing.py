@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import DEVICE, compare, compare_errors, counting, normal
+from tests.compare import DEVICE, compare, compare_errors, compared, counting, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 X, I = normal(2, 3, 4, 5), np.array([0, 1, 2, -1, -2, -3, 0])  # noqa: E741
@@ -122,3 +122,30 @@ def test_a_repeated_write_at_a_computed_index_keeps_its_checks():
     compare(written, normal(2, 4, 3), normal(2, 2, 3))
     with pytest.raises(IndexError, match="index 4 is out of bounds for dimension 1"):
         written(lazy, lazy.zeros(2, 4, 3), lazy.ones(2, 2, 3), 4).tolist()
+
+
+@compared
+def test_empty_index_after_full_slice(T):
+    """pytorch/xla#608: index dimensions that follow a full slice, empty or not, jumped to the front."""
+    x = T.arange(60.0).reshape(3, 4, 5)
+    nothing = T.zeros((0, 2), dtype=T.int64)
+    rows, cols = T.tensor([3, -4]), T.tensor([-1, 2])
+    return x[:, nothing], x[:, :, nothing], x[:, rows, cols]
+
+
+@compared
+def test_assign_with_indices_split_by_slice(T):
+    """ml-explore/mlx#1050: assignment failed to broadcast when slices stood between the indices."""
+    by_int, by_tensor = T.zeros(2, 3, 4, 5), T.zeros(2, 3, 4, 5)
+    by_int[1, 0:3, 2, 1:5] = T.arange(1.0, 13.0).reshape(3, 4)
+    by_tensor[:, T.tensor([2, 0]), 1:4, T.tensor([-1, 1])] = T.arange(1.0, 13.0).reshape(2, 2, 3)
+    return by_int, by_tensor
+
+
+@compared
+def test_assign_through_2d_mask_then_slice(T):
+    """pytorch/pytorch#140802: a slice written after a two-dimensional mask was applied to the wrong axis."""
+    x = T.zeros(3, 2, 4, 5)
+    mask = T.tensor([[False, True], [True, True], [False, False]])
+    x[mask, :, :2] = T.arange(1.0, 25.0).reshape(3, 4, 2)
+    return x, x[mask, :, 1:3]

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import lazy
-from lazy._core.recorder import Recorder, local
+from lazy._core.step import reset_thread
 from tests.compare import DEVICE, assert_same, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -166,5 +166,5 @@ def test_values_and_gradients_agree(batch):
 def test_shapes_and_errors_agree_at_the_call():
     for seed in range(1500):
         # Dropping the pending work keeps a step from ending, so that nothing is compiled.
-        local.recorder = Recorder()
+        reset_thread()
         check_types(seed)

@@ -11,7 +11,7 @@ import pytest
 import lazy
 from lazy import spmd
 from lazy.spmd import Mesh, mark_sharding, sharding_of
-from lowering.planner import cache
+from lowering import runtime
 from tests.spmd.virtual.meshes import GRID, LINE, PAIR, part
 
 VALUES = np.arange(64, dtype=np.float32).reshape(8, 8)
@@ -142,7 +142,7 @@ def test_a_partitioned_program_comes_back_from_the_disk(tmp_path):
     lazy.set_cache_dir(tmp_path / "cache")
     try:
         marked().sum(1).numpy()
-        cache.clear()
+        runtime.reset()
         before, sums = lazy.metrics(), marked().sum(1).numpy()
     finally:
         lazy.set_cache_dir(None)

@@ -10,7 +10,7 @@ import lazy
 from benchmarks.partitioning import RULES, plan_of
 from benchmarks.programs import make_gpt
 from lazy import nn, spmd
-from lazy._core.recorder import PLAIN_BUDGET, Recorder, local
+from lazy._core.step import PLAIN_BUDGET, reset_thread
 from lazy.spmd import data_parallel, fully_shard, sharding_of, tensor_parallel
 from tests.spmd.virtual.meshes import GRID, LINE, part
 
@@ -75,7 +75,7 @@ class Tagger(nn.Sequential):
 
 def test_the_batch_splits_the_work_and_full_sharding_gathers_only_weights():
     def planned(recipe, mesh):
-        local.recorder = Recorder()
+        reset_thread()
         return plan_of(recipe(Tagger(), mesh), batch=64, context=32)
 
     alone = planned(data_parallel, spmd.Mesh((1,), ("data",)))

@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 
 import lazy
+from lowering import runtime
 from lowering.backend import executable
 from lowering.ir.primitive import Primitive, like_first
 from lowering.ir.program import Instruction, Program
 from lowering.passes.padding import extents_of, pad
 from lowering.passes.symbolic import Varying
-from lowering.planner import cache, history
+from lowering.planner import cache, config, padding
 from lowering.planner.buckets import DynamicDims
-from lowering.primitives.padding.rule import NoRule, along, valid
+from lowering.primitives.padding.rule import along, valid
 
 # Plain machine code compiles in a fraction of the time.
 _QUICK = {"xla_backend_optimization_level": 0}
@@ -67,7 +68,7 @@ class Seen:
 
 @contextmanager
 def _poisoning(seen):
-    earlier, capacities, fit_for = {}, DynamicDims.capacities, history.fit_for
+    earlier, capacities, maybe_pad = {}, DynamicDims.capacities, padding.maybe_pad
 
     def reused(dims, extents, nodes):
         """Any capacities that are large enough must give the same answer, so this saves compilations."""
@@ -80,16 +81,14 @@ def _poisoning(seen):
         return _with_poison(program, symbolic_ops, capacities)
 
     def watched(*arguments):
-        try:
-            return fit_for(*arguments)
-        except NoRule as refusal:
-            seen.refusals.append(str(refusal))
-            raise
+        if isinstance(answer := maybe_pad(*arguments), str):
+            seen.refusals.append(answer)
+        return answer
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(history, "EXACT_SHAPES", 1)
-        patch.setattr(history, "pad", poisoned)
-        patch.setattr(history, "fit_for", watched)
+        patch.setattr(config, "EXACT_SHAPES", 1)
+        patch.setattr(padding, "pad", poisoned)
+        patch.setattr(padding, "maybe_pad", watched)
         patch.setattr(DynamicDims, "capacities", reused)
         yield
 
@@ -132,19 +131,19 @@ def compare_padded(function, first, *others, is_excused=lambda arguments, name: 
     `first` is run only padded. It has other sizes, which is how the pass learns which vary, and best the largest.
     """
     seen = Seen()
-    cache.clear()
+    runtime.reset()
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(executable._PLATFORM_OPTIONS, "cpu", executable._PLATFORM_OPTIONS["cpu"] | _QUICK)
-        patch.setattr(history, "EXACT_SHAPES", math.inf)
+        patch.setattr(config, "EXACT_SHAPES", math.inf)
         before = lazy.metrics()
         expected = [_outcome(function, arguments) for arguments in others]
         assert not (lazy.metrics() - before).padded_executions
-        cache._executables.clear()
+        cache.executables.clear()
         with _poisoning(seen):
             _outcome(function, first)
             before = lazy.metrics()
             actual = [_outcome(function, arguments)[0] for arguments in others]
-    cache.clear()
+    runtime.reset()
     runs = lazy.metrics() - before
     seen.padded, seen.exact = runs.padded_executions, runs.executions - runs.padded_executions
     found = [

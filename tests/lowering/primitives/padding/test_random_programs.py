@@ -11,7 +11,7 @@ import pytest
 
 import lazy
 import lazy.nn.functional as F
-from lazy._core.recorder import Recorder, local
+from lazy._core.step import reset_thread
 from lazy._core.tensor import node_of
 from lowering.ir.graph import walk
 from lowering.passes.symbolic import split
@@ -117,7 +117,7 @@ def _generated(seed, all_sizes):
             program.append((step, first, second, axes, draw.random()))
             for pool, y in zip(pools, results):
                 pool.append(y)
-    local.recorder = Recorder()
+    reset_thread()
     return program
 
 

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-from weakref import ref
 
-from lazy._core import schedule
 from lazy._core.generator import Generator
-from lazy._core.recorder import Storage, local
+from lazy._core.modes import modes
 from lazy._core.sites import user_line
+from lazy._core.step import local
+from lazy._core.storage import Storage
 from lazy._core.tape import AccumulateGrad, clock
-from lazy._core.views import View
 from lazy._tracing.compile.guards import Guards
-from lazy._tracing.tracer import Capture
+from lazy._tracing.tracer import Tracer
 from lowering import runtime
-from lowering.ir.graph import INPUT, Node, walk
+from lowering.ir.graph import Node
 from lowering.primitives.random import key_of
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
 
-class Recording(Capture):
+class CompileTracer(Tracer):
     """The pending graph that it leaves is the one that a plain call would, until `undo` takes the call back."""
 
     def __init__(self, arguments: list[Tensor]) -> None:
@@ -32,12 +32,8 @@ class Recording(Capture):
         self.guards = Guards()
         #: Why a replay would not do what a call does.
         self.fallback_reason: str | None = None
-        #: Tape entries from before this time are outside the function.
         self.horizon = next(clock)
-        self.boundary = {*schedule.pending_nodes(), *(argument._storage.node for argument in arguments)}
-        self._previous: dict[Storage, ref[Node] | None] = {}
-        #: Host data that the function itself made into tensors.
-        self.constants: set[Node] = set()
+        self.boundary = {*local.step.pending_nodes(), *(argument._storage.node for argument in arguments)}
         #: Each tensor whose `.grad` was touched: the gradient then, and whether that mattered.
         self.gradients: dict[Tensor, tuple[Tensor | None, bool]] = {}
         self.draws: dict[Generator, Draws] = {}
@@ -48,44 +44,23 @@ class Recording(Capture):
         self.ends_step = False
         #: What marks each argument that is a whole storage. The marks of views are in the graph, and are taken off.
         self.marks: list[tuple[int, Callable[[Tensor], None]]] = []
-        self._views: dict[Tensor, View | None] = {}
 
-    def __enter__(self) -> Recording:
-        local.recorder.capture = self
-        return self
+    def _begin(self, undo: ExitStack) -> None:
+        undo.callback(self._count_draws)
 
-    def __exit__(self, *exception: object) -> None:
-        local.recorder.capture = None
-        for argument, view in self._views.items():
-            argument._view = view
+    def _count_draws(self) -> None:
         for draws in self.draws.values():
             draws.span = draws.generator._draws - draws.start
 
     def fall_back(self, reason: str) -> None:
         self.fallback_reason = self.fallback_reason or reason
 
-    def is_from_outside(self, node: Node) -> bool:
-        """Whether a node is a tensor's value from before the call."""
-        return node in self.boundary or (node.op.primitive is INPUT and node not in self.constants)
-
-    def is_constant(self, node: Node) -> bool:
-        return node in self.constants
-
-    def note_constant(self, node: Node) -> None:
-        self.constants.add(node)
-
-    def note_state(self, node: Node) -> None:
-        self.constants.discard(node)
-        self.guards.new_state.add(node.storage())
-
-    def note_write(self, storage: Storage) -> None:
-        if self.is_from_outside(storage.node):
-            super().note_write(storage)
-            self._previous.setdefault(storage, storage.previous)
+    def note_state(self, storage: Storage) -> None:
+        self.constants.discard(storage.node)
+        self.guards.new_state.add(storage)
 
     def note_history(self, tensor: Tensor) -> None:
-        storage = tensor._storage
-        if storage in self.before or self.is_from_outside(storage.node):
+        if self.is_outside(tensor._storage):
             self.fall_back(f"{user_line()} changes the history of a tensor from before the call")
 
     def note_step_end(self) -> None:
@@ -94,9 +69,8 @@ class Recording(Capture):
     def note_sharding(self, storage: Storage, mark: Callable[[Tensor], None]) -> None:
         self.marks += [(at, mark) for at, x in enumerate(self.arguments) if x._storage is storage and x._view is None]
 
-    def note_view(self, tensor: Tensor) -> None:
-        if any(tensor is argument for argument in self.arguments):
-            self._views.setdefault(tensor, tensor._view)
+    def is_argument(self, tensor: Tensor) -> bool:
+        return any(tensor is argument for argument in self.arguments)
 
     def note_gradient(self, tensor: Tensor, is_read: bool) -> None:
         self.gradients.setdefault(tensor, (tensor._grad, is_read))
@@ -134,27 +108,17 @@ class Recording(Capture):
 
     def run_effects(self) -> None:
         effects, self.effects = self.effects, []
-        recorder = local.recorder
-        capture, recorder.capture = recorder.capture, None
+        tracer, modes.tracer = modes.tracer, None
         try:
             for effect in effects:
                 effect()
         finally:
-            recorder.capture = capture
-
-    def refuse_read(self, node: Node) -> None:
-        if any(self.is_from_outside(other) or other in self.providers for other in walk([node])[0]):
-            raise self._read_error()
-
-    def evaluate(self, node: Node) -> None:
-        super().evaluate(node)
-        self.constants.add(node)
+            modes.tracer = tracer
 
     def moved(self, tensor: Tensor, node: Node, device: str) -> Node:
         storage = tensor._storage
-        is_argument = any(tensor is argument for argument in self.arguments)
         is_whole = tensor._view is None and not any(storage is argument._storage for argument in self.arguments)
-        if not self.is_from_outside(storage.node) or not (is_argument or is_whole):
+        if not self.is_input(storage.node) or not (self.is_argument(tensor) or is_whole):
             self.fall_back(f"{user_line()} moves a computed tensor to another device")
         runtime.evaluate([node], {})
         result = runtime.transfer(node, device)
@@ -163,8 +127,8 @@ class Recording(Capture):
 
     def undo(self) -> None:
         """Gives each storage, `.grad` and generator the state that it had on entry."""
-        for storage, node in self.before.items():
-            storage.node, storage.previous, node.overwritten = node, self._previous[storage], 0
+        self.roll_back()
+        self.after.clear()
         for tensor, (gradient, _) in self.gradients.items():
             tensor._grad = gradient
         for draws in self.draws.values():

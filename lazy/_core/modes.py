@@ -1,0 +1,42 @@
+"""What decides how a thread records its ops."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from lowering.ir.dtypes import DType
+
+if TYPE_CHECKING:
+    from lazy._core.generator import Generator
+    from lazy._core.tape import GradFn
+    from lazy._debug.origins import Origins
+    from lazy._tensor import Tensor
+    from lazy._tracing.tracer import Tracer
+
+
+class Modes(threading.local):
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.grad = True
+        self.inference = False
+        #: The lower precision of each platform on which autocast is on, and the last one chosen for each.
+        self.autocast: dict[str, DType] = {}
+        self.autocast_dtypes: dict[str, DType] = {}
+        self.devices: list[str] = []
+        self.tracer: Tracer | None = None
+        #: What stands in for the default generator in a loader's worker, whose draws must not race with others.
+        self.generator: Generator | None = None
+        #: Inside a checkpoint: the entries that have saved values, and what gives each random draw its key.
+        self.region: list[GradFn] | None = None
+        self.draw: Callable[[Generator | None, str], Tensor] | None = None
+        #: Whether anomaly detection looks for NaN, or None while it is off.
+        self.anomalies: bool | None = None
+        #: What names each op after the module that records it, while profiling.
+        self.origins: Origins | None = None
+
+
+modes = Modes()

@@ -1,0 +1,78 @@
+"""A thread's work that has not been evaluated, and what a program has to return so that nothing is computed twice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from operator import call
+from typing import TYPE_CHECKING
+from weakref import ref
+
+import numpy as np
+
+from lazy._core.storage import Storage
+from lowering.ir.graph import INPUT, Node, walk
+
+if TYPE_CHECKING:
+    from lazy._core.tape import GradFn
+
+#: The pending nodes that a live tensor or tape holds, each with the value that it overwrote.
+Held = dict[Node, "ref[Node] | None"]
+
+_LARGEST_INITIALIZER = 64
+
+
+def held_by(storages: Iterable[Storage], tape: list[ref[GradFn]]) -> Held:
+    """Drops from `tape` the entries that hold nothing pending."""
+    held: Held = {}
+    kept = []
+    for entry in filter(None, map(call, tape)):
+        if entry.saved and (saved := [node for node in entry.saved if not node.op.is_leaf]):
+            held.update(dict.fromkeys(saved))
+            entry.watch_viewed()
+            kept.append(ref(entry))
+    tape[:] = kept
+    for storage in storages:
+        held[storage.node] = storage.previous or held.get(storage.node)
+    return held
+
+
+def with_shared(roots: list[Node], held: Held) -> Held:
+    """`held`, and the ancestors of `roots` that the work left pending needs, although no tensor holds them any more.
+
+    After `window = cat([window, token])` only that node needs the old window. Left pending, it would grow each time.
+    The other results of an ancestor that has several are added to `roots`, or it would be computed again for them.
+    """
+    ancestors = walk(roots)[1]
+    seen, stack = set(held), [node for node in held if node not in ancestors]
+    while stack:
+        node = stack.pop()
+        for operand in node.inputs:
+            if operand.op.multiple and operand in ancestors:
+                roots.append(node)
+            elif operand not in seen and not operand.op.is_leaf:
+                seen.add(operand)
+                if operand in ancestors:
+                    held[operand] = None
+                else:
+                    stack.append(operand)
+    return held
+
+
+def evaluated(previous: ref[Node] | None) -> Node | None:
+    """The value that a pending one overwrites, if that has been evaluated. The pending one is then an update."""
+    old = previous() if previous else None
+    return old if old is not None and old.op.is_leaf else None
+
+
+def is_initializer(storage: Storage) -> bool:
+    """Whether this is a parameter or a buffer whose value is a short computation that reads nothing on a device."""
+    nodes = [storage.node] if storage.is_persistent else []
+    for node in nodes:
+        if len(nodes) > _LARGEST_INITIALIZER or (node.op.primitive is INPUT and type(node.value) is not np.ndarray):
+            return False
+        nodes += [operand for operand in dict.fromkeys(node.inputs) if operand not in nodes]
+    return bool(nodes)
+
+
+def count_ops(storages: Iterable[Storage]) -> int:
+    return sum(not node.op.is_leaf for node in walk(storage.node for storage in storages)[0])

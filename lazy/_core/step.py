@@ -1,0 +1,394 @@
+"""Decides when pending work is evaluated. None of this can change a value."""
+
+from __future__ import annotations
+
+import copy
+import gc
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import call
+from typing import TYPE_CHECKING
+from weakref import ref
+
+from lazy._core.modes import modes
+from lazy._core.pending import count_ops, evaluated, held_by, is_initializer, with_shared
+from lazy._core.sites import user_stack
+from lazy._core.storage import Storage
+from lowering import runtime
+from lowering.ir.graph import Node
+from lowering.runtime import history, meshes
+
+if TYPE_CHECKING:
+    from lazy._core.tape import AccumulateGrad, GradFn
+
+#: How many ops may be pending when no module or gradient is involved, and when one is.
+PLAIN_BUDGET = 4096
+MODEL_BUDGET = 65536
+_MOST_BACKWARD_PASSES = 16
+# More pending values than this are a model's weights, kept as plain tensors.
+_MOST_INPUTS = 16
+
+#: Gives, for a device, the nodes whose failed checks also stop an optimizer's writes: those of the gradients.
+ControlDependencies = Callable[[str], tuple[Node, ...]]
+
+
+class Step:
+    """One thread's pending work. Callers report what has happened, and it starts programs.
+
+    A module may be any object, so another library's modules and optimizers can report too.
+    """
+
+    def __init__(self) -> None:
+        #: Storages given a pending value, and tape entries that hold values, in order.
+        self._pending: list[ref[Storage]] = []
+        self._tape: list[ref[GradFn]] = []
+        #: Values from before the step's first module call: each storage, its node then, and what that node replaced.
+        self._initializers: list[tuple[ref[Storage], ref[Node], ref[Node] | None]] = []
+        #: The length of `_pending` at which the budget is next looked at.
+        self._limit = PLAIN_BUDGET
+        #: Stands for the current step.
+        self._token = object()
+        #: How many backward passes have freed their graph in this step.
+        self._passes = 0
+        #: Whether the step would have passed its budget if a new model's initial values had counted.
+        self._has_spared = False
+        self._has_paused_collector = False
+        #: Since the last evaluation: whether a gradient has been taped, and the outermost modules that were called.
+        self._has_taped = False
+        self._modules: set[int] = set()
+        #: How many module calls are under way.
+        self._depth = 0
+        self._control_dependencies: ControlDependencies | None = None
+
+    # What is recorded
+
+    def value_recorded(self, owner: ref[Storage]) -> None:
+        """A storage has been given a pending value."""
+        pending = self._pending
+        pending.append(owner)
+        if len(pending) > self._limit:
+            self._check_budget()
+
+    def gradient_taped(self, entry: GradFn) -> None:
+        self._has_taped = True
+        if entry.saved:
+            self._tape.append(ref(entry))
+
+    def has_recorded(self, storage: Storage) -> bool:
+        return any(made() is storage for made in self._pending)
+
+    def pending_nodes(self) -> list[Node]:
+        """The values that the end of the step would compute."""
+        earlier = [storage.node for reference, _, _ in self._initializers if (storage := reference()) is not None]
+        nodes = [*earlier, *(storage.node for storage in self._storages())]
+        return [node for node in dict.fromkeys(nodes) if not node.op.is_leaf]
+
+    @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """For a tracer: what is recorded inside is never evaluated with this step, and starts no step of its own."""
+        inner = local.step = copy.copy(self)
+        inner._pending, inner._tape, inner._depth = [], [], 1
+        try:
+            yield
+        finally:
+            local.step = self
+
+    # Modules
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether a model has been called, taped or updated since the last evaluation."""
+        return self._has_taped or bool(self._modules) or self.in_optimizer_step
+
+    @property
+    def is_between_calls(self) -> bool:
+        """Whether no module is running and no backward pass is to come, so that a program can be started at no loss."""
+        return not (self._depth or self._has_taped)
+
+    def module_called(self, module: object) -> None:
+        """Without gradients, calling a module again ends the step. A loop with no read would otherwise be one program.
+
+        `module_returned` has to follow, unless this raises. With None, the calls inside do not count as outermost.
+        """
+        if not self._depth and module is not None:
+            if not modes.grad and not self._has_taped and id(module) in self._modules:
+                self.flush()
+            if not (self._pending and self._has_ragged_inputs(module)):
+                self.defer_initializers()
+            self._modules.add(id(module))
+            self._pause_collector()
+        self._depth += 1
+
+    def module_returned(self) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self._resume_collector()
+
+    @contextmanager
+    def calling(self, module: object) -> Iterator[None]:
+        self.module_called(module)
+        try:
+            yield
+        finally:
+            self.module_returned()
+
+    def call_undone(self, module: object, was_between_calls: bool, is_launched: bool) -> None:
+        """A compiled function has been recorded, and is now to be replayed in place of that.
+
+        If it is launched by itself, its inputs count as pending work again, as they will in later steps.
+        """
+        self._modules.discard(id(module))
+        self._has_taped &= not was_between_calls
+        if not (was_between_calls and is_launched):
+            return
+        inputs = {
+            storage: previous
+            for reference, value, previous in self._initializers
+            if (storage := reference()) and storage.node is value() and storage.state is None
+        }
+        if len(inputs) <= _MOST_INPUTS:
+            self._initializers = [entry for entry in self._initializers if entry[0]() not in inputs]
+            self._pending[:0] = map(ref, inputs)
+            for storage, previous in inputs.items():
+                storage.previous = previous
+
+    def _has_ragged_inputs(self, module: object) -> bool:
+        """Whether the pending values have come before this module in two other shapes. They are then part of its step.
+
+        Deferred, each would need programs of its own for the new shapes, though the step needs new ones anyway.
+        """
+        storages = [] if self._has_taped or self._modules or modes.tracer else self._storages()
+        if not storages or any(storage.is_persistent for storage in storages):
+            return False
+        ops = [storage.node.op for storage in storages]
+        return history.is_ragged(module, tuple([op.primitive for op in ops]), tuple([op.types for op in ops]))
+
+    # Backward passes and optimizers
+
+    def backward_ended(self, leaves: Sequence[AccumulateGrad], keeps_graph: bool, is_repeat: bool = False) -> None:
+        """A leaf's second gradient means that a loop has come round with no optimizer step, and would grow the graph.
+
+        So do many passes, if the loop makes new leaves each time.
+        """
+        self._passes += not keeps_graph
+        if is_repeat or self._passes >= _MOST_BACKWARD_PASSES or any(leaf.step is self._token for leaf in leaves):
+            self.flush()
+        for leaf in leaves:
+            leaf.step = self._token
+
+    @property
+    def in_optimizer_step(self) -> bool:
+        """Whether every write is to be skipped after a failed check."""
+        return self._control_dependencies is not None
+
+    def control_dependencies(self, device: str) -> tuple[Node, ...]:
+        return () if self._control_dependencies is None else self._control_dependencies(device)
+
+    def update_began(self, control_dependencies: ControlDependencies) -> None:
+        self._control_dependencies = control_dependencies
+
+    def update_ended(self) -> None:
+        self._control_dependencies = None
+
+    def optimizer_stepped(self) -> None:
+        self._end(skips_updates=True)
+
+    @contextmanager
+    def collector_paused(self) -> Iterator[None]:
+        """Holds Python's cycle collector off while a pass is recorded, unless the user has turned it off.
+
+        A step's graph has no cycles and is freed at once when it runs. Collections in between only move it to the
+        oldest generation, which then looks due for a full collection: a quarter of a ResNet-50 step on an H100.
+        """
+        has_paused = self._pause_collector()
+        try:
+            yield
+        finally:
+            if has_paused:
+                self._resume_collector()
+
+    def _pause_collector(self) -> bool:
+        if not gc.isenabled():
+            return False
+        self._has_paused_collector = True
+        gc.disable()
+        return True
+
+    def _resume_collector(self) -> None:
+        """Each evaluation calls it too, so that a long loop inside one module call is collected as usual."""
+        if self._has_paused_collector:
+            self._has_paused_collector = False
+            gc.enable()
+
+    # State
+
+    def defer_initializers(self) -> None:
+        """Takes what is pending now for initial values, unless a step is under way. They get programs of their own."""
+        if self._has_taped or self._modules or modes.tracer is not None:
+            return
+        if len(self._initializers) > PLAIN_BUDGET:
+            self._evaluate_initializers()
+        for storage in self._storages():
+            self._initializers.append((ref(storage), ref(storage.node), storage.previous))
+            storage.previous = None
+        self._pending = []
+
+    def materialize_state(self, storages: Iterable[Storage]) -> None:
+        """Gives new state its first values now, each by a small program, so that they are not part of the step."""
+        for storage in storages:
+            storage.declare(weight=True)
+            runtime.evaluate([storage.node], {})
+            if modes.tracer is not None:
+                modes.tracer.note_state(storage)
+        self._storages()
+
+    def _evaluate_initializers(self) -> None:
+        """Updates go together, and each new value alone.
+
+        The small programs are shared by all values of one shape, and the first step's program is also the second's.
+        """
+        entries, self._initializers = self._initializers, []
+        held = {node: old for storage, value, old in entries if storage() is not None and (node := value()) is not None}
+        updates = dict.fromkeys(node for node, previous in held.items() if evaluated(previous))
+        for node in held:
+            if node not in updates:
+                runtime.evaluate([node], held)
+        for group in meshes.by_device_set(list(updates)):
+            runtime.evaluate(group, held)
+
+    # Reads and flushes
+
+    def materialize(self, node: Node, *, warns: bool = True) -> None:
+        """Starts computing one node, with its held ancestors and the pending updates: none is computed twice."""
+        if modes.tracer is not None:
+            modes.tracer.evaluate(node)
+        elif not node.op.is_leaf:
+            self._evaluate(node, warns=warns)
+        runtime.await_delivery(node)
+
+    def materialize_alone(self, node: Node) -> None:
+        """Starts computing one node with its held ancestors, and leaves the rest of the step pending."""
+        if not node.op.is_leaf and modes.tracer is None:
+            self._evaluate_initializers()
+            roots = [node]
+            runtime.evaluate(roots, with_shared(roots, held_by(self._storages(), self._tape)))
+        runtime.await_delivery(node)
+
+    def flush(self) -> None:
+        """Ends the step: starts computing every live pending storage."""
+        self._end(skips_updates=False)
+
+    def flush_as_initializers(self) -> None:
+        """`flush`, for a caller that is likely to find a new model's values pending."""
+        self.defer_initializers()
+        self.flush()
+
+    def flush_if_pending(self) -> None:
+        """`flush`, for a caller that mostly finds nothing pending."""
+        if self._pending or self._initializers:
+            self.flush()
+        self._modules.clear()
+
+    def _end(self, skips_updates: bool) -> None:
+        if modes.tracer is None:
+            self._token, self._passes = object(), 0
+            self._evaluate(None, skips_updates)
+        else:
+            modes.tracer.note_step_end()
+
+    def _storages(self) -> list[Storage]:
+        """The live storages that have no value yet, in order. Forgets the others."""
+        storages = [s for s in dict.fromkeys(map(call, self._pending)) if s is not None and not s.node.op.is_leaf]
+        # A dead storage's node may live on in a longer chain, so it still counts towards the next look at the budget.
+        self._limit -= len(self._pending) - len(storages)
+        self._pending = list(map(ref, storages))
+        return storages
+
+    def _evaluate(self, target: Node | None, skips_updates: bool = False, warns: bool = True) -> None:
+        try:
+            self._start(target, warns)
+        except Exception:
+            self._abandon(skips_updates)
+            raise
+        self._resume_collector()
+        if not self._storages():
+            self._limit = PLAIN_BUDGET
+        self._forget_calls()
+
+    def _start(self, target: Node | None, warns: bool) -> None:
+        if self._initializers:
+            self._evaluate_initializers()
+        if target is None and self._has_spared:
+            self._has_spared = False
+            self.materialize_state(filter(is_initializer, self._storages()))
+        storages = self._storages()
+        if target is None:
+            roots = [storage.node for storage in storages]
+        elif target.op.is_leaf:
+            roots = []
+        else:
+            roots = [target, *(s.node for s in storages if s.gradient or evaluated(s.previous))]
+        held = held_by(storages, self._tape)
+        for group in meshes.by_device_set(roots):
+            runtime.evaluate(group, held if target is None else with_shared(group, held), user_stack if warns else None)
+
+    def _forget_calls(self) -> None:
+        if not self._depth:
+            self._modules.clear()
+            self._has_taped = False
+
+    def _abandon(self, skips_updates: bool) -> None:
+        """After a program could not be started. Its values stay pending, but only a read of one tries again.
+
+        An optimizer's step that raises has not happened, so that a loop can go on with a smaller batch.
+        """
+        for storage in self._storages() if skips_updates else ():
+            is_state = storage.is_persistent or storage.is_weight or storage.node.op.primitive.guarded
+            if is_state and (old := evaluated(storage.previous)):
+                storage.restore(old)
+        self._pending, self._tape, self._limit = [], [], PLAIN_BUDGET
+        self._forget_calls()
+
+    def _check_budget(self) -> None:
+        """Evaluates most or all of the pending graph if it has grown too large."""
+        if modes.tracer is not None:
+            self._limit += MODEL_BUDGET
+            return
+        budget, storages = MODEL_BUDGET if self.is_under_way else PLAIN_BUDGET, self._storages()
+        self._tape = [reference for reference in self._tape if reference() is not None]
+        size = count_ops(storages)
+        if size >= budget * 3 // 4 and budget == PLAIN_BUDGET:
+            # A model that is being built may be about to be sharded, and too large for one device.
+            storages = [storage for storage in storages if not is_initializer(storage)]
+            size = count_ops(storages)
+            self._has_spared |= len(storages) < len(self._pending)
+        if size < budget * 3 // 4:
+            self._limit = len(self._pending) + budget - size
+        elif self._evaluate_whole_turns(storages):
+            self._resume_collector()
+            self._limit = len(self._storages()) + budget
+        else:
+            self.flush()
+
+    def _evaluate_whole_turns(self, storages: list[Storage]) -> bool:
+        self._evaluate_initializers()
+        try:
+            return runtime.evaluate_whole_turns(held_by(storages, self._tape), (s.node for s in storages), user_stack)
+        except Exception:
+            self._abandon(skips_updates=False)
+            raise
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.step = Step()
+
+
+local = _Local()
+
+
+def reset_thread() -> None:
+    """Drops this thread's pending work and modes, as a harness does between programs."""
+    local.step = Step()
+    modes.reset()

@@ -1,0 +1,64 @@
+"""What a tensor and its views share."""
+
+from __future__ import annotations
+
+from typing import Any
+from weakref import ref
+
+from lowering.ir.graph import Node, State
+
+
+class Storage:
+    """A write gives it a new node."""
+
+    __slots__ = ("node", "previous", "version", "__dict__", "__weakref__")
+
+    #: The value that this step's writes replaced. Its buffer is donated to the new value.
+    previous: ref[Node] | None
+    #: How many writes there have been, apart from those through `.data`.
+    version: int
+    #: What marks its values, if it lasts from step to step.
+    state: State | None = None
+    #: The sharding that each of its values is given, or None.
+    sharding: Any = None
+    #: Whether that was taken from another tensor or from a recipe, and not given by the user.
+    sharding_is_inferred = False
+    #: Whether this is a `.grad`. Like an in-place update, it is computed along with any read.
+    gradient = False
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.previous = None
+        self.version = 0
+
+    @property
+    def is_persistent(self) -> bool:
+        return self.state is not None and self.state.is_persistent
+
+    @property
+    def is_weight(self) -> bool:
+        return self.state is not None and self.state.is_weight
+
+    def declare(self, *, persistent: bool = False, weight: bool = False, trained: bool = False) -> None:
+        """Adds to what is known of it as `State`."""
+        state = self.state = self.state or State()
+        state.is_persistent |= persistent
+        state.is_weight |= weight
+        state.is_trained |= trained
+        self.set(self.node)
+
+    def set(self, node: Node) -> None:
+        self.node = node
+        if (state := self.state) is not None:
+            node.state, state.latest = state, node.time
+
+    def restore(self, node: Node, previous: ref[Node] | None = None) -> None:
+        """Takes back the writes since `node` was its value."""
+        self.set(node)
+        self.previous, node.overwritten = previous, 0
+
+
+def storage_of(node: Node) -> Storage | None:
+    """The storage that was last given this value, if it is alive."""
+    owner = getattr(node, "owner", None)
+    return None if owner is None else owner()
