@@ -40,7 +40,7 @@ def _nested(spec: Any, leaves: Iterator[Any]) -> Any:
     items = [_nested(child, leaves) for child in spec.children()]
     # The constructor of a result in `transformers` would iterate over a tensor that is not PyTorch's.
     if any(base.__name__ == "ModelOutput" for base in getattr(spec.type, "__mro__", ())):
-        return pytree.unflatten((spec.type, spec.context, [None] * len(items)), iter(items))
+        return pytree.unflatten((spec.type, spec.context, [None] * len(items), None), iter(items))
     return SUPPORTED_NODES[spec.type].unflatten_fn(items, spec.context)
 
 

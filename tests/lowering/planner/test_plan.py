@@ -26,7 +26,7 @@ def test_the_third_shape_of_a_graph_is_padded_to_its_bucket():
 
 
 def test_a_primitive_with_no_padding_rule_keeps_each_shape_exact():
-    assert {type(plan_of(lazy.linalg.eigvals(rows(n) @ rows(n).T))) for n in (14, 9, 11, 12)} == {Run}
+    assert {type(plan_of(rows(n).as_strided((n, 2), (3, 1)) * 2)) for n in (14, 9, 11, 12)} == {Run}
 
 
 def test_a_bucket_whose_rule_refuses_is_not_offered_again():
