@@ -15,6 +15,8 @@ __all__ = [
     "get_cache_dir",
     "set_padding_enabled",
     "is_padding_enabled",
+    "set_interpreter_enabled",
+    "is_interpreter_enabled",
     "set_num_threads",
     "get_num_threads",
     "set_num_interop_threads",
@@ -46,6 +48,18 @@ def set_padding_enabled(mode: bool) -> None:
 def is_padding_enabled() -> bool:
     """Whether a graph that keeps coming with new sizes is padded, as it is by default."""
     return runtime.config.is_padding_enabled
+
+
+def set_interpreter_enabled(mode: bool) -> None:
+    """With False, every graph goes to XLA, as timing a step from its second run on needs. It holds for all threads."""
+    if not isinstance(mode, bool):
+        raise TypeError(f"set_interpreter_enabled: expected a bool, got {type(mode).__name__}")
+    runtime.config.is_interpreter_enabled = mode
+
+
+def is_interpreter_enabled() -> bool:
+    """Whether small, new and changing graphs run with NumPy until compiling them pays, as they do by default."""
+    return runtime.config.is_interpreter_enabled
 
 
 @dataclass

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from lazy._core.generator import Generator, chosen
+from lowering.runtime import history
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -16,7 +17,9 @@ __all__ = ["manual_seed", "seed", "initial_seed", "get_rng_state", "set_rng_stat
 
 def manual_seed(seed: int) -> Generator:
     """Fixes all later draws."""
-    return chosen().manual_seed(int(seed))
+    generator = chosen().manual_seed(int(seed))
+    history.seeded(int(seed))
+    return generator
 
 
 def seed() -> int:

@@ -14,10 +14,12 @@ from pathlib import Path
 
 import torch
 
+import lazy
 from benchmarks.coverage import modules, operators, report, workers
-from benchmarks.coverage.judge import Outcome, judge
+from benchmarks.coverage.judge import RAISES, Failure, Outcome, judge
 from benchmarks.coverage.library import Library
 from benchmarks.coverage.sampling import subset
+from benchmarks.tiers import TIERS, on_tier
 
 COLUMNS = ["float32", "gradients", "int64", "bfloat16", "modules", "errors", "forms"]
 OTHER_DTYPES = ["float16", "float64", "complex64", "int32", "uint8", "bool"]
@@ -33,6 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--pick", type=int, metavar="N", help="run a seeded subset of the names in each column")
     add("--seed", type=int, default=0, help="seeds the samples' values and the subsets")
     add("--device", default="cpu", help="where lazy runs; PyTorch stays on the CPU")
+    add("--tier", choices=TIERS[:2], default="xla", help="what computes lazy's values")
     add("--jobs", type=int, default=1, help="the number of processes")
     add("--library", default="lazy", help="the module under test; torch checks this command itself")
     add("--verbose", action="store_true", help="show the failing samples and a traceback")
@@ -50,9 +53,15 @@ def _matching(pattern: str) -> list[str]:
 
 def _perform(options: argparse.Namespace, name: str, column: str) -> Outcome:
     subject = Library(import_module(options.library), options.device)
-    if column == "modules":
-        return judge(modules.cases(name, options.samples, options.seed), subject)
-    return judge(operators.cases(name, column, options.samples, options.seed), subject)
+    before = lazy.metrics()
+    with on_tier(options.tier):
+        if column == "modules":
+            outcome = judge(modules.cases(name, options.samples, options.seed), subject)
+        else:
+            outcome = judge(operators.cases(name, column, options.samples, options.seed), subject)
+    if options.tier == "interpreter" and (lazy.metrics() - before).executions:
+        outcome.failures.append(Failure(RAISES, "the interpreter lacks a rule, and left a graph to XLA"))
+    return outcome
 
 
 def main() -> int:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Held = dict[Node, "ref[Node] | None"]
 
 _LARGEST_INITIALIZER = 64
+#: The most nodes of a side computation, and the most elements that one of them computes.
+_LONGEST_ASIDE, _LARGEST_ASIDE = 256, 1 << 20
 
 
 def held_by(storages: Iterable[Storage], tape: list[ref[GradFn]]) -> Held:
@@ -56,6 +58,17 @@ def with_shared(roots: list[Node], held: Held) -> Held:
                 else:
                     stack.append(operand)
     return held
+
+
+def aside(node: Node) -> Held | None:
+    """The tensors on the way to a small value that no weight goes into, such as a mask or an offset; else None."""
+    nodes, seen = [node], {node}
+    for node in nodes:
+        is_large = not node.op.is_leaf and node.op.types[0].size > _LARGEST_ASIDE
+        if is_large or len(nodes) > _LONGEST_ASIDE or (node.state and node.state.is_learned):
+            return None
+        nodes += [operand for operand in node.inputs if not (operand in seen or seen.add(operand))]
+    return {node: None for node in nodes if hasattr(node, "owner") and not node.op.multiple}
 
 
 def evaluated(previous: ref[Node] | None) -> Node | None:

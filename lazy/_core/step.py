@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 from weakref import ref
 
 from lazy._core.modes import modes
-from lazy._core.pending import count_ops, evaluated, held_by, is_initializer, with_shared
+from lazy._core.pending import aside, count_ops, evaluated, held_by, is_initializer, with_shared
 from lazy._core.sites import user_stack
 from lazy._core.storage import Storage
 from lowering import runtime
 from lowering.ir.graph import Node
-from lowering.runtime import history, meshes
+from lowering.runtime import meshes
 
 if TYPE_CHECKING:
     from lazy._core.tape import AccumulateGrad, GradFn
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 PLAIN_BUDGET = 4096
 MODEL_BUDGET = 65536
 _MOST_BACKWARD_PASSES = 16
-# More pending values than this are a model's weights, kept as plain tensors.
-_MOST_INPUTS = 16
+#: After so many reads in one step, what they have left pending is evaluated, since each has to look through it.
+_MOST_READS = 16
 
 #: Gives, for a device, the nodes whose failed checks also stop an optimizer's writes: those of the gradients.
 ControlDependencies = Callable[[str], tuple[Node, ...]]
@@ -51,6 +51,7 @@ class Step:
         self._token = object()
         #: How many backward passes have freed their graph in this step.
         self._passes = 0
+        self._reads = 0
         #: Whether the step would have passed its budget if a new model's initial values had counted.
         self._has_spared = False
         self._has_paused_collector = False
@@ -114,8 +115,7 @@ class Step:
         if not self._depth and module is not None:
             if not modes.grad and not self._has_taped and id(module) in self._modules:
                 self.flush()
-            if not (self._pending and self._has_ragged_inputs(module)):
-                self.defer_initializers()
+            self.defer_initializers()
             self._modules.add(id(module))
             self._pause_collector()
         self._depth += 1
@@ -133,36 +133,10 @@ class Step:
         finally:
             self.module_returned()
 
-    def call_undone(self, module: object, was_between_calls: bool, is_launched: bool) -> None:
-        """A compiled function has been recorded, and is now to be replayed in place of that.
-
-        If it is launched by itself, its inputs count as pending work again, as they will in later steps.
-        """
+    def call_undone(self, module: object, was_between_calls: bool) -> None:
+        """A compiled function has been recorded, and is now to be replayed in place of that."""
         self._modules.discard(id(module))
         self._has_taped &= not was_between_calls
-        if not (was_between_calls and is_launched):
-            return
-        inputs = {
-            storage: previous
-            for reference, value, previous in self._initializers
-            if (storage := reference()) and storage.node is value() and storage.state is None
-        }
-        if len(inputs) <= _MOST_INPUTS:
-            self._initializers = [entry for entry in self._initializers if entry[0]() not in inputs]
-            self._pending[:0] = map(ref, inputs)
-            for storage, previous in inputs.items():
-                storage.previous = previous
-
-    def _has_ragged_inputs(self, module: object) -> bool:
-        """Whether the pending values have come before this module in two other shapes. They are then part of its step.
-
-        Deferred, each would need programs of its own for the new shapes, though the step needs new ones anyway.
-        """
-        storages = [] if self._has_taped or self._modules or modes.tracer else self._storages()
-        if not storages or any(storage.is_persistent for storage in storages):
-            return False
-        ops = [storage.node.op for storage in storages]
-        return history.is_ragged(module, tuple([op.primitive for op in ops]), tuple([op.types for op in ops]))
 
     # Backward passes and optimizers
 
@@ -172,6 +146,8 @@ class Step:
         So do many passes, if the loop makes new leaves each time.
         """
         self._passes += not keeps_graph
+        # Also after a read of the loss, or the next module call would take the gradients for initial values.
+        self._has_taped = True
         if is_repeat or self._passes >= _MOST_BACKWARD_PASSES or any(leaf.step is self._token for leaf in leaves):
             self.flush()
         for leaf in leaves:
@@ -260,11 +236,18 @@ class Step:
     # Reads and flushes
 
     def materialize(self, node: Node, *, warns: bool = True) -> None:
-        """Starts computing one node, with its held ancestors and the pending updates: none is computed twice."""
+        """Starts computing one node, with its held ancestors and the pending updates: none is computed twice.
+
+        A side computation, as in `if mask.all():` or `data[i : i + 64]`, leaves the rest of the step as it is.
+        """
         if modes.tracer is not None:
             modes.tracer.evaluate(node)
         elif not node.op.is_leaf:
-            self._evaluate(node, warns=warns)
+            held = aside(node)
+            if held is not None and self.is_under_way:
+                runtime.evaluate([node], held, user_stack if warns else None, is_read=True)
+            else:
+                self._evaluate(node, warns=warns, is_aside=held is not None)
         runtime.await_delivery(node)
 
     def materialize_alone(self, node: Node) -> None:
@@ -292,7 +275,7 @@ class Step:
 
     def _end(self, skips_updates: bool) -> None:
         if modes.tracer is None:
-            self._token, self._passes = object(), 0
+            self._token, self._passes, self._reads = object(), 0, 0
             self._evaluate(None, skips_updates)
         else:
             modes.tracer.note_step_end()
@@ -305,9 +288,11 @@ class Step:
         self._pending = list(map(ref, storages))
         return storages
 
-    def _evaluate(self, target: Node | None, skips_updates: bool = False, warns: bool = True) -> None:
+    def _evaluate(
+        self, target: Node | None, skips_updates: bool = False, warns: bool = True, is_aside: bool = False
+    ) -> None:
         try:
-            self._start(target, warns)
+            self._start(target, warns, is_aside)
         except Exception:
             self._abandon(skips_updates)
             raise
@@ -316,7 +301,7 @@ class Step:
             self._limit = PLAIN_BUDGET
         self._forget_calls()
 
-    def _start(self, target: Node | None, warns: bool) -> None:
+    def _start(self, target: Node | None, warns: bool, is_aside: bool) -> None:
         if self._initializers:
             self._evaluate_initializers()
         if target is None and self._has_spared:
@@ -327,11 +312,19 @@ class Step:
             roots = [storage.node for storage in storages]
         elif target.op.is_leaf:
             roots = []
+        elif is_aside:
+            roots = [target]
         else:
             roots = [target, *(s.node for s in storages if s.gradient or evaluated(s.previous))]
         held = held_by(storages, self._tape)
+        caller, is_read = user_stack if warns else None, target is not None
         for group in meshes.by_device_set(roots):
-            runtime.evaluate(group, held if target is None else with_shared(group, held), user_stack if warns else None)
+            runtime.evaluate(group, with_shared(group, held) if is_read else held, caller, is_read)
+        self._reads += is_read
+        if self._reads >= _MOST_READS:
+            self._reads = 0
+            for group in meshes.by_device_set([s.node for s in self._storages() if not is_initializer(s)]):
+                runtime.evaluate(group, held)
 
     def _forget_calls(self) -> None:
         if not self._depth:

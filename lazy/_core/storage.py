@@ -6,6 +6,7 @@ from typing import Any
 from weakref import ref
 
 from lowering.ir.graph import Node, State
+from lowering.runtime import history
 
 
 class Storage:
@@ -41,7 +42,7 @@ class Storage:
 
     def declare(self, *, persistent: bool = False, weight: bool = False, trained: bool = False) -> None:
         """Adds to what is known of it as `State`."""
-        state = self.state = self.state or State()
+        state = self.state = self.state or State(run=history.run)
         state.is_persistent |= persistent
         state.is_weight |= weight
         state.is_trained |= trained

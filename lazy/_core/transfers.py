@@ -38,9 +38,13 @@ def _as_viewed(array: NDArray[Any], tensor: TensorState) -> NDArray[Any]:
 
 
 def peek(tensor: TensorState) -> NDArray[Any] | None:
-    """A tensor's values, if they came from the host and are still there."""
+    """A tensor's values, if they are on the host and no check has spoiled them."""
     array = tensor._storage.node.value
-    if type(array) is not np.ndarray or (tensor._view is not None and not tensor._view.plain):
+    if (
+        type(array) is not np.ndarray
+        or tensor._storage.node.fault
+        or (tensor._view is not None and not tensor._view.plain)
+    ):
         return None
     tracer = modes.tracer
     return _as_viewed(array, tensor) if tracer is None or not tracer.is_input(tensor._storage.node) else None

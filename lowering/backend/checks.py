@@ -6,13 +6,22 @@ import os
 import threading
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from lowering.backend.check_log import ROWS, Log
+from lowering.backend.check_log import ROWS
+from lowering.backend.runnable import Runnable
 from lowering.ir.graph import Node
 
-if TYPE_CHECKING:
-    from lowering.backend.executable import Executable
+#: A run, and which of its outputs.
+Fault = tuple["Execution", int]
+
+
+class Codes(Protocol):
+    """Where runs leave the codes of their checks, a row each."""
+
+    used: int
+
+    def codes(self, row: int) -> list[int] | None: ...
 
 
 class Failure:
@@ -37,10 +46,10 @@ class Execution:
     __slots__ = ("executable", "log", "row", "sites", "tainted_inputs", "failures")
 
     def __init__(
-        self, executable: Executable, sites: Sequence[str], tainted_inputs: list[tuple[int, tuple[Execution, int]]]
+        self, executable: Runnable, log: Codes | None, sites: Sequence[str], tainted_inputs: list[tuple[int, Fault]]
     ) -> None:
         self.executable = executable
-        self.log: Log | None = executable.log
+        self.log = log
         self.row = self.log.used - 1 if self.log else 0
         self.sites = sites
         self.tainted_inputs = tainted_inputs
@@ -94,7 +103,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _queue.runs.clear())
 
 
-def failure_of(fault: tuple[Execution, int]) -> Failure | None:
+def failure_of(fault: Fault) -> Failure | None:
     """What spoiled an output of a run, if anything did. Waits for the run."""
     run, output = fault
     failures = run.decide()
@@ -107,7 +116,7 @@ def failure_of(fault: tuple[Execution, int]) -> Failure | None:
 def watch(run: Execution) -> None:
     """Remembers a run for the next read, and lets go of old ones, so that a loop with no read stays bounded."""
     _queue.runs.append(run)
-    _drain(keep=2 * ROWS)
+    drain(keep=2 * ROWS)
 
 
 def report_again(failure: Failure) -> None:
@@ -116,9 +125,10 @@ def report_again(failure: Failure) -> None:
     _queue.due = _queue.due or failure
 
 
-def _drain(keep: int) -> None:
+def drain(keep: int = 0, waits: bool = True) -> None:
+    """Decides the oldest runs. Unless it `waits`, it stops at one that an accelerator may still be busy with."""
     runs = _queue.runs
-    while len(runs) > keep:
+    while len(runs) > keep and (waits or runs[0].failures is not None or runs[0].executable.device == "cpu"):
         run = runs.popleft()
         own = 1 << len(run.sites)
         for bit, failure in run.decide().items():
@@ -126,9 +136,9 @@ def _drain(keep: int) -> None:
                 _queue.due = failure
 
 
-def raise_failures(node: Node | None = None) -> None:
+def raise_failures(node: Node | None = None, waits: bool = True) -> None:
     """Raises for a check of this thread that has failed since the last read, or for one that spoiled `node`."""
-    _drain(keep=0)
+    drain(waits=waits)
     due, _queue.due = _queue.due, None
     if due is not None and not due.reported:
         raise due.error()

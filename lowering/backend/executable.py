@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from lowering import passes
 from lowering.backend import check_log, compiler, errors, profiling, progress
 from lowering.backend.emit import emit
+from lowering.backend.runnable import Runnable
 from lowering.device import devices
 from lowering.device.metrics import counters
 from lowering.device.padded_buffers import unpadded
@@ -21,7 +21,6 @@ from lowering.ir.graph import INPUT, POSITION, SCALAR, Node
 from lowering.ir.primitive import specs
 from lowering.ir.program import Program
 from lowering.ir.types import tensor_type
-from lowering.passes import taint
 
 # Left on, XLA drops the rounding of a float32 -> bfloat16 -> float32 round trip.
 _COMPILER_OPTIONS = {"xla_allow_excess_precision": False}
@@ -39,44 +38,32 @@ _PLATFORM_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-class Executable:
+class Executable(Runnable):
     """A program as a JAX function of its inputs and of one vector of numbers for each dtype.
 
-    Nodes are named by their numbers in the walk. Input `donors[i]` is donated to output i: JAX pairs them by order.
+    Input `donors[i]` is donated to output i: JAX pairs them by order.
     `constants` holds the positions that are compiled in. The log of any checks is one more argument and output.
     """
 
     #: Whether an input that is on the device is passed as it is, with no call of `argument`.
     takes_any_buffer = True
-    #: Whether the cache has to be asked for another.
-    is_stale = False
     is_compiled = has_run = False
 
     def __init__(self, program: Program, donors: Sequence[int], constants: Mapping[int, int]) -> None:
-        self.program = program = passes.run(program)
-        self.device = program.instructions[0].op.device
+        super().__init__(program, donors)
+        program = self.program
         self.constants = constants
         self.donated = len(donors)
-        self.taints = taint.analyse(program)
-        self.checks = [program.instructions[index] for index in self.taints.checks]
-        #: The outputs that depend on a check of this program.
-        self.checked_outputs = [at for at, bits in enumerate(self.taints.outputs) if bits % (1 << len(self.checks))]
-        #: What each output becomes once it is evaluated.
-        self.result_ops = [INPUT.of(program.instructions[index].op.types[0]) for index in program.outputs]
         self._smallest = min((op.types[0].size, index) for index, op in enumerate(self.result_ops))
 
         types = {leaf.origin: leaf.op.types[0] for leaf in program.leaves(INPUT)}
-        bits = {origin: 1 << bit for bit, origin in enumerate(types, len(self.checks))}
-        self.inputs = list(dict.fromkeys([*donors, *types]))
-        self.input_bits = [bits[origin] for origin in self.inputs]
-
         self._packs: dict[dtypes.DType, list[int]] = {}
         for leaf in program.leaves(SCALAR) + program.leaves(POSITION):
             if leaf.origin not in constants:
                 self._packs.setdefault(leaf.op.types[0].dtype, []).append(leaf.origin)
         if self.taints.guards and not self._packs:
             self._packs[dtypes.int64] = []
-        # The guards' vetoes ride at the end of the first vector, which saves a transfer.
+        # The flags that skip updates ride at the end of the first vector, which saves a transfer.
         lengths = [len(pack) + (0 if i else len(self.taints.guards)) for i, pack in enumerate(self._packs.values())]
         self._arguments = (
             *(types[origin] for origin in self.inputs),
@@ -164,6 +151,8 @@ class Executable:
         value = unpadded(node)
         if type(value) is np.ndarray:
             if node.reused or index < self.donated or value.nbytes > _LARGEST_PASSED_BYTES:
+                if node.op.device != "cpu" and value.nbytes <= devices.SMALL_BYTES and index >= self.donated:
+                    node.host = value
                 value = node.value = devices.put(value, node.op.device)
             node.reused = True
         return value
@@ -184,10 +173,6 @@ class Executable:
             self._sent[slot] = values, vector
             packed.append(vector)
         return packed
-
-    def sites(self, nodes: Sequence[Node]) -> list[str]:
-        """The source line of each check."""
-        return [check.site or nodes[check.origin].value for check in self.checks]
 
     def __call__(self, arguments: Sequence[Any]) -> list[jax.Array]:
         start = time.perf_counter()

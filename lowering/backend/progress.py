@@ -27,6 +27,10 @@ def last_on(device: str) -> Executable | None:
     return _latest[device][0] if device in _latest else None
 
 
+def uses_accelerator() -> bool:
+    return any(device != "cpu" for device in _latest)
+
+
 def wait(quietly: bool = False) -> None:
     """Blocks until the programs that have been started are done. A device runs them in order."""
     for device, (executable, kept) in list(_latest.items()):

@@ -17,18 +17,20 @@ from lowering.device.distributed import global_arrays
 from lowering.device.metrics import counters
 
 PLATFORMS = ("cpu", "cuda", "tpu")
+#: A value of up to this size keeps its copy on the host, where a mask or an offset can then be read with no wait.
+SMALL_BYTES = 1 << 20
 # Read once, as the GPU back end starts. With it a thread of XLA's launches the kernels while Python records the next
 # step. Without it a ResNet-50 step holds the calling thread for 15 ms. It holds for the whole process, and is safe
 # only with the waits that we add around compilation and DLPack, so a program that uses JAX itself goes without it.
 _ASYNC_DISPATCH = "PJRT_GPU_ENABLE_ASYNC_DISPATCH"
 
 
-_is_forked = False
+is_forked = False
 
 
 def _note_fork() -> None:
-    global _is_forked
-    _is_forked = bool(_find.cache_info().currsize)
+    global is_forked
+    is_forked = bool(_find.cache_info().currsize)
 
 
 if hasattr(os, "register_at_fork"):
@@ -37,10 +39,10 @@ if hasattr(os, "register_at_fork"):
 
 def refuse_if_forked() -> None:
     """XLA's threads do not survive a fork, so anything that waits for one would hang."""
-    if _is_forked:
+    if is_forked:
         raise RuntimeError(
-            "lazy cannot compute in a process that was forked after its first computation. Use the 'spawn' start "
-            "method: multiprocessing.get_context('spawn')."
+            "this needs XLA, which cannot run in a process that was forked after it had started. Use the 'spawn' "
+            "start method: multiprocessing.get_context('spawn')."
         )
 
 
@@ -107,9 +109,16 @@ def put(array: Any, where: Any) -> jax.Array:
     return buffer
 
 
+def _is_in_memory(value: Any) -> bool:
+    """Whether a value can be read with no help from XLA's threads."""
+    if type(value) is np.ndarray:
+        return True
+    return [device.platform for device in value.devices()] == ["cpu"] and bool(value.is_ready())
+
+
 def fetch(value: Any) -> NDArray[Any]:
     """A read-only array of a leaf's value. Waits for the device."""
-    if type(value) is not np.ndarray:
+    if is_forked and not _is_in_memory(getattr(value, "buffer", value)):
         refuse_if_forked()
     array = (global_arrays.whole(value) if global_arrays.spans(value) else np.asarray(value)).view()
     array.flags.writeable = False

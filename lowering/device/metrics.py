@@ -26,6 +26,9 @@ class Metrics(Mapping[str, float]):
     padded_executions: int = 0
     padded_elements: int = 0
     padding_waste: int = 0
+    #: Graphs that ran in the interpreter. They are not executions.
+    interpretations: int = 0
+    interpretation_seconds: float = 0.0
     transfers: int = 0
     transfer_seconds: float = 0.0
     reads: int = 0

@@ -55,6 +55,9 @@ def exported(*operands: Array, code: Code, results: tuple[Result, ...]) -> list[
     return list(_call.bind(*operands, code=code, results=results))
 
 
+exported.needs_xla = True
+
+
 def _failure(code: int, *, index: int, error: type[Exception], message: tuple[str, ...]) -> Exception:
     return error(str(code).join(message))
 

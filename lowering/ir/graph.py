@@ -7,6 +7,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lowering.ir.primitive import Leaf, Op
 
 #: A tensor. Its value is a NumPy array that nobody else can write to, or a buffer on the device.
@@ -33,6 +35,12 @@ class State:
     is_trained: bool = False
     #: The `time` of its present value.
     latest: int = -1
+    #: The planner's `SeededRun` in which it was made.
+    run: Any = None
+
+    @property
+    def is_learned(self) -> bool:
+        return self.is_weight or self.is_trained
 
 
 class Node:
@@ -54,6 +62,8 @@ class Node:
     time: int
     #: Whether a host array has been passed to a program before.
     reused = False
+    #: The value on the host as well, if it is small and has been there.
+    host: Any = None
     #: Where it came from, if it was recorded under `labels.labelling`.
     label: str | None = None
 
@@ -64,6 +74,11 @@ class Node:
         self.state = self.fault = None
         self.overwritten = 0
         self.time = next(_clock)
+
+    @property
+    def is_on_host(self) -> bool:
+        """Whether an evaluated node can be read without asking an accelerator."""
+        return self.op.device == "cpu" or type(self.value) is np.ndarray or self.host is not None
 
 
 def walk(roots: Iterable[Node]) -> tuple[list[Node], dict[Node, int], Structure]:

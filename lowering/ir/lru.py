@@ -14,13 +14,17 @@ V = TypeVar("V")
 class _Entry(Generic[V]):
     key: Hashable
     value: V
+    size: int
 
 
 class LRU(Generic[V]):
-    """`on_drop` is told of each value that makes room. A lookup hashes its key once, since a graph's is long."""
+    """`on_drop` is told of each value that makes room. A lookup hashes its key once, since a graph's is long.
+
+    An entry takes up its `size` of the capacity. The latest always stays.
+    """
 
     def __init__(self, capacity: int, on_drop: Callable[[V], None] | None = None) -> None:
-        self.capacity, self._on_drop = capacity, on_drop
+        self.capacity, self._on_drop, self._used = capacity, on_drop, 0
         self._entries: dict[Hashable, _Entry[V]] = {}
         self._order: OrderedDict[_Entry[V], None] = OrderedDict()
 
@@ -31,24 +35,26 @@ class LRU(Generic[V]):
         self._order.move_to_end(entry)
         return entry.value
 
-    def put(self, key: Hashable, value: V) -> V:
+    def put(self, key: Hashable, value: V, size: int = 1) -> V:
         self.discard(key)
-        entry = _Entry(key, value)
+        entry = _Entry(key, value, size)
         self._order[entry], self._entries[key] = None, entry
-        while len(self._order) > self.capacity:
+        self._used += size
+        while self._used > max(self.capacity, size):
             dropped = next(iter(self._order))
             self.discard(dropped.key)
             if self._on_drop is not None:
                 self._on_drop(dropped.value)
         return value
 
-    def get_or_make(self, key: Hashable, make: Callable[[], V]) -> V:
+    def get_or_make(self, key: Hashable, make: Callable[[], V], size: int = 1) -> V:
         found = self.get(key)
-        return self.put(key, make()) if found is None else found
+        return self.put(key, make(), size) if found is None else found
 
     def discard(self, key: Hashable) -> None:
         if (entry := self._entries.pop(key, None)) is not None:
             del self._order[entry]
+            self._used -= entry.size
 
     def items(self) -> list[tuple[Hashable, V]]:
         """From the entry that was used longest ago to the latest."""
@@ -57,6 +63,7 @@ class LRU(Generic[V]):
     def clear(self) -> None:
         self._entries.clear()
         self._order.clear()
+        self._used = 0
 
     def __len__(self) -> int:
         return len(self._entries)

@@ -69,6 +69,8 @@ class Primitive:
 
     #: What it does with padding. Without a rule, a graph in which its sizes change compiles for each of them.
     padding: PaddingRule | None = None
+    #: Whether it is never interpreted: it holds foreign code, or nothing says how long it takes.
+    needs_xla = False
 
     def __init__(
         self,

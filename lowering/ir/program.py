@@ -33,8 +33,8 @@ class Program:
     outputs: tuple[int, ...]
 
     @staticmethod
-    def of(structure: Structure, outputs: Sequence[int]) -> Program:
-        """The program that computes the nodes numbered `outputs` of a walked graph."""
+    def of(structure: Structure, outputs: Sequence[int], order: Sequence[int] = ()) -> Program:
+        """The program that computes the nodes numbered `outputs` of a walked graph: depth first, or in `order`."""
         ops: list[Op] = []
         operands: list[list[int]] = []
         for entry in structure:
@@ -46,7 +46,7 @@ class Program:
 
         indices: dict[int, int] = {}
         instructions: list[Instruction] = []
-        stack = list(reversed(outputs))
+        stack = list(reversed(order or outputs))
         while stack:
             number = stack[-1]
             waiting = [operand for operand in reversed(operands[number]) if operand not in indices]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 
 PORTABLE = "portable"
+INTERPRETER = "interpreter"
 
 
 class _Target(NamedTuple):
@@ -29,7 +30,7 @@ def is_partitioned() -> bool:
 
 
 def platform() -> str:
-    """One of "cpu", "cuda" and "tpu" for a program that runs here; `PORTABLE` for one that may run anywhere."""
+    """One of "cpu", "cuda" and "tpu" for a program that runs here, `INTERPRETER`, or `PORTABLE` for any platform."""
     return _target.get().platform
 
 

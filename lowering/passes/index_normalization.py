@@ -40,6 +40,8 @@ class _Builder:
 
 def normalize_indices(program: Program) -> Program:
     """The same program with no `index` or `index_put` left in it."""
+    if {indexing.index, indexing.index_put}.isdisjoint([i.op.primitive for i in program.instructions]):
+        return program
     builder = _Builder()
     indices: list[int] = []
     for instruction in program.instructions:

@@ -15,14 +15,16 @@ from lowering.primitives.structure import get
 class Taints:
     """Sets of instructions, each an integer with one bit for every check and then one for every input.
 
-    `checks` and `inputs` give the place of each bit's instruction. `guards` maps the place of a guarded instruction to
-    what it is guarded against.
+    `checks` has the index of each check's instruction, and `input_bits` the bit of each input, by its origin. `guards`
+    maps the index of a guarded instruction to what it is guarded against.
     """
 
     checks: tuple[int, ...]
-    inputs: tuple[int, ...]
+    input_bits: dict[int, int]
     guards: dict[int, int]
     outputs: tuple[int, ...]
+    #: The outputs that depend on a check of this program.
+    checked_outputs: tuple[int, ...]
 
 
 def analyse(program: Program) -> Taints:
@@ -45,4 +47,6 @@ def analyse(program: Program) -> Taints:
             taints.append(operands[: len(op.types)])
         else:
             taints.append([union] * len(op.types))
-    return Taints(checks, inputs, guards, tuple(taints[index][0] for index in program.outputs))
+    outputs = tuple(taints[index][0] for index in program.outputs)
+    checked = tuple(at for at, taint in enumerate(outputs) if taint % (1 << len(checks)))
+    return Taints(checks, {program.instructions[i].origin: bits[i] for i in inputs}, guards, outputs, checked)

@@ -2,6 +2,29 @@
 
 #: Whether a graph that keeps coming with new sizes is padded.
 is_padding_enabled = True
+#: Whether small, new and changing graphs are interpreted.
+is_interpreter_enabled = True
+
+# The tiers. Times are estimates in seconds, and `costs` has those of ops.
+
+#: Compiling any program, calling it, and passing each of its inputs and outputs.
+SMALLEST_COMPILATION, DISPATCH, ARGUMENT = 0.04, 3e-5, 1.5e-6
+#: Copying a byte, sending it to or from an accelerator, and waiting for an accelerator to catch up.
+COPIED_BYTE, SENT_BYTE, ROUND_TRIP = 2e-10, 5e-10, 2e-3
+#: Tracing an op for the interpreter, and fitting a new shape to its bucket.
+TRACING, PADDING = 4e-3, 4e-4
+#: Compiling takes twice as long for each op at so many ops, and `OPS_A_WEIGHT` more for each weight. More are a loop.
+LINEAR_OPS = 256
+#: A loop runs as partitions, and not in the interpreter, if its arithmetic takes so many times as long as its calls.
+HEAVY_LOOP = 8
+#: How often a graph is expected to run, without weights and with them. If that pays, it is compiled at first sight,
+PLAIN_RUNS, MODEL_RUNS = 4, 50
+#: but only so many of one kind are. After that they have been seen to change.
+MOST_BETS = 3
+#: A model's graph that compiles within this time is compiled by this run, however little that saves.
+SHORT_WAIT, MOST_STEPS = 2.0, 256
+#: What a bucket has to pay, since its program is larger than an exact one and more buckets will follow.
+BUCKET_PRICE = 2
 
 # The cache
 
@@ -13,6 +36,9 @@ MOST_PADDED_SHAPES = 1024
 DROPS_OF_A_SWEEP = 1024
 #: How many graphs, lines and modules the history knows, of each.
 MOST_REMEMBERED = 256
+#: The nodes of all graphs that have an account, at about 500 bytes each, and how many more an account counts for.
+MOST_ACCOUNTED_NODES, SMALLEST_ACCOUNT = 1 << 16, 16
+MOST_TRACED = 4096
 
 # Padding
 
@@ -44,12 +70,6 @@ PLAIN_OPS, OPS_A_MATRIX, MOST_PLAIN_OPS = 512, 32, 4096
 MODEL_OPS, OPS_A_WEIGHT = 2048, 64
 #: How many ops back an operand counts as part of a loop's pattern. Further off, its distance differs from turn to turn.
 REACH = 16
-#: So many ops in no repeating order run one at a time, if each kind comes often enough to pay for a program.
-JUMBLE, USES = 1024, 20
-#: So many lengths of a model's graph are compiled at first sight, and a later one when it has come so many times.
-FIRST_LENGTHS, VISITS = 8, 32
-#: With more distinct ops than this, their programs would push each other out of the cache.
-MOST_SINGLE_OPS = 96
 
 # The warning
 

@@ -6,12 +6,14 @@ import threading
 from collections import Counter, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from weakref import ref
+from weakref import WeakSet, ref
 
+from lowering.backend.executable import Executable
 from lowering.backend.padded import Streak
 from lowering.ir.lru import LRU
 from lowering.ir.primitive import Op, Primitive
 from lowering.planner import config
+from lowering.planner.accounts import Account, Outline, SeededRun
 from lowering.planner.buckets import DynamicDims, ShapeSample
 from lowering.planner.shortcut import Route
 
@@ -31,14 +33,6 @@ class Shapes:
 
 
 @dataclass
-class Lengths:
-    """Of one model's graphs of one kind: how often each length has come, and their numbers of ops."""
-
-    visits: Counter[int] = field(default_factory=Counter)
-    op_counts: set[int] = field(default_factory=set)
-
-
-@dataclass
 class Compilations:
     """Of one stack of the user's lines: how many programs of each kind it has needed, and the last."""
 
@@ -50,7 +44,15 @@ class History:
     def __init__(self) -> None:
         self.shapes: LRU[Shapes] = LRU(config.MOST_REMEMBERED)
         self.routes: LRU[tuple[Shapes, Route]] = LRU(config.MOST_REMEMBERED)
-        self.lengths: LRU[Lengths] = LRU(config.MOST_REMEMBERED)
+        self.run = SeededRun()
+        self.accounts: LRU[Account] = LRU(config.MOST_ACCOUNTED_NODES)
+        self.outlines: LRU[Outline] = LRU(config.MOST_ACCOUNTED_NODES)
+        #: The executables whose graphs were interpreted first, and may be again in a later run with the same seed.
+        self.paid_for: WeakSet[Executable] = WeakSet()
+        #: The ops that the interpreter has had to trace for their shapes, and the seconds that each is taken to cost.
+        self.traced: LRU[float] = LRU(config.MOST_TRACED)
+        #: For each kind of graph of each model, those that were compiled at first sight as likely to repeat.
+        self.bets: LRU[list[None]] = LRU(config.MOST_REMEMBERED)
         self.compilations: LRU[Compilations] = LRU(config.MOST_REMEMBERED)
         self.warned: set[Line] = set()
         self._arguments: LRU[tuple[ref[object], set[Hashable]]] = LRU(config.MOST_REMEMBERED)
@@ -67,6 +69,9 @@ class History:
         if len(exact) < config.EXACT_SHAPES:
             exact.add(shapes)
         return shapes not in exact
+
+    def seeded(self, seed: int) -> None:
+        self.run = SeededRun(seed)
 
     def clear(self) -> None:
         vars(self).update(vars(History()))

@@ -8,13 +8,22 @@ from typing import NamedTuple
 from weakref import ref
 
 from lowering.backend.executable import Executable
+from lowering.backend.interpreter.program import Interpreted
 from lowering.backend.padded import PaddedExecutable
 from lowering.ir.graph import Node
+from lowering.planner.accounts import Account
 from lowering.planner.buckets import DynamicDims
 from lowering.planner.history import Line, Shapes
 
 #: The outputs of one program, each with the value that it overwrites, whose buffer it may take.
 Outputs = dict[Node, "ref[Node] | None"]
+
+
+class Interpret(NamedTuple):
+    """No program: NumPy runs the ops on the host."""
+
+    interpreted: Interpreted
+    account: Account
 
 
 class Run(NamedTuple):
@@ -46,4 +55,4 @@ class Partition(NamedTuple):
     partitions: deque[Outputs]
 
 
-Plan = Run | Pad | Partition
+Plan = Interpret | Run | Pad | Partition

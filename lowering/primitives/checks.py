@@ -13,15 +13,15 @@ from lowering.ir.types import TensorType
 from lowering.primitives.padding.rule import Call, Operand, true
 
 
-def _outside(index: Array, size: int, wrap: bool, ignored: int | None) -> Array:
-    outside = (index < (-size if wrap else 0)) | (index >= size)
-    return outside if ignored is None else outside & (index != ignored)
+def outside(index: Any, size: int, wrap: bool, ignored: int | None) -> Any:
+    is_outside = (index < (-size if wrap else 0)) | (index >= size)
+    return is_outside if ignored is None else is_outside & (index != ignored)
 
 
 def _an_offender(index: Array, *, size: int, wrap: bool, ignored: int | None, **params: Any) -> Array:
     """One index that is out of range, or 0 if none is. Taken in 64 bits, since XLA would wrap 2**32 to 0."""
     index = index.astype(jnp.int64)
-    offenders = jnp.where(_outside(index, size, wrap, ignored), index, 0)
+    offenders = jnp.where(outside(index, size, wrap, ignored), index, 0)
     return jnp.max(offenders.astype(jnp.uint64), initial=0).astype(jnp.int64)
 
 
@@ -40,7 +40,7 @@ def check_index(
 ) -> Array:
     """The index in 0..size-1, counted from the end if negative and `wrap`. A bad or `ignored` one becomes `size`."""
     index = index.astype(jnp.int64)
-    unusable = _outside(index, size, wrap, None)
+    unusable = outside(index, size, wrap, None)
     if ignored is not None:
         unusable |= index == ignored
     return jnp.where(unusable, size, jnp.where(index < 0, index + size, index) if wrap else index)

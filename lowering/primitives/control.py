@@ -83,6 +83,9 @@ def while_loop(*operands: Any, test: Region, body: Region, run: Run) -> list[Arr
     return [*final, codes]
 
 
+while_loop.needs_xla = True
+
+
 def _cond_types(*operands: TensorType, body: Region, otherwise: Region) -> list[Result]:
     return [*body.results(), _codes_type(body, otherwise)]
 

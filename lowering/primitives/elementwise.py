@@ -168,7 +168,7 @@ def divide(a: Array, b: Array) -> Array:
     if target.platform() == "cuda" and a.dtype == jnp.float32:
         # On a GPU, XLA's float32 division can be 2 units off in the last place.
         return divide(a.astype(jnp.float64), jnp.asarray(b).astype(jnp.float64)).astype(a.dtype)
-    return a / jnp.where(a == a, b, jax.lax.stop_gradient(a))
+    return a / b if target.platform() == target.INTERPRETER else a / jnp.where(a == a, b, jax.lax.stop_gradient(a))
 
 
 @jax.custom_jvp

@@ -49,7 +49,7 @@ def shares(x: Array, result: Array, axes: Axes, nan_ties: bool = True, among: Ar
 def extreme_of(x: Array, axes: Axes, largest: bool) -> Array:
     """The maximum or minimum, with the reduced axes kept."""
     result = (jnp.max if largest else jnp.min)(x, axes, keepdims=True)
-    if not jnp.issubdtype(x.dtype, jnp.floating) or target.platform() in ("cuda", "tpu"):
+    if not jnp.issubdtype(x.dtype, jnp.floating) or target.platform() in ("cuda", "tpu", target.INTERPRETER):
         return result
     # On the CPU, XLA drops NaN from a long reduction.
     return jnp.where(jnp.any(x != x, axes, keepdims=True), jnp.nan, result)

@@ -24,7 +24,7 @@ _BY_ROWS = ((1,), (1,)), ((), ())
 
 def factor(x: Array, dtype: DType) -> Array:
     """An operand of a product in `dtype`. The CPU has no fast half-precision products, so there it is widened again."""
-    return widen(cast(x, dtype)) if target.platform() == "cpu" else cast(x, dtype)
+    return widen(cast(x, dtype)) if target.platform() in ("cpu", target.INTERPRETER) else cast(x, dtype)
 
 
 def _accumulator(dtype: DType, *sides: int) -> dict[str, Any]:

@@ -40,7 +40,13 @@ def key_of(seed: int, counter: int) -> int:
 def bits(key: Array, shape: Shape) -> Array:
     """64 random bits for each element. Padding changes none of them."""
     index = flat_index(shape, jnp.uint64) if varies(*shape) else lax.iota(jnp.uint64, math.prod(shape)).reshape(shape)
-    state = key.astype(jnp.uint64) + index * np.uint64(_INCREMENT)
+    words: Array = hashed(key.astype(jnp.uint64), index)
+    return words
+
+
+def hashed(key: Any, index: Any) -> Any:
+    """The bits of the elements at `index`. Both are uint64 arrays, of JAX or of NumPy."""
+    state = key + index * np.uint64(_INCREMENT)
     for shift, factor in _ROUNDS:
         state = (state ^ state >> shift) * np.uint64(factor)
     return state ^ state >> 31

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import index
 from typing import Any
 
@@ -23,6 +23,7 @@ from lowering.primitives.pooling import Window, last_axes, resized
 
 #: A row for each output: the inputs that it blends, and their weights. An input out of range counts as zero.
 Taps = tuple[NDArray[Any], NDArray[Any]]
+Scales = tuple[float | None, ...]
 _TAPS_AT_ONCE = 5
 
 
@@ -109,10 +110,15 @@ def _blended_by_taps(x: Array, axis: int, rows: NDArray[Any], weights: NDArray[A
     return blend(x)
 
 
-def _nearest(x: Array, axis: int, count: int, step: Any, is_exact: bool) -> Array:
+def nearest_sources(length: int, count: int, step: Any, mode: str) -> NDArray[Any]:
+    points = (np.arange(count, dtype=step.dtype) + (0.5 if mode == "nearest-exact" else 0)) * step
+    sources: NDArray[Any] = np.minimum(points.astype(np.float32).astype(int), length - 1)
+    return sources
+
+
+def _nearest(x: Array, axis: int, count: int, step: Any, mode: str) -> Array:
     length = x.shape[axis]
-    points = (np.arange(count, dtype=step.dtype) + (0.5 if is_exact else 0)) * step
-    sources = np.minimum(points.astype(np.float32).astype(int), length - 1)
+    sources = nearest_sources(length, count, step, mode)
     if np.array_equal(sources, np.arange(length).repeat(count // length)):
         # The gradient of a repetition is a sum, where that of a gather is a scatter.
         return jnp.repeat(x, count // length, axis)
@@ -124,34 +130,46 @@ def _repeated(x: Array, axis: int, count: int) -> Array:
     return jnp.repeat(x, index(count // x.shape[axis]), axis)
 
 
-@primitive(shape=resized, saves=Saves.NOTHING)
-def interpolate(
-    x: Array, *, size: Shape, scales: tuple[float | None, ...], mode: str, align_corners: bool, antialias: bool
-) -> Array:
-    """`mode` is "nearest", "nearest-exact" or one of the filters. Points are worked out in PyTorch's precision."""
+def resizings(
+    shape: Shape, dtype: Any, *, size: Shape, scales: Scales, mode: str, align_corners: bool, antialias: bool
+) -> Iterator[tuple[int, int, Any, Taps | None]]:
+    """Each axis that changes, its new length, the distance between its outputs, and unless it takes the nearest, taps.
+
+    Points are worked out in PyTorch's precision. A symbolic length has no distance.
+    """
+    is_nearest = mode.startswith("nearest")
     # PyTorch's kernel for small images always works in float32, and ignores a scale that keeps or doubles a size.
-    is_small = mode.startswith("nearest") and len(size) == 2 and surely_at_least(128, sum(size))
-    result, real = widen(x), np.float64 if x.dtype == jnp.float64 and not is_small else np.float32
-    for axis, (count, scale) in enumerate(zip(size, scales), x.ndim - len(size)):
-        length = x.shape[axis]
-        if mode.startswith("nearest") and not isinstance(length, int) and scale in (None, count // length):
-            result = _repeated(result, axis, count)
-            continue
-        if align_corners:
+    is_small = is_nearest and len(size) == 2 and surely_at_least(128, sum(size))
+    real = np.float64 if dtype == np.float64 and not is_small else np.float32
+    for axis, (count, scale) in enumerate(zip(size, scales), len(shape) - len(size)):
+        length = shape[axis]
+        if is_nearest and not isinstance(length, int) and scale in (None, count // length):
+            step = None
+        elif align_corners:
             step = real(length - 1) / real(count - 1) if count > 1 else real(0)
         elif scale is None or (is_small and mode == "nearest" and count in (length, 2 * length)):
             step = real(length) / real(count)
         else:
             step = real(1 / scale)
-        if mode.startswith("nearest"):
-            result = _nearest(result, axis, count, step, mode == "nearest-exact")
+        if is_nearest:
+            yield axis, count, step, None
         elif count != length or (mode == "cubic" and not antialias and step != 1):
             if antialias:
                 rows, weights = _antialiased_taps(mode, length, count, step)
             else:
                 rows, weights = _interpolating_taps(mode, length, count, step, align_corners)
-            blend = _blended_by_taps if target.platform() == "cpu" else _blended
-            result = blend(result, axis, rows, weights.astype(real))
+            yield axis, count, step, (rows, weights.astype(real))
+
+
+@primitive(shape=resized, saves=Saves.NOTHING)
+def interpolate(x: Array, *, mode: str, **params: Any) -> Array:
+    """`mode` is "nearest", "nearest-exact" or one of the filters."""
+    result = widen(x)
+    for axis, count, step, taps in resizings(x.shape, x.dtype, mode=mode, **params):
+        if taps is not None:
+            result = (_blended_by_taps if target.platform() == "cpu" else _blended)(result, axis, *taps)
+        else:
+            result = _repeated(result, axis, count) if step is None else _nearest(result, axis, count, step, mode)
     return result.astype(x.dtype)
 
 

@@ -20,3 +20,4 @@ def _constrained(x: Array, source: Any = None, *, sharding: Any) -> Array:
 constrain = View("constrain", _constrained, like_first, restore=_constrained)
 #: Like `constrain`, for a layout that leaves some dimensions to XLA.
 steer = View("steer", _constrained, like_first, restore=_constrained)
+constrain.needs_xla = steer.needs_xla = True

@@ -14,6 +14,9 @@ import numpy as np
 
 from lowering.backend import checks, errors
 from lowering.backend.executable import Executable
+from lowering.backend.interpreter.jaxprs import MissingRule
+from lowering.backend.interpreter.program import Interpreted, Outcome
+from lowering.backend.runnable import Runnable
 from lowering.device import devices, meshes
 from lowering.device.distributed import global_arrays
 from lowering.device.metrics import counters
@@ -21,9 +24,10 @@ from lowering.device.padded_buffers import PaddedBuffer
 from lowering.ir.graph import INPUT, Graph, Node, walk
 from lowering.planner import cache, grouping, partition
 from lowering.planner.plan import Caller, plan
-from lowering.planner.plans import Outputs, Pad, Partition, Run
+from lowering.planner.plans import Interpret, Outputs, Pad, Partition, Run
 from lowering.primitives.padding.rule import NoRule
 from lowering.runtime.interrupts import DeferredInterrupts
+from lowering.runtime.transfers import fetched
 
 #: The pending nodes that must not be computed twice, each with the value that it overwrote, if any.
 Held = Mapping[Node, "weakref.ref[Node] | None"]
@@ -34,14 +38,13 @@ _NOT_BUFFERS = frozenset({np.ndarray, PaddedBuffer, str, type(None)})
 shared: weakref.WeakKeyDictionary[Node, jax.Array] = weakref.WeakKeyDictionary()
 
 
-def evaluate(targets: Sequence[Node], held: Held, caller: Caller = None) -> None:
+def evaluate(targets: Sequence[Node], held: Held, caller: Caller = None, is_read: bool = False) -> None:
     """Starts one program for each device, which computes `targets` and those of their ancestors that are `held`."""
     if not targets:
         return
-    devices.refuse_if_forked()
     with lock:
         for roots in grouping.groups(targets):
-            _evaluate_in_turn(_started(roots, held, caller), caller)
+            _evaluate_in_turn(_started(roots, held, caller, is_read), caller)
 
 
 def evaluate_whole_turns(held: Outputs, targets: Iterable[Node], caller: Caller) -> bool:
@@ -67,9 +70,19 @@ def _evaluate_in_turn(remaining: deque[Outputs], caller: Caller) -> None:
             evaluate(group, outputs, caller)
 
 
-def prepared(graph: Graph, caller: Caller) -> Executable | Partition:
-    """Plans a graph, and compiles what the plan needs."""
-    match plan(graph, caller):
+def prepared(graph: Graph, caller: Caller, is_read: bool = False) -> Executable | Interpreted | Partition:
+    """Plans a graph, and compiles or traces what the plan needs."""
+    chosen = plan(graph, caller, is_read)
+    if isinstance(chosen, Run | Pad):
+        devices.refuse_if_forked()
+    match chosen:
+        case Interpret(interpreted, account):
+            try:
+                interpreted.prepare()
+            except MissingRule:
+                account.needs_xla = True
+                return prepared(graph, caller)
+            return interpreted
         case Run(executable, keys, warning):
             if warning is not None:
                 warnings.warn_explicit(warning[0], RuntimeWarning, *warning[1])
@@ -91,12 +104,16 @@ def prepared(graph: Graph, caller: Caller) -> Executable | Partition:
             return partitioned
 
 
-def _started(roots: list[Node], held: Held, caller: Caller) -> deque[Outputs]:
+def _started(roots: list[Node], held: Held, caller: Caller, is_read: bool) -> deque[Outputs]:
     """Starts one program, or else returns the partitions that have to run in its place."""
     graph = graph_of(roots, held)
-    executable = prepared(graph, caller)
+    executable = prepared(graph, caller, is_read)
     if isinstance(executable, Partition):
         return executable.partitions
+    if isinstance(executable, Interpreted):
+        nodes = graph.nodes
+        interpret(executable, nodes, [nodes[at] for at in executable.inputs], [nodes[at] for at in graph.outputs])
+        return deque()
     call = _arguments(executable, graph)
     # No strong reference to an input node may be left, so that `execute` can see donors die.
     del graph
@@ -158,21 +175,56 @@ def execute(
         for index, donor in enumerate(donors):
             if donor() is not None:
                 arguments[index] = duplicate(arguments[index])
-    deliver(executable, executable(arguments), outputs, sites, tainted_inputs)
+    deliver(executable, executable(arguments), outputs, sites, tainted_inputs, executable.log)
+
+
+def interpret(interpreted: Interpreted, nodes: Sequence[Node], inputs: list[Node], outputs: list[Node]) -> None:
+    """Nothing changes until all results are there, so neither Ctrl-C nor an error can lose a value."""
+    arrays = [node.value if type(node.value) is np.ndarray else _on_host(node) for node in inputs]
+    tainted_inputs, skipped = tainted_among(interpreted, inputs), []
+    if tainted_inputs:
+        skipped = list(compress(interpreted.taints.guards, skip_update_flags(interpreted, tainted_inputs)))
+    outcome = Outcome(skipped)
+    results = interpreted(arrays, nodes, outcome)
+    sites = interpreted.sites(nodes) if outcome.failed or tainted_inputs else []
+    deliver(interpreted, results, outputs, sites, tainted_inputs, outcome)
+
+
+def _on_host(node: Node) -> Any:
+    _require_value(node)
+    if not node.is_on_host:
+        # The wait is there anyway, so the next read can raise for what has failed on the device.
+        checks.drain()
+    return fetched(node)
+
+
+def _require_value(node: Node) -> None:
+    if node.value is None or type(node.value) is str:
+        # Another thread's pending value.
+        evaluate([node], {})
+        if node.value is None:
+            raise errors.lost_value()
 
 
 def deliver(
-    executable: Executable, results: list[Any], outputs: Sequence[Node], sites: list[str], tainted_inputs: list[Any]
+    executable: Runnable,
+    results: list[Any],
+    outputs: Sequence[Node],
+    sites: list[str],
+    tainted_inputs: list[Any],
+    log: checks.Codes | None,
 ) -> None:
-    """Gives each output node its buffer, and marks those that a failed check would spoil."""
+    """Gives each output node its value, and marks those that a failed check would spoil."""
     if sites or tainted_inputs:
-        run = checks.Execution(executable, sites, tainted_inputs)
-        indices = executable.checked_outputs
+        run = checks.Execution(executable, log, sites, tainted_inputs)
+        indices: Sequence[int] = executable.taints.checked_outputs
         if tainted_inputs:
             doubtful = (1 << len(sites)) - 1 + sum([bit for bit, _ in tainted_inputs])
             indices = [index for index, taint in enumerate(executable.taints.outputs) if taint & doubtful]
         for index in indices:
             outputs[index].fault = run, index
+        if isinstance(log, Outcome) and not tainted_inputs:
+            run.decide()
         checks.watch(run)
     for node, op, result in zip(outputs, executable.result_ops, results):
         node.value, node.op, node.inputs = result, op, ()
@@ -206,29 +258,22 @@ def buffers_of(executable: Executable, inputs: list[Node]) -> list[Any]:
         return buffers
     for index, buffer in enumerate(buffers):
         if type(buffer) in _NOT_BUFFERS or not takes_any:
-            node = inputs[index]
-            if buffer is None or type(buffer) is str:
-                # Another thread's pending value.
-                evaluate([node], {})
-                if node.value is None:
-                    raise errors.lost_value()
-            buffers[index] = executable.argument(index, node)
+            _require_value(inputs[index])
+            buffers[index] = executable.argument(index, inputs[index])
     return buffers
 
 
-def tainted_among(executable: Executable, inputs: list[Node]) -> list[tuple[int, tuple[checks.Execution, int]]]:
+def tainted_among(executable: Runnable, inputs: list[Node]) -> list[tuple[int, checks.Fault]]:
     """The inputs that a check may have spoiled, each as its taint bit and its fault."""
     marked = [node.fault for node in inputs]
     return [
-        (bit, fault)
-        for bit, fault in compress(zip(executable.input_bits, marked), marked)
+        (executable.taints.input_bits[origin], fault)
+        for origin, fault in compress(zip(executable.inputs, marked), marked)
         if fault and fault[0].failures != {}
     ]
 
 
-def skip_update_flags(
-    executable: Executable, tainted_inputs: list[tuple[int, tuple[checks.Execution, int]]]
-) -> list[bool]:
+def skip_update_flags(executable: Runnable, tainted_inputs: list[tuple[int, checks.Fault]]) -> list[bool]:
     """Whether each guarded update depends on an earlier program's failed check. Waits only if it might."""
     if not tainted_inputs:
         return [False] * len(executable.taints.guards)

@@ -1,4 +1,4 @@
-"""One op, compiled by itself and started again and again with no graph to walk."""
+"""One op, planned by itself and started again and again with no graph to walk."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lowering.backend.executable import Executable
+from lowering.backend.interpreter.program import Interpreted
 from lowering.device import devices, meshes
 from lowering.device.metrics import counters
 from lowering.ir.graph import INPUT, POSITION, SCALAR, Graph, Node, walk
 from lowering.ir.primitive import Op
 from lowering.planner.plan import Caller
+from lowering.planner.plans import Partition
 from lowering.primitives.structure import getters
 from lowering.runtime import evaluation
 from lowering.runtime.interrupts import DeferredInterrupts
@@ -27,6 +28,8 @@ class Launch:
             Node(node.op if node.op.is_leaf else INPUT.of(node.op.types[0]), (), node.value if number else None)
             for node, number in zip(operands, is_number)
         ]
+        for leaf, node in zip(own, operands):
+            leaf.state = node.state
         packed = (Node(op, tuple(own)),)
         self._roots = [Node(getter, packed) for getter in getters(op)]
         self._nodes, numbers, structure = walk(self._roots)
@@ -49,7 +52,7 @@ class Launch:
         """To be called when a position among `numbers` has changed, since it may have been compiled in."""
         with evaluation.lock:
             executable = evaluation.prepared(self._graph, self._caller)
-        assert isinstance(executable, Executable), "one op is never partitioned"
+        assert not isinstance(executable, Partition), "one op is never partitioned"
         self._executable = executable
         self._is_new = True
 
@@ -64,22 +67,25 @@ class Launch:
 
     def __call__(self, inputs: Callable[[], list[Node]], replace: Callable[[list[Node]], Any]) -> None:
         """Runs on the evaluated nodes `inputs()`. `replace(results)` has to drop the ones that are overwritten."""
-        devices.refuse_if_forked()
         with evaluation.lock:
             nodes = inputs()
             if meshes.is_used:
                 self._adopt_shardings(nodes)
-            if self._executable.is_stale:
+            if devices.is_forked or (self._executable.is_stale and not self._is_new):
                 self.moved()
-            executable = self._executable
-            counters.cache_hits += not self._is_new
-            self._is_new = False
+            executable, was_new, self._is_new = self._executable, self._is_new, False
+            results = list(map(Node, executable.result_ops))
+            if isinstance(executable, Interpreted):
+                evaluation.interpret(executable, self._nodes, nodes, results)
+                with DeferredInterrupts():
+                    replace(results)
+                return
+            counters.cache_hits += not was_new
             tainted_inputs = evaluation.tainted_among(executable, nodes)
             arguments = evaluation.buffers_of(executable, nodes)
             arguments += executable.vectors(self._nodes, evaluation.skip_update_flags(executable, tainted_inputs))
             donors = list(map(weakref.ref, nodes[: executable.donated]))
             del nodes
-            results = list(map(Node, executable.result_ops))
             if not executable.has_run:
                 executable.check_room()
             with DeferredInterrupts():

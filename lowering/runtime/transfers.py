@@ -24,7 +24,7 @@ _LARGEST_MOVED_GRAPH = 64
 def read(node: Node) -> NDArray[Any]:
     """The value of an evaluated node. Raises for any check that has failed."""
     start = time.perf_counter()
-    checks.raise_failures(node)
+    checks.raise_failures(node, waits=type(node.value) is not np.ndarray and node.host is None)
     if node.value is None:
         raise errors.lost_value()
     array = fetched(node)
@@ -35,16 +35,22 @@ def read(node: Node) -> NDArray[Any]:
 
 def fetched(node: Node) -> NDArray[Any]:
     """The value of an evaluated node, whatever the checks say."""
+    if node.host is not None:
+        return devices.fetch(node.host)
     try:
-        return devices.fetch(node.value)
+        array = devices.fetch(node.value)
     except jax.errors.JaxRuntimeError as error:
         raise errors.explained(error, node.op.device, progress.last_on(node.op.device)) from error
+    if node.op.device != "cpu" and type(node.value) is not np.ndarray and array.nbytes <= devices.SMALL_BYTES:
+        node.host = array
+    return array
 
 
 def transfer(node: Node, device: str) -> Node:
     """The value of an evaluated node on another device."""
     type = node.op.types[0]
-    value = np.asarray(node.value) if isinstance(node.value, PaddedBuffer) else node.value
+    value = node.value if node.host is None else node.host
+    value = np.asarray(value) if isinstance(value, PaddedBuffer) else value
     if isinstance(value, jax.Array):
         value = devices.put(value, device)
     moved = Node(INPUT.of(tensor_type(type.shape, type.dtype, device)), (), value)

@@ -156,7 +156,7 @@ class Compiled:
         self._remember(signature, _Entry(guards, replay), bool(recording.constants))
         recording.undo()
         del recording, result
-        step.call_undone(self, was_between_calls, replay.is_launched)
+        step.call_undone(self, was_between_calls)
         return replay(tensors, self)
 
     def _is_ragged(self, spec: pytree.TreeSpec, tensors: list[Tensor]) -> bool:

@@ -150,3 +150,6 @@ def _results(*operands: TensorType, function: Traced) -> list[Result]:
 def call_jax(*operands: Array, function: Traced) -> list[Array]:
     """Equal functions may differ in their custom gradients, so the tape keeps each call's own."""
     return function(*operands)
+
+
+call_jax.needs_xla = True

@@ -1,0 +1,1 @@
+"""Runs a program with NumPy, an op at a time. It never starts XLA."""
