@@ -17,12 +17,15 @@ from benchmarks.coverage import workers
 from benchmarks.coverage.judge import WRONG, Failure, Outcome
 from benchmarks.fuzz.machine import MODES
 from benchmarks.fuzz.search import finding, modes_of
+from benchmarks.tiers import TIERS
 
 _MOST_PROGRAMS = 1_000_000
 
 
 def _perform(options: argparse.Namespace, seed: str, _: str) -> Outcome:
-    script = finding(int(seed), options.modes or modes_of(int(seed)), options.device)
+    # Seeds take turns in threes, and modes in tens, so that each mode comes on each tier.
+    tier = options.tier or TIERS[int(seed) % len(TIERS)]
+    script = finding(int(seed), options.modes or modes_of(int(seed)), options.device, tier)
     return Outcome(1, [Failure(WRONG, script)] if script else [])
 
 
@@ -34,6 +37,7 @@ def main() -> int:
     add("--device", default="cpu", help="where lazy runs; PyTorch stays on the CPU")
     add("--jobs", type=int, default=1, help="the number of processes")
     add("--modes", nargs="+", choices=list(MODES), help="run each program in just these ways")
+    add("--tier", choices=TIERS, help="what computes lazy's values; by default each in turn")
     options = parser.parse_args()
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")

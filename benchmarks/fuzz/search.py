@@ -58,22 +58,24 @@ def shrink(lines: list[str], subject: str, fails: Callable[[list[str]], bool]) -
     return lines
 
 
-def finding(seed: int, modes: Sequence[str], device: str = "cpu", length: int = LENGTH) -> str | None:
+def finding(
+    seed: int, modes: Sequence[str], device: str = "cpu", tier: str = "xla", length: int = LENGTH
+) -> str | None:
     """A script that shows the seed's first difference, or None if it has none."""
     lines = generate(seed, length)
     for mode in modes:
-        if found := first_difference(lines, mode, device):
+        if found := first_difference(lines, mode, device, tier):
             break
     else:
         return None
 
     def fails(shorter: list[str]) -> bool:
-        again = first_difference(shorter, mode, device)
+        again = first_difference(shorter, mode, device, tier)
         return again is not None and again[:2] == found[:2]
 
     lines = shrink(lines, found.subject, fails)
     text = "".join(f"    {line}\n" for line in lines)
     return (
-        f"# Seed {seed}: {first_difference(lines, mode, device) or found}\n"
-        f'from benchmarks.fuzz.verdict import check\ncheck("""\n{text}""", {mode!r}, {device!r})\n'
+        f"# Seed {seed}: {first_difference(lines, mode, device, tier) or found}\n"
+        f'from benchmarks.fuzz.verdict import check\ncheck("""\n{text}""", {mode!r}, {device!r}, {tier!r})\n'
     )

@@ -16,6 +16,7 @@ import lazy
 from benchmarks.fuzz.documented import is_documented
 from benchmarks.fuzz.machine import MODES, READ, Mode, Seen, observe
 from benchmarks.fuzz.rounding import Disturbed
+from benchmarks.tiers import on_tier
 from lazy._core.step import reset_thread
 from lowering import runtime
 
@@ -92,7 +93,7 @@ def _compare(program: Sequence[str], mode: Mode) -> Difference | None:
     return None
 
 
-def first_difference(program: Sequence[str], mode: str, device: str = "cpu") -> Difference | None:
+def first_difference(program: Sequence[str], mode: str, device: str = "cpu", tier: str = "xla") -> Difference | None:
     """Comparing ends without a verdict where the two libraries may rightly part."""
     reset_thread()
     # What earlier programs have left would decide when padding starts.
@@ -100,7 +101,7 @@ def first_difference(program: Sequence[str], mode: str, device: str = "cpu") -> 
     before = lazy.get_default_device()
     lazy.set_default_device(device)
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), on_tier(tier):
             return _compare(program, MODES[mode])
     finally:
         lazy.set_default_device(before)
@@ -110,7 +111,7 @@ def first_difference(program: Sequence[str], mode: str, device: str = "cpu") -> 
             lazy.sync(wait=True)
 
 
-def check(text: str, mode: str = "plain", device: str = "cpu") -> None:
+def check(text: str, mode: str = "plain", device: str = "cpu", tier: str = "xla") -> None:
     """Raises if the program in `text` shows a difference."""
-    if difference := first_difference([line.strip() for line in text.strip().splitlines()], mode, device):
+    if difference := first_difference([line.strip() for line in text.strip().splitlines()], mode, device, tier):
         raise AssertionError(str(difference))

@@ -2,13 +2,14 @@
 
 import importlib
 import os
+import sys
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
 RUNNERS = ("lazy", "lazy.compile", "jax.jit", "eager", "torch.compile")
-CHECKED_STEPS = 5
+CHECKED_STEPS, MOST_INTERPRETED_STEPS = 5, 500
 
 
 class Worker:
@@ -34,8 +35,18 @@ class Worker:
         results = [self.read(self.step())]
         first = time.perf_counter() - start
         results += [self.read(self.step()) for _ in range(CHECKED_STEPS - 1)]
-        self.time(3)
+        self._warm_up()
         return first, results
+
+    def _warm_up(self):
+        """lazy interprets a light step until compiling it pays, so the rounds wait for that."""
+        self.time(3)
+        if "lazy" in sys.modules:
+            for _ in range(MOST_INTERPRETED_STEPS):
+                before = sys.modules["lazy"].metrics()
+                self.time(1)
+                if not (sys.modules["lazy"].metrics() - before).interpretations:
+                    break
 
     def time(self, steps):
         """The seconds that a step takes, with no read but the last."""

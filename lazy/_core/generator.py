@@ -53,7 +53,7 @@ class Generator:
         return self._seed
 
     def get_state(self) -> Tensor:
-        """The seed and the place in the stream, as 16 bytes."""
+        """The seed and the offset in the stream, as 16 bytes."""
         return from_host(np.array([self._seed, self._draws], "<u8").view(np.uint8), "cpu")
 
     def set_state(self, new_state: Tensor) -> Generator:

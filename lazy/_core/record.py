@@ -126,7 +126,7 @@ def scalar(value: Number, dtype: DType, device: str) -> Tensor:
 
 
 def live_scalar(provider: Callable[[], Number], dtype: DType, device: str) -> Tensor:
-    """Like `scalar(provider(), ...)`, but a captured program asks `provider` again each time that it is replayed."""
+    """Like `scalar(provider(), ...)`, but a compiled function asks `provider` again each time that it is replayed."""
     tensor = scalar(provider(), dtype, device)
     tracer = modes.tracer
     if tracer is not None:

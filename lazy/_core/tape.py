@@ -225,7 +225,7 @@ class Rule(GradFn):
 
 
 def edge_of(tensor: TensorState) -> Edge | None:
-    """A tensor's place in the tape. A view whose base has been written since is derived from the base again."""
+    """A tensor's edge of the tape. A view whose base has been written since is derived from the base again."""
     base = tensor._base
     if base is not None and base._base is not None and shares_history(tensor, base._base):
         # An op such as `transpose_` has made the base into a view of what it was.

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class TensorState:
-    """A storage, the views through which it is seen, and a place in the tape."""
+    """A storage, the views through which it is seen, and an edge of the tape."""
 
     __slots__ = ("_meta", "_storage", "_view", "_edge", "__dict__", "__weakref__")
 

@@ -49,7 +49,7 @@ def reshaping(source: Meta, shape: Shape, strides: Shape) -> ViewStep:
 
 
 class View:
-    """The last step of a chain. `root` describes the storage, and `offset` is the first element's place in it."""
+    """The last step of a chain. `root` describes the storage, and `offset` is the first element's index in it."""
 
     __slots__ = ("parent", "op", "positions", "root", "offset", "plain", "index")
 

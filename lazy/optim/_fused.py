@@ -74,7 +74,7 @@ class FusedOptimizer(Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        #: For each tally, group and device, one vector, and the views of it that the state shows.
+        #: For each kind of step count, group and device, one vector, and the views of it that the state shows.
         self._counts: dict[tuple[str, int, str], tuple[Tensor, list[Tensor]]] = {}
 
     def _slots(self, group: Group) -> dict[str, float]:
@@ -133,7 +133,7 @@ class FusedOptimizer(Optimizer):
         update_all(self._update, targets, others, **params, maximize=bool(group["maximize"]), **self._flags(group))
 
     def _count_vector(self, key: tuple[str, int, str], states: list[dict[str, Any]]) -> Tensor:
-        """A tally as one vector, since a buffer for each would cost more to pass than a small update takes."""
+        """Step counts as one vector, since a buffer for each would cost more to pass than a small update takes."""
         name, _, device = key
         vector, views = self._counts.get(key, (None, []))
         if vector is None or len(views) != len(states) or any(s.get(name) is not v for s, v in zip(states, views)):

@@ -242,7 +242,7 @@ class Optimizer:
         return RemovableHandle._adding(self._step_post_hooks, hook)
 
     def state_dict(self) -> dict[str, Any]:
-        """The options of each group and the state of each parameter, which is named by its place among all."""
+        """The options of each group and the state of each parameter, which is named by its index among all."""
         indices: dict[Any, int] = {}
         groups = [
             {**group, "params": [indices.setdefault(parameter, len(indices)) for parameter in group["params"]]}

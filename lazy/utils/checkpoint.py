@@ -58,7 +58,7 @@ class _Region:
         self.inputs = [SavedTensor(x) for x in args if is_tensor(x)]
         self.modes = dict(modes.autocast), list(modes.devices)
         self.again = again
-        #: Replaying the keys themselves, and not a generator's state, also holds in a captured program.
+        #: Replaying the keys themselves, and not a generator's state, also holds in a compiled function.
         self.keys: list[Tensor] | None = [] if same_draws else None
         self.signatures: list[tuple[Any, ...]] = []
         self.twins: dict[int, GradFn] = {}

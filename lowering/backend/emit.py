@@ -25,7 +25,7 @@ from lowering.primitives.structure import get
 # in 1.1 s with a barrier after every 200.
 _LONGEST_CHAIN = 200
 
-#: An op, the places of its operands, and which of them need gradients.
+#: An op, the indices of its operands, and which of them need gradients.
 _Call = tuple[Op, tuple[int, ...], tuple[bool, ...]]
 
 

@@ -97,10 +97,10 @@ class MultiProcessExecutable(ShardedExecutable):
         return buffer
 
     def vectors(self, nodes: Sequence[Node], skip_update_flags: list[bool]) -> list[Any]:
-        """The meeting is here, and not in the call, so that a refusal leaves every tensor as it was."""
+        """The barrier is here, and not in the call, so that a refusal leaves every tensor as it was."""
         packed = super().vectors(nodes, skip_update_flags)
         numbers = [repr(number) for values, _ in self._sent for number in values]
-        # Keeping a vector on the devices would take a meeting of its own.
+        # Keeping a vector on the devices would take a barrier of its own.
         self._sent = [(None, None)] * len(packed)
         facts = {"a Python number or a random key in it": numbers, "one of its tensors": self._labels}
         lockstep.agree(f"runs program {self._digest} on the mesh", facts, global_arrays.SAME_VALUES)

@@ -97,7 +97,7 @@ def spec_of(sharding: NamedSharding, rank: int) -> Spec:
 
 
 def parts_of(sharding: NamedSharding, shape: tuple[int, ...]) -> list[tuple[list[tuple[int, int]], int]]:
-    """For each device, the start and the stop of its part in each dimension, and its place among all devices."""
+    """For each device, the start and the stop of its part in each dimension, and its index among all devices."""
     numbers = {device: number for number, device in enumerate(jax.devices(platform_of(sharding.mesh)))}
     return [
         ([part.indices(size)[:2] for part, size in zip(index, shape)], numbers[device])

@@ -89,7 +89,7 @@ class Editor:
             self._retype()
 
     def inline(self, values: Mapping[int, Any]) -> None:
-        """Turns the arguments at these places into constants."""
+        """Turns the arguments at these indices into constants."""
         with self._context, ir.InsertionPoint.at_block_begin(self._body), jax.enable_x64(True):
             for index in sorted(values, reverse=True):
                 argument = self._body.arguments[index]

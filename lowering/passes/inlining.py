@@ -17,7 +17,7 @@ class _Inliner:
         self._known: dict[tuple[Op, tuple[int, ...]], int] = {}
 
     def add(self, program: Program, given: dict[int, int], origin: int | None) -> list[int]:
-        """Adds a program whose leaves are `given` by origin, and returns the places of its outputs."""
+        """Adds a program whose leaves are `given` by origin, and returns the indices of its outputs."""
         indices: list[list[int]] = []
         for instruction in program.instructions:
             op = instruction.op

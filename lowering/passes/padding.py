@@ -133,7 +133,7 @@ class _Binder:
         self.sizes_type = tensor_type((len(capacities),), dtypes.int32 if narrow else dtypes.int64, device)
 
     def op(self, symbolic: SymbolicOp) -> tuple[Op, int | None]:
-        """The op at the capacities, and the place among its operands at which it takes the true sizes, if it does."""
+        """The op at the capacities, and the index among its operands at which it takes the true sizes, if it does."""
         operands, params = _at((symbolic.operands, symbolic.params), self._capacities, self._device)
         if symbolic.primitive is vjp:
             return self._gradient(operands, **dict(symbolic.params))

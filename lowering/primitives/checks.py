@@ -26,7 +26,7 @@ def _an_offender(index: Array, *, size: int, wrap: bool, ignored: int | None, **
 
 
 def index_error(index: int, *, size: int, what: str, error: type[Exception], **params: Any) -> Exception:
-    """`what` is a phrase with a place for the index, such as "index {} is out of bounds for dimension 0"."""
+    """`what` is a phrase with a field for the index, such as "index {} is out of bounds for dimension 0"."""
     return error(f"{what.format(index)} with size {size}")
 
 

@@ -15,7 +15,7 @@ from lowering.ir.dtypes import DType
 from lowering.ir.primitive import Result, Saves, primitive
 from lowering.ir.types import TensorType
 from lowering.primitives.elementwise import widen
-from lowering.primitives.padding.rule import Call, Operand, pads, true_places, valid
+from lowering.primitives.padding.rule import Call, Operand, pads, true_indices, valid
 from lowering.primitives.reductions import Axes, reduce_with_slopes, reduced, reduced_shape
 
 
@@ -112,7 +112,7 @@ def _extreme_padded(
 @pads(arg_extreme)
 def _arg_extreme_padded(call: Call, x: Operand, *, axes: Axes, largest: bool, **params: Any) -> Any:
     indices = call.lower(losing(x, axes, largest))
-    return indices if len(axes) == 1 else true_places(indices, x.shape, x.shape)
+    return indices if len(axes) == 1 else true_indices(indices, x.shape, x.shape)
 
 
 @pads(indexed_extreme)

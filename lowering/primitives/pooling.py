@@ -20,7 +20,7 @@ from lowering.ir.primitive import Result, Saves, primitive
 from lowering.ir.types import Shape, TensorType
 from lowering.primitives.convolution import Padding, spans
 from lowering.primitives.elementwise import divide, widen
-from lowering.primitives.padding.rule import Call, Operand, along, batched, fitted, pads, true, true_places, varies
+from lowering.primitives.padding.rule import Call, Operand, along, batched, fitted, pads, true, true_indices, varies
 from lowering.primitives.reductions import average
 
 Candidate = tuple[Array, Array]
@@ -237,7 +237,7 @@ def _max_pool_padded(call: Call, x: Operand, *, window: Window, size: Shape) -> 
     results = call.lower(source)
     if call.primitive is max_pool:
         return results
-    return results[0], true_places(results[1], source.shape[-len(size) :], x.shape[-len(size) :])
+    return results[0], true_indices(results[1], source.shape[-len(size) :], x.shape[-len(size) :])
 
 
 @pads(avg_pool, sizes=["size"])
@@ -262,7 +262,7 @@ def _adaptive_max_pool_padded(call: Call, x: Operand, *, size: Shape) -> Any:
     source = x.shape[-len(size) :]
     call.refuse_if(any(varies(length) and count > 1 for length, count in zip(source, size)))
     values, indices = call.lower(x.filled(_lowest(x.array), last_axes(size=size)))
-    return values, true_places(indices, source, source)
+    return values, true_indices(indices, source, source)
 
 
 pads(fractional_max_pool, sizes=["size"], is_local=True)(batched(last_axes))

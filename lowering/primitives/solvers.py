@@ -150,7 +150,7 @@ def cholesky(a: Array) -> tuple[Array, Array]:
     fine = jnp.zeros(a.shape[:-2], jnp.int32)
     if not a.size:
         return factor, fine
-    # JAX reports a failure only as NaN, so the slow search for its place runs only then.
+    # JAX reports a failure only as NaN, so the slow search for its index runs only then.
     failed = jnp.isnan(diagonal_of(factor)).any(-1)
     search = lambda a: jnp.where(failed, _first_bad_minor(a), 0)  # noqa: E731
     return factor, lax.cond(failed.any(), search, lambda a: fine, lax.stop_gradient(a))

@@ -36,7 +36,7 @@ def copy(x: Array) -> Array:
 
 @primitive(shape=like_first, saves=Saves.NO_GRADIENT, guarded=True)
 def guard(old: Array, new: Array, *control_dependencies: Array) -> Array:
-    """`new`, or `old` if a check fails on which `new` or a witness depends."""
+    """`new`, or `old` if a check fails on which `new` or a control dependency rests."""
     return new
 
 

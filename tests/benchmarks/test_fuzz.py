@@ -16,7 +16,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 )
 def test_random_programs_agree_with_pytorch(mode, seeds, length):
     for seed in seeds:
-        script = finding(seed, [mode], DEVICE, length)
+        script = finding(seed, [mode], DEVICE, "xla", length)
+        assert script is None, script
+
+
+@pytest.mark.parametrize(("tier", "seeds"), [("interpreter", range(100, 112)), ("mixed", range(112, 114))])
+@pytest.mark.parametrize("mode", ["plain", "compiled"])
+def test_random_programs_agree_with_pytorch_in_the_interpreter(tier, seeds, mode):
+    for seed in seeds:
+        script = finding(seed, [mode], DEVICE, tier, 40)
         assert script is None, script
 
 

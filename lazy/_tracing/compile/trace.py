@@ -31,8 +31,8 @@ Holder = Any
 class Source(NamedTuple):
     """Where a replay finds one value. `key` is what the kind needs to find it.
 
-    "state" and "constant" have a storage, "argument" a place, "gradient" a holder, "move" a holder and a device.
-    "number" has nothing, "live" a function, "position" an argument's place and a step of its view, "cotangent" a place.
+    "state" and "constant" have a storage, "argument" an index, "gradient" a holder, "move" a holder and a device.
+    "number" has nothing, "live" a function, "position" an argument's index and a view step, "cotangent" an index.
     """
 
     kind: str

@@ -39,7 +39,7 @@ def flattened(name: str, role: str, tree: Any) -> tuple[pytree.TreeSpec, list[Te
 
 
 def _outline(spec: pytree.TreeSpec) -> Any:
-    """A skeleton in which a list equals a tuple."""
+    """A `TreeSpec` in which a list equals a tuple."""
     if spec is None or len(spec) == 2:
         return spec
     return spec[1], [_outline(child) for child in spec[2]]

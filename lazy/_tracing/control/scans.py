@@ -46,7 +46,7 @@ def _depending(nodes: Sequence[Node], sources: Collection[Node], tracer: RegionT
 class _Loop:
     """What the backward loop has to know of the forward one."""
 
-    #: The place, the edge and the type of each carried value that requires grad.
+    #: The index, the edge and the type of each carried value that requires grad.
     carried: list[tuple[int, Edge, TensorType]]
     carry_count: int
     #: The nodes of the body whose values in each iteration are saved, and the edges of the slices of `xs`.

@@ -84,7 +84,7 @@ def _without_proxy(host: str) -> Iterator[None]:
 
 
 def _part() -> None:
-    """A last meeting, so that a process that expects more of this one gets an error at once."""
+    """A last barrier, so that a process that expects more of this one gets an error at once."""
     has_failed = hasattr(sys, "last_value")
     with contextlib.suppress(RuntimeError):
         lockstep.agree(lockstep.FAILING if has_failed else lockstep.ENDING, seconds=None if has_failed else _WEEK)

@@ -1,7 +1,7 @@
 """Keeps joined processes in step: before any work that they share, they meet and compare what they are about to do.
 
 XLA assumes that every process runs the same program on the same replicated values. If they do not, it hangs or
-computes nonsense. A meeting takes three requests to JAX's coordinator, and waits for no device.
+computes nonsense. A barrier takes three requests to JAX's coordinator, and waits for no device.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import jax
 #: This process's number, and how many there are.
 index = 0
 count = 1
-#: How many meetings there have been. It is the same in every process.
+#: How many barriers there have been. It is the same in every process.
 barriers = 0
 
 #: What a process is about to work with. An error names the first fact that differs.
@@ -30,7 +30,7 @@ _ADVICE = (
 )
 _client: Any = None
 _timeout = 0.0
-#: Why there can be no more meetings.
+#: Why there can be no more barriers.
 _over: str | None = None
 _lock = threading.RLock()
 
@@ -50,7 +50,7 @@ def _wait(doing: str, seconds: float) -> None:
 
 
 def _collected(doing: str, value: Any) -> list[Any]:
-    """Each process's value, at a meeting to which all have come."""
+    """Each process's value, at a barrier to which all have come."""
     folder = f"lazy/{barriers}/values/"
     _client.key_value_set(f"{folder}{index}", json.dumps([index, value]))
     _wait(doing, _timeout)
@@ -74,7 +74,7 @@ def _barrier(doing: str, attend: Callable[[], Any]) -> Any:
     with _lock:
         if _over is not None:
             raise RuntimeError(f"process {index} {doing}, but the processes are no longer together: {_over}")
-        _over = "a meeting failed or was interrupted"
+        _over = "a barrier failed or was interrupted"
         result = attend()
         _over = None
         return result

@@ -48,7 +48,7 @@ def regrouping(source: Sequence[Any], target: Sequence[Any]) -> Regrouping:
 
 
 def _addresses(source: Shape, target: Shape) -> Array:
-    """For each place in the padded target, the place in the padded source."""
+    """For each index into the padded target, the index in the padded source."""
     dtype = jnp.int32 if max(math.prod(source), math.prod(target)) < 2**31 else jnp.int64
     rest = flat_index(target, dtype).ravel()
     addresses, stride = jnp.zeros_like(rest), 1

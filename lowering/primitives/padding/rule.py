@@ -80,15 +80,15 @@ def valid(shape: Shape, axes: Iterable[int] | None = None) -> Array | None:
 
 
 def flat_index(shape: Shape, dtype: Any) -> Array:
-    """Each element's place in the true shape, in row-major order."""
+    """Each element's index in the true shape, in row-major order."""
     index = jnp.zeros((1,) * len(shape), dtype)
     for axis, size in enumerate(shape):
         index = index * jnp.asarray(true(size), dtype) + along(size, axis, len(shape), dtype)
     return index
 
 
-def true_places(indices: Array, capacities: Shape, shape: Shape) -> Array:
-    """Row-major places in an array of `capacities`, as places in the true `shape`."""
+def true_indices(indices: Array, capacities: Shape, shape: Shape) -> Array:
+    """Row-major indices into an array of `capacities`, as indices into the true `shape`."""
     result, stride = jnp.zeros_like(indices), jnp.ones((), indices.dtype)
     for capacity, size in zip(capacities[::-1], shape[::-1]):
         result, indices, stride = (
