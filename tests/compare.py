@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lazy
+from benchmarks.tiers import on_tier
 
 try:
     import torch
@@ -17,6 +18,7 @@ except ModuleNotFoundError:
 DEVICE = os.environ.get("LAZY_TEST_DEVICE", "cpu")
 on_the_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="about what PyTorch does on the CPU alone")
 since_2_13 = pytest.mark.skipif(not torch or torch.__version__ < "2.13", reason="an older PyTorch behaves otherwise")
+planned, on_both_tiers = pytest.mark.tiers("planned"), pytest.mark.tiers("xla", "interpreter")
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-4, "complex64": 1e-4}
 
 
@@ -71,10 +73,11 @@ def _run(T, function, arrays, grad):
 
 
 def compare(function, *arrays, grad=False, tolerance=None):
-    """Compares `function(T, *tensors)` for T in lazy and torch, and with `grad` its gradients too."""
+    """Compares `function(T, *tensors)` for T in lazy and torch, and with `grad` its gradients too, on both tiers."""
     expected = _run(torch, function, arrays, grad)
-    with lazy.device(DEVICE):
-        assert_same(_run(lazy, function, arrays, grad), expected, tolerance)
+    for tier in ("xla", "interpreter"):
+        with lazy.device(DEVICE), on_tier(tier):
+            assert_same(_run(lazy, function, arrays, grad), expected, tolerance)
 
 
 def compared(function):

@@ -1,4 +1,7 @@
-"""Gives each test a fixed seed, no pending work and nothing compiled, so that no count depends on their order."""
+"""Gives each test a fixed seed, no pending work and nothing compiled, so that no count depends on their order.
+
+Tests' tensors are so small that the planner would never compile. So XLA gets all graphs, unless a test has `tiers`.
+"""
 
 import contextlib
 import os
@@ -7,6 +10,7 @@ import jax
 import pytest
 
 import lazy
+from benchmarks.tiers import on_tier
 from lazy._core.step import reset_thread
 from lowering import runtime
 from tests.compare import DEVICE, torch
@@ -22,8 +26,20 @@ else:
     collect_ignore = ["spmd/virtual"]
 
 
+def pytest_generate_tests(metafunc):
+    if mark := metafunc.definition.get_closest_marker("tiers"):
+        metafunc.parametrize("tier", mark.args, indirect=True)
+
+
+@pytest.fixture
+def tier(request):
+    name = getattr(request, "param", "xla")
+    with contextlib.nullcontext() if name == "planned" else on_tier(name):
+        yield name
+
+
 @pytest.fixture(autouse=True)
-def _fresh_state():
+def _fresh_state(tier):
     lazy.manual_seed(0)
     if torch:
         torch.manual_seed(0)

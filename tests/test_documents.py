@@ -9,6 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.compare import planned
+
+pytestmark = planned
+
 ROOT = Path(__file__).parent.parent
 SAMPLE = re.compile(r"^```python\n([\s\S]*?)^```\n(?:\n```text\n([\s\S]*?)^```)?", re.MULTILINE)
 PAGES = [

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors
+from tests.compare import compare, compare_errors, planned
+
+pytestmark = planned
 
 X = np.array([1, 2, 3], np.float32)
 CLOSE = {

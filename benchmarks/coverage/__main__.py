@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--jobs", type=int, default=1, help="the number of processes")
     add("--library", default="lazy", help="the module under test; torch checks this command itself")
     add("--verbose", action="store_true", help="show the failing samples and a traceback")
-    add("--write", action="store_true", help="write docs/coverage.md")
+    add("--write", action="store_true", help="write docs/coverage.md, or for the interpreter its part of that")
     return parser
 
 
@@ -91,10 +91,16 @@ def main() -> int:
             print(report.line(task, outcome, options.verbose), flush=True)
     print(report.table(results, options.columns))
     if options.write:
-        PAGE.parent.mkdir(exist_ok=True)
-        PAGE.write_text(
-            report.page(results, options.columns, f"{parser.prog} {shlex.join(sys.argv[1:])}", options.device)
-        )
+        command = f"{parser.prog} {shlex.join(sys.argv[1:])}"
+        of_xla, heading, of_interpreter = PAGE.read_text().partition(report.INTERPRETER)
+        if options.tier == "xla":
+            of_xla = report.page(results, options.columns, command, options.device) + "\n"
+        else:
+            heading, of_interpreter = (
+                report.INTERPRETER,
+                report.interpreter_part(results, options.columns, command, of_xla),
+            )
+        PAGE.write_text(of_xla + heading + of_interpreter)
     return int(any(outcome.failures for outcome in results.values()))
 
 

@@ -12,6 +12,8 @@ from benchmarks.coverage.judge import WRONG, Outcome
 from benchmarks.coverage.operators import SAMPLES_OF_A_FORM, TIES
 from benchmarks.coverage.workers import Task
 
+INTERPRETER = "## In the interpreter"
+_HEADER = ["| name | column | outcome | samples | first cause |", "| --- | --- | --- | --- | --- |"]
 _RULES = """\
 - An operator passes a column only if every sample of every variant does. A column counts the operators for which
   PyTorch has it on the CPU. Under float32 and gradients, a variant that takes only complex numbers runs in complex64.
@@ -63,16 +65,27 @@ def table(results: dict[Task, Outcome], columns: list[str]) -> str:
     return "\n".join(rows)
 
 
-def page(results: dict[Task, Outcome], columns: list[str], command: str, device: str) -> str:
-    """The whole of docs/coverage.md."""
-    versions = ", ".join(f"{package} {version(package)}" for package in ("torch", "jax"))
-    failures = [
+def _failures(results: dict[Task, Outcome]) -> list[str]:
+    return [
         f"| `{name}` | {column} | {worst.kind} | {len(outcome.failures)} of {outcome.cases} "
         f"| {worst.message.partition(' (at ')[0][:160].replace('|', '/')} |"
         for (name, column), outcome in sorted(results.items())
         if (worst := outcome.worst)
     ]
-    header = ["| name | column | outcome | samples | first cause |", "| --- | --- | --- | --- | --- |"]
+
+
+def interpreter_part(results: dict[Task, Outcome], columns: list[str], command: str, above: str) -> str:
+    """The end of docs/coverage.md, which lists only the failures that are not `above`."""
+    failures = [row for row in _failures(results) if row not in above]
+    others = "\n".join(["Its other failures:\n", *_HEADER, *failures]) if failures else "It fails only where XLA does."
+    lead = "Above, XLA computes every value. Here the interpreter does:"
+    return "\n\n".join(["", lead, f"    {command}", table(results, columns), others]) + "\n"
+
+
+def page(results: dict[Task, Outcome], columns: list[str], command: str, device: str) -> str:
+    """XLA's part of docs/coverage.md."""
+    versions = ", ".join(f"{package} {version(package)}" for package in ("torch", "jax"))
+    failures = _failures(results)
     tolerances = "; ".join("{} {:g} and {:g}".format(name, *TOLERANCES[name]) for name in ("float32", "bfloat16"))
     ties = ", ".join(f"`{name}`" for name in TIES)
     sections = [
@@ -82,7 +95,7 @@ def page(results: dict[Task, Outcome], columns: list[str], command: str, device:
         f"Measured on {device} ({platform.machine()}) with Python {platform.python_version()}, {versions}.",
         table(results, columns),
         "## Failures",
-        "\n".join(header + failures) if failures else "None.",
+        "\n".join(_HEADER + failures) if failures else "None.",
         "## How results are compared",
         _RULES.format(forms=SAMPLES_OF_A_FORM, tolerances=tolerances, slack=SLACK, ties=ties).rstrip(),
         "## Samples that are not compared in full",

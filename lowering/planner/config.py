@@ -24,7 +24,7 @@ MOST_BETS = 3
 #: A model's graph that compiles within this time is compiled by this run, however little that saves.
 SHORT_WAIT, MOST_STEPS = 2.0, 256
 #: What a bucket has to pay, since its program is larger than an exact one and more buckets will follow.
-BUCKET_PRICE = 2
+BUCKET_PRICE = 4
 
 # The cache
 

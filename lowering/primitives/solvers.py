@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lowering.ir.primitive import Saves, primitive
+from lowering.ir.dtypes import int32
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import TensorType, broadcast_shapes
 from lowering.primitives.matrices import (
     adjoint,
     broadcast_batches,
@@ -23,8 +26,18 @@ from lowering.primitives.matrices import (
 from lowering.primitives.padding.rule import pads
 
 
+def _solution(a: TensorType, b: TensorType, **params: Any) -> Result:
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    assert batch is not None
+    return batch + b.shape[-2:], b.dtype
+
+
+def _with_info(result: Result) -> list[Result]:
+    return [result, (result[0][:-2], int32)]
+
+
 def _first(flags: Array) -> Array:
-    """The place of the first true flag, counted from 1; 0 if there is none."""
+    """The index of the first true flag, counted from 1; 0 if there is none."""
     count = flags.shape[-1]
     indices = jnp.where(flags, jnp.arange(1, count + 1, dtype=jnp.int32), count + 1)
     return indices.min(-1, initial=count + 1) % (count + 1)
@@ -36,7 +49,7 @@ def _substitute(triangle: Array, b: Array, *, lower: bool, unit: bool = False, a
     )
 
 
-@primitive(saves=Saves.INPUTS)
+@primitive(shape=_solution, saves=Saves.INPUTS)
 @calls_lapack(2, 2)
 def solve_triangular(a: Array, b: Array, *, upper: bool, unit: bool) -> Array:
     return _substitute(*broadcast_batches(a, b), lower=not upper, unit=unit)
@@ -45,7 +58,7 @@ def solve_triangular(a: Array, b: Array, *, upper: bool, unit: bool) -> Array:
 @primitive()
 @calls_lapack(2)
 def lu_factor(a: Array) -> tuple[Array, Array, Array]:
-    """Both factors in one matrix, the pivots, and the place of the first zero on the diagonal."""
+    """Both factors in one matrix, the pivots, and the index of the first zero on the diagonal."""
     factors, pivots, _ = lax.linalg.lu(a)
     return factors, pivots + 1, _first(diagonal_of(factors) == 0)
 
@@ -76,10 +89,10 @@ def lu_solve(factors: Array, pivots: Array, b: Array, *, adjoint: bool) -> Array
     return _lu_solve(factors, _row_order(pivots, factors.shape[-1]), b, adjoint)
 
 
-@primitive()
+@primitive(shape=lambda a, b: _with_info(_solution(a, b)))
 @calls_lapack(2, 2)
 def solve(a: Array, b: Array) -> tuple[Array, Array]:
-    """The solution, and for each the place of the first zero pivot. The gradient reuses the factors."""
+    """The solution, and for each the index of the first zero pivot. The gradient reuses the factors."""
     factors, _, order = lax.linalg.lu(lax.stop_gradient(a))
     x = lax.custom_linear_solve(
         partial(product, a),
@@ -112,7 +125,7 @@ def _det_pullback(result: Array, cotangent: Array, a: Array) -> list[Array]:
     return [_lu_solve(factors, order, weight[..., None, None] * identity_like(a), True)]
 
 
-@primitive(saves=Saves.INPUTS)
+@primitive(shape=lambda a: (a.shape[:-2], a.dtype), saves=Saves.INPUTS)
 @calls_lapack(2)
 def det(a: Array) -> Array:
     result: Array = with_pullback(lambda a: _signed_product(*_eliminated(a)), _det_pullback)(a)
@@ -141,7 +154,7 @@ def _first_bad_minor(a: Array) -> Array:
     return _first(bad.at[..., -1].set(True))
 
 
-@primitive()
+@primitive(shape=lambda a: _with_info((a.shape, a.dtype)))
 @calls_lapack(2)
 def cholesky(a: Array) -> tuple[Array, Array]:
     """The lower factor, read from the lower triangle; and the order of the minor at which that failed, or 0."""
@@ -167,7 +180,7 @@ def _cholesky_solve_pullback(x: Array, cotangent: Array, factor: Array, b: Array
     return [-product(outer + adjoint(outer), factor), to_b]
 
 
-@primitive(saves=Saves.INPUTS)
+@primitive(shape=_solution, saves=Saves.INPUTS)
 @calls_lapack(2, 2)
 def cholesky_solve(factor: Array, b: Array) -> Array:
     result: Array = with_pullback(_cholesky_solve, _cholesky_solve_pullback)(*broadcast_batches(factor, b))

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.compare import compare, compare_errors, compared, normal
+from tests.compare import compare, compare_errors, compared, normal, planned
+
+pytestmark = planned
 
 
 def run(statements):

@@ -6,7 +6,9 @@ import weakref
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, normal
+from tests.compare import compare, compare_errors, normal, planned
+
+pytestmark = planned
 
 
 def define(T, forward, backward, **others):

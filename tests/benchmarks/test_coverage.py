@@ -20,8 +20,11 @@ ROOT = Path(__file__).parents[2]
 X = torch.tensor([-8.0, 0.5, 8.0], requires_grad=True)
 
 
-def test_a_seeded_sample_fails_only_where_the_docs_say_so():
-    command = [sys.executable, "-m", "benchmarks.coverage", "--pick", "28", "--samples", "3"]
+@pytest.mark.parametrize(
+    "options", ["--pick 28 --samples 3", "--tier interpreter --columns float32,modules --samples 1"]
+)
+def test_a_seeded_sample_fails_only_where_the_docs_say_so(options):
+    command = [sys.executable, "-m", "benchmarks.coverage", *options.split()]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert "| modules |" in run.stdout, run.stderr
     page = (ROOT / "docs" / "coverage.md").read_text()

@@ -7,8 +7,11 @@ import torch
 import lazy
 from lazy.__main__ import main
 from lazy.export._program import _ExportedModule
+from tests.compare import planned
 from tests.onnx.models import parsed
 from tests.stablehlo import run_stablehlo
+
+pytestmark = planned
 
 WEIGHT = np.arange(6, dtype=np.float32).reshape(2, 3)
 GRAPH = """g (float[n, 2] x, int64[n] ids) => (float[n, 3] y) {

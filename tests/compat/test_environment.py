@@ -9,7 +9,9 @@ import torch
 import lazy
 from lazy._ops.define.precision import switches
 from lowering.ir import dtypes
-from tests.compare import assert_same, compare_errors, normal
+from tests.compare import assert_same, compare_errors, normal, planned
+
+pytestmark = planned
 
 X = normal(3, 4)
 without_a_gpu = pytest.mark.skipif(lazy.accelerator.is_available(), reason="describes a machine with no accelerator")

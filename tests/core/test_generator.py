@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import DEVICE, as_array, counting
+from tests.compare import DEVICE, as_array, counting, on_both_tiers
+
+pytestmark = on_both_tiers
 
 COUNT = 100_000
 

@@ -8,7 +8,9 @@ import torch
 import lazy
 from benchmarks.fuzz.generator import shows_an_element_twice
 from lazy._core.step import reset_thread
-from tests.compare import DEVICE, assert_same, normal
+from tests.compare import DEVICE, assert_same, normal, on_both_tiers
+
+pytestmark = on_both_tiers
 
 
 def _factors(rng, size):

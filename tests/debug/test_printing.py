@@ -7,7 +7,9 @@ import pytest
 import torch
 
 import lazy
-from tests.compare import normal
+from tests.compare import normal, planned
+
+pytestmark = planned
 
 ARRAYS = [
     *(normal(*shape) for shape in [(), (1,), (30,), (3, 17), (2, 2, 3), (1001,), (40, 40), (7, 2, 9, 11)]),

@@ -8,8 +8,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import lazy
 from examples import fine_tune
-from tests.compare import DEVICE, normal
+from tests.compare import DEVICE, normal, planned
 from tests.onnx.models import parsed
+
+pytestmark = planned
 
 GRAPH = """g (int64[b, n] input_ids, int64[b, n] attention_mask) => (float[b, n, 32] states) {
     rows = Gather(table, input_ids)  states = Tanh(rows)

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from examples import train_gpt
-from tests.compare import DEVICE
+from tests.compare import DEVICE, planned
 from tests.stablehlo import run_stablehlo
+
+pytestmark = planned
 
 TEXT = "déjà vu\n" * 20
 TINY = ["--layers=1", "--heads=1", "--context=8", "--batch=4", f"--device={DEVICE}"]

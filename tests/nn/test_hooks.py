@@ -3,8 +3,10 @@ from collections import OrderedDict
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, normal
+from tests.compare import compare, compare_errors, normal, planned
 from tests.nn.layer_pairs import with_known_weights
+
+pytestmark = planned
 
 
 def test_forward_hooks_run_in_order_and_replace_values():

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 import lazy
-from tests.compare import assert_same, compare, compare_errors, compared, normal, since_2_13
+from tests.compare import assert_same, compare, compare_errors, compared, normal, planned, since_2_13
 from tests.nn.layer_pairs import compare_layer, with_known_weights
+
+pytestmark = planned
 
 
 def tied_model(T):

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors
+from tests.compare import compare, compare_errors, on_both_tiers
+
+pytestmark = on_both_tiers
 
 COUNT = 40_000
 #: By the Dvoretzky-Kiefer-Wolfowitz inequality, a right sampler strays further less than once in 100,000 seeds.

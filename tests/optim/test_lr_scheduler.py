@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import lazy
+from tests.compare import planned
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*step")
+pytestmark = [pytest.mark.filterwarnings("ignore:.*step"), planned]
 
 SCHEDULES = {
     "lambda": lambda S, o, **k: S.LambdaLR(o, [lambda e: 0.9**e, lambda e: 1 / (1 + e)], **k),

@@ -6,7 +6,9 @@ import pytest
 import torch
 
 import lazy
-from tests.compare import DEVICE, assert_same, compare, compare_errors, compared, normal
+from tests.compare import DEVICE, assert_same, compare, compare_errors, compared, normal, on_both_tiers
+
+pytestmark = on_both_tiers
 
 OPTIONS = {
     "SGD": [

@@ -13,7 +13,9 @@ import torch
 import lazy
 from lazy.utils import data
 from lazy.utils.data._collate import _gathered
-from tests.compare import assert_same, counting, normal
+from tests.compare import assert_same, counting, normal, planned
+
+pytestmark = planned
 
 X, Y = normal(23, 3, 2), np.arange(23)
 Pair = collections.namedtuple("Pair", "first second")

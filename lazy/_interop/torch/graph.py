@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -96,11 +97,15 @@ def _template(value: Any) -> Any:
     return _DEVICE if isinstance(value, torch.device) else values.constant(value)
 
 
+#: A program may have been saved on another machine, and the user may have a folder called torch.
+_IN_PYTORCH = re.compile(f"-packages/torch/|^{re.escape(Path(torch.__file__).parent.as_posix())}/")
+
+
 def _origin(node: Any) -> tuple[str, str | None]:
     """The path of the module that made a node, and the innermost "file:line" outside PyTorch."""
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     frames = re.findall(r'File "(.*)", line (\d+)', (node.meta.get("stack_trace") or "").replace("\\", "/"))
-    sites = [f"{file}:{line}" for file, line in frames if "/torch/" not in file]
+    sites = [f"{file}:{line}" for file, line in frames if not _IN_PYTORCH.search(file)]
     # A region's graph takes its nodes' paths from the root, and so adds none itself.
     is_region = isinstance(node.target, torch._ops.HigherOrderOperator)
     return paths[-1] if paths and not is_region else "", sites[-1] if sites else None

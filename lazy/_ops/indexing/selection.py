@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 from lazy._core.modes import modes
 from lazy._core.promotion import as_number, can_cast
+from lazy._core.step import local
 from lazy._core.tape import edge_of
 from lazy._core.tensor import is_tensor, node_of, tensor_class, wrap
 from lazy._ops.define.elementwise import elementwise
@@ -20,7 +22,12 @@ if TYPE_CHECKING:
 
 
 def _snapshot(tensor: Tensor) -> Tensor:
-    return wrap(node_of(tensor), tensor._meta, edge_of(tensor) if modes.grad else None)
+    """The step knows of it, so that a read of the mask keeps what it computes of this on its way."""
+    node, edge = node_of(tensor), edge_of(tensor) if modes.grad else None
+    snapshot = wrap(node, tensor._meta, edge)
+    if not node.op.is_leaf:
+        local.step.value_recorded(ref(snapshot._storage))
+    return snapshot
 
 
 def _updating(primitive: Elementwise, name: str) -> Callable[[Any, Any], Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from lowering.ir import dtypes
 HALVES = tuple(dtype.numpy for dtype in dtypes.HALVES)
 #: NumPy adds up rows one after another, so that in float32 the error of a long sum would grow with its length.
 _LONGEST_NARROW_SUM = 128
+#: NumPy takes 20 ns to start on each row, however short.
+_LONGEST_ROW_BY_COLUMNS = 4
 
 
 def is_real(dtype: Any) -> bool:
@@ -33,6 +36,9 @@ def accumulator(dtype: Any, count: int) -> Any:
 
 def summing(shape: Sequence[int], dtype: Any, axes: Sequence[int], keepdims: bool = False) -> Function:
     axes, wide = tuple(axes), accumulator(dtype, math.prod(shape[axis] for axis in axes))
+    has_short_rows = axes == (len(shape) - 1,) and 1 < shape[-1] <= _LONGEST_ROW_BY_COLUMNS and math.prod(shape) > 512
+    if wide == dtype and has_short_rows:
+        return lambda x: reduce(np.add, [x[..., at : at + 1] if keepdims else x[..., at] for at in range(shape[-1])])
     if wide == dtype:
         return lambda x: np.add.reduce(x, axes, dtype, None, keepdims)
     return lambda x: np.add.reduce(x, axes, wide, None, keepdims).astype(dtype)

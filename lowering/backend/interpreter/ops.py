@@ -18,6 +18,7 @@ from lowering.backend.interpreter.routine import Function, InPlace
 from lowering.ir import dtypes, target
 from lowering.ir.primitive import Op, specs
 from lowering.ir.types import tensor_type
+from lowering.primitives import indexing
 from lowering.primitives.elementwise import Elementwise
 from lowering.primitives.gradient import vjp
 
@@ -49,7 +50,9 @@ def direct_form(op: Op) -> Function | InPlace | None:
 
 def is_traced_for_each_shape(op: Op) -> bool:
     primitive = op.params["forward"].primitive if op.primitive is vjp else op.primitive
-    return not isinstance(primitive, Elementwise) and direct_form(op) is None
+    # The normalization pass turns these into ops that have direct forms.
+    is_rewritten = op.primitive in (indexing.index, indexing.index_put)
+    return not (is_rewritten or isinstance(primitive, Elementwise)) and direct_form(op) is None
 
 
 def traced(op: Op) -> Function:

@@ -8,7 +8,9 @@ import lazy
 from lazy import nn
 from lazy.nn import functional as F
 from lowering.backend import checks
-from tests.compare import DEVICE
+from tests.compare import DEVICE, on_both_tiers
+
+pytestmark = on_both_tiers
 
 
 @pytest.fixture(autouse=True)

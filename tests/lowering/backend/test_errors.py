@@ -15,7 +15,7 @@ import torch
 import lazy
 from lowering.backend import compiler, errors
 from lowering.backend.executable import Executable
-from tests.compare import DEVICE, assert_same, normal
+from tests.compare import DEVICE, assert_same, normal, on_both_tiers
 
 pytestmark = pytest.mark.usefixtures("on_the_device")
 
@@ -55,6 +55,7 @@ def interrupted(function, moment):
     return next(count) > moment + 2
 
 
+@on_both_tiers
 @pytest.mark.parametrize("compiles", [False, True])
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_at_any_moment_leaves_the_weights_before_or_after_the_step(compiles):
@@ -154,13 +155,14 @@ def in_a_fork(*actions):
 in_a_fork(lambda: (lazy.ones(1) + 1).item())
 before, host, x = settings(), lazy.tensor([3]), lazy.ones(1, dtype=lazy.float64)[lazy.zeros(1).long()]
 double = lazy.compile(lambda x: x * 2)
-double(x), lazy.sync()
-in_a_fork(x.item, lambda: (x + 1).item(), lambda: double(x), lambda: lazy.sync(wait=True), host.item)
+double(x), lazy.sync(wait=True)
+loop = lambda: lazy.while_loop(lambda x: x < 3, lambda x: (x + 1,), (x[0],))[0].item()
+in_a_fork(x.item, lambda: (x + 1).item(), lambda: double(x).item(), lambda: lazy.sync(wait=True), host.item, loop)
 print(x.item(), settings() == before)
 """
 
 
 @pytest.mark.skipif(DEVICE != "cpu" or not hasattr(os, "fork"), reason="forks")
-def test_a_fork_gets_an_error_and_jax_keeps_its_settings():
+def test_a_fork_interprets_what_it_can_and_jax_keeps_its_settings():
     done = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True, check=True)
-    assert done.stdout.split() == ["2.0", "True", "True", "True", "True", "3", "1.0", "True"]
+    assert done.stdout.split() == ["2.0", "1.0", "2.0", "2.0", "None", "3", "True", "1.0", "True"]

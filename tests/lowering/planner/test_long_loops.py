@@ -11,14 +11,14 @@ from lazy._core import step
 from lowering.planner import config
 from lowering.planner.plans import Run
 from lowering.runtime import evaluation
-from tests.compare import counting
+from tests.compare import assert_same, counting, normal, planned
 from tests.lowering.planner.planning import plan_of
 
 
 @pytest.fixture
 def short(monkeypatch):
     """Scales the limits down, so that little has to be compiled."""
-    for name, value in {"PARTITION_OPS": 24, "PLAIN_OPS": 48, "MODEL_OPS": 48, "JUMBLE": 64, "USES": 4}.items():
+    for name, value in {"PARTITION_OPS": 24, "PLAIN_OPS": 48, "MODEL_OPS": 48, "LINEAR_OPS": 64}.items():
         monkeypatch.setattr(config, name, value)
     monkeypatch.setattr(step, "PLAIN_BUDGET", 256)
     monkeypatch.setattr(step, "MODEL_BUDGET", 512)
@@ -32,7 +32,6 @@ COUNTS = {
     "in_place": (3, 125),
     "index_writes": (4, 375),
     "running_total": (4, 125),
-    "random_order": (6, 3001),
     "stack_with_backward": (9, 192),
     "recurrence": (5, 126),
     "recurrence_with_backward": (7, 251),
@@ -40,7 +39,29 @@ COUNTS = {
 }
 
 
+@planned
 @pytest.mark.parametrize("loop", long_loops.LOOPS)
+def test_a_light_loop_gives_pytorchs_answer_and_compiles_nothing(loop):
+    with counting() as work:
+        result = loop(lazy, 6000).numpy()
+    np.testing.assert_allclose(result, loop(torch, 6000).numpy(), rtol=1e-4, atol=1e-5)
+    assert work.compilations == 0
+
+
+@planned
+def test_a_heavy_loop_runs_as_a_few_short_programs():
+    def loop(T):
+        x = T.tensor(normal(512, 512))
+        for _ in range(700):
+            x = (x * 0.9 + 0.1).tanh()
+        return x
+
+    with counting() as work:
+        assert_same(loop(lazy), loop(torch))
+    assert work.compilations <= 3 and work.executions >= 20
+
+
+@pytest.mark.parametrize("loop", [loop for loop in long_loops.LOOPS if loop.__name__ in COUNTS])
 def test_a_long_loop_gives_pytorchs_answer_from_a_few_programs(short, loop):
     with counting() as work:
         result = loop(lazy, 3000).numpy()
@@ -81,7 +102,7 @@ def test_reads_of_other_tensors_leave_a_loop_bounded(short):
     assert work.compilations <= 5
 
 
-def test_each_piece_writes_in_place_and_keeps_what_is_held(short, monkeypatch):
+def test_each_partition_writes_in_place_and_keeps_what_is_held(short, monkeypatch):
     copies = []
     monkeypatch.setattr(
         evaluation, "duplicate", lambda buffer, copy=evaluation.duplicate: copies.append(1) or copy(buffer)
@@ -99,7 +120,7 @@ def test_each_piece_writes_in_place_and_keeps_what_is_held(short, monkeypatch):
     assert (work.executions, copies, buffer.is_deleted(), x.tolist()) == (0, [], True, [200] * 5)
 
 
-def test_a_failed_check_in_an_early_piece_spoils_the_result(short):
+def test_a_failed_check_in_an_early_partition_spoils_the_result(short):
     table, total = lazy.arange(4.0), lazy.zeros(1)
     total = total + table[lazy.arange(1) + 9]
     for _ in range(400):

@@ -149,3 +149,12 @@ def test_assign_through_2d_mask_then_slice(T):
     mask = T.tensor([[False, True], [True, True], [False, False]])
     x[mask, :, :2] = T.arange(1.0, 25.0).reshape(3, 4, 2)
     return x, x[mask, :, 1:3]
+
+
+def test_what_a_masks_read_computes_of_the_masked_tensor_is_kept():
+    x = lazy.tensor([1.0, 2.0, 3.0])
+    for _ in range(5):
+        x = (x + 1).sqrt()
+        x = x[x > 0]
+        assert len(x) == 3
+    assert "sqrt" not in lazy.graph(x)

@@ -9,9 +9,9 @@ import torch
 
 import lazy
 from lazy._core.step import reset_thread
-from tests.compare import DEVICE, assert_same, normal
+from tests.compare import DEVICE, assert_same, normal, on_both_tiers
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), on_both_tiers]
 
 
 class Array:

@@ -12,8 +12,10 @@ import torch
 import torch.utils.checkpoint
 
 import lazy
-from tests.compare import assert_same, normal
+from tests.compare import assert_same, normal, planned
 from tests.tracing.compile.parts import classifier, compiled
+
+pytestmark = planned
 
 
 def cache_written_at_a_tensor_position(T, x):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from lowering.backend.interpreter.direct.table import form, gradient, is_plain
 from lowering.backend.interpreter.numerics import summing, unbroadcasting
 from lowering.backend.interpreter.routine import Function
 from lowering.ir.primitive import Op
-from lowering.primitives import products
+from lowering.primitives import products, solvers
 from lowering.primitives.gradient import Mask
 
 
@@ -75,3 +76,17 @@ def _linear_back(forward: Op, needs: Mask) -> Function | None:
         return found if len(found) > 1 else found[0]
 
     return gradients
+
+
+@form(solvers.solve)
+def _solve(op: Op) -> Function | None:
+    dtype = op.types[0].dtype
+    if dtype.name not in ("float32", "float64") or op.types[0].rank > 2 or not op.types[0].size:
+        return None
+    getrf, getrs = import_module("scipy.linalg").get_lapack_funcs(["getrf", "getrs"], dtype=dtype.numpy)
+
+    def solved(a: Any, b: Any) -> tuple[Any, Any]:
+        factors, pivots, info = getrf(a)
+        return getrs(factors, pivots, b)[0], np.int32(info)
+
+    return solved

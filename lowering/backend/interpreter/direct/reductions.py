@@ -13,7 +13,7 @@ from lowering.backend.interpreter.numerics import HALVES, accumulator, summing
 from lowering.backend.interpreter.routine import Function
 from lowering.ir import dtypes
 from lowering.ir.primitive import Op
-from lowering.primitives import cumulative, extremes, reductions, softmax, sorting
+from lowering.primitives import cumulative, extremes, norms, reductions, searching, softmax, sorting
 from lowering.primitives.gradient import Mask
 
 
@@ -50,6 +50,34 @@ def _spread(forward: Op, needs: Mask) -> Function | None:
     aligned = reductions.reduced_shape(shape, forward.params["axes"], True)
     count = _count(forward) if forward.primitive is reductions.mean else 1
     return (lambda cotangent: np.broadcast_to(cotangent.reshape(aligned) / count, shape)) if is_plain(forward) else None
+
+
+@form(norms.norm)
+def _norm(op: Op) -> Function | None:
+    total = _sum(op)
+    if not is_plain(op) or op.params["order"] not in (1, 2):
+        return None
+    return (lambda x: total(abs(x))) if op.params["order"] == 1 or _count(op) == 1 else lambda x: np.sqrt(total(x * x))
+
+
+@form(reductions.variance)
+def _variance(op: Op) -> Function | None:
+    axes, type, freedom = op.params["axes"], op.types[0], _count(op) - op.params["correction"]
+
+    def spread(x: Any) -> Any:
+        variance = x.var(axes, np.float64, ddof=op.params["correction"], keepdims=op.params["keepdim"])
+        return (np.sqrt(variance) if op.params["root"] else variance).astype(type.dtype.numpy)
+
+    # In float64 NumPy's mean of equal values can differ from them.
+    return spread if is_plain(op) and type.dtype is dtypes.float32 and _is_native(op) and freedom > 0 else None
+
+
+@form(searching.tally)
+def _tally(op: Op) -> Function | None:
+    (size,) = op.types[0].shape
+    if len(op.operands) > 1 or op.types[0].dtype is not dtypes.int64:
+        return None
+    return lambda bins: np.bincount(bins[(bins >= 0) & (bins < size)], minlength=size)
 
 
 @form(reductions.any, reductions.all)
@@ -104,16 +132,17 @@ def _softmax(op: Op) -> Function | None:
     return normalized if is_plain(op) else None
 
 
-@form(sorting.sort)
+@form(sorting.sort, sorting.topk)
 def _sort(op: Op) -> Function | None:
-    axis = op.params["axis"]
+    axis, descends = op.params["axis"], op.params.get("descending", op.params.get("largest"))
+    first = (*[slice(None)] * axis, slice(op.params.get("count")))
 
     def in_order(x: Any) -> tuple[Any, Any]:
-        if op.params["descending"]:
+        if descends:
             # Backwards twice, so that equal elements keep their order.
-            order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
+            order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)[first]
         else:
-            order = np.argsort(x, axis, stable=True)
+            order = np.argsort(x, axis, stable=True)[first]
         return np.take_along_axis(x, order, axis), order
 
     return in_order if _is_native(op) else None

@@ -1,0 +1,1 @@
+"""Programs whose graphs are small, new or changing, timed from cold beside eager PyTorch."""
