@@ -67,7 +67,8 @@ def aside(node: Node) -> Held | None:
         is_large = not node.op.is_leaf and node.op.types[0].size > _LARGEST_ASIDE
         if is_large or len(nodes) > _LONGEST_ASIDE or (node.state and node.state.is_learned):
             return None
-        nodes += [operand for operand in node.inputs if not (operand in seen or seen.add(operand))]
+        nodes += [operand for operand in dict.fromkeys(node.inputs) if operand not in seen]
+        seen.update(node.inputs)
     return {node: None for node in nodes if hasattr(node, "owner") and not node.op.multiple}
 
 

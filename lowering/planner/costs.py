@@ -68,7 +68,7 @@ _PASSES: dict[Primitive, float] = {
     **dict.fromkeys(_of_module(random), 25),
     **dict.fromkeys([*_of_module(sorting), *_of_module(searching)], 60),
     **dict.fromkeys([*_of_module(resampling), scattering.scatter_reduce], 30),
-    random.poisson: 2000,
+    random.poisson: 1200,
 }
 #: These touch only the part that they read or write.
 _PARTIAL = {
@@ -125,7 +125,7 @@ def _calls(op: Op) -> float:
     """How many NumPy calls an op makes, Python's loops included."""
     primitive = op.primitive
     if isinstance(primitive, Update):
-        return 20 + 12 * op.params["count"]
+        return 20 + 12 * int(op.params["count"])
     if primitive in (recurrence.recurrence, ctc.ctc_loss):
         return 25 * op.operands[0].shape[0]
     if primitive in _PRODUCTS and not primitive.shape:
@@ -157,6 +157,7 @@ def cost_of(op: Op) -> Cost:
         return Cost(2 * overhead, 2 * work + elements * _ELEMENT, 2 * compiling, 1)
     if isinstance(primitive, views.View) and not is_traced_for_each_shape(op):
         return Cost(_CALL, 0, _FUSED, 1)
+    passes: float
     if isinstance(primitive, Elementwise):
         passes, compiling = (4 if primitive.to_float or primitive.recomputed else 1), _FUSED
     elif isinstance(primitive, Update):

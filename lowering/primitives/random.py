@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -23,7 +21,8 @@ from lowering.primitives.padding.rule import Call, Operand, at_most, flat_index,
 _INCREMENT = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _WORD = 2**64
-_LARGE_RATE = 1000
+#: Below it a Poisson draw adds up probabilities, of which the first still fits in float32.
+_LARGE_RATE = 64
 
 
 def _scramble(state: int) -> int:
@@ -149,15 +148,22 @@ def geometric(key: Array, probability: Array, *, shape: Shape, dtype: DType) -> 
 
 @primitive(shape=lambda key, rate: (rate.shape, rate.dtype), saves=Saves.NOTHING)
 def poisson(key: Array, rate: Array, *, shape: Shape = ()) -> Array:
-    """Its gradient is zero. JAX's sampler tests in float32, so a large rate takes the Cornish-Fisher expansion."""
-    mean, shape = lax.stop_gradient(widen(rate)), shape or rate.shape
-    # With one key for all, an element's draw would depend on how many turns the others take.
-    words = bits(~key, (*shape, 2)).astype(jnp.uint32).reshape(mean.size, 2)
-    seeds, sample = jax.random.wrap_key_data(words, impl="threefry2x32"), partial(jax.random.poisson, dtype=jnp.int32)
-    exact = jax.vmap(sample)(seeds, jnp.minimum(mean, _LARGE_RATE).ravel()).reshape(mean.shape).astype(mean.dtype)
-    noise = normal.lower(key, shape=shape, dtype=dtypes.from_numpy(mean.dtype))
-    approximate = jnp.round(mean + jnp.sqrt(mean) * noise + (noise * noise - 1) / 6)
-    return jnp.where(mean < _LARGE_RATE, exact, approximate).astype(rate.dtype)
+    """The inverse of the distribution function at one uniform draw. Its gradient is zero."""
+    mean = lax.stop_gradient(widen(rate))
+    draws = open_unit(key, shape or rate.shape, dtypes.from_numpy(mean.dtype))
+
+    def add_term(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        count, total, term = state
+        # A sum that has been rounded down would never reach the largest draws.
+        goes_on = (total + term < draws) & (total + term > total)
+        return count + goes_on, total + term, term * mean / (k + 1).astype(mean.dtype)
+
+    zeros = jnp.zeros_like(mean)
+    summed = lax.fori_loop(0, 2 * _LARGE_RATE, add_term, (zeros, zeros, jnp.exp(-mean)))[0]
+    # The expansion of the quantile around the normal one (Giles, 2016) is off by about 0.05 / rate.
+    w, root = math.sqrt(2) * lax.erf_inv(2 * draws - 1), jnp.sqrt(mean)
+    expanded = jnp.floor(mean + root * w + (2 + w * w) / 6 - w * (2 + w * w) / (72 * root))
+    return jnp.where(mean < _LARGE_RATE, summed, expanded).astype(rate.dtype)
 
 
 def rescaling(probability: Array) -> Array:

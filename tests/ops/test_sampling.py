@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import torch
 
 import lazy
 from tests.compare import compare, compare_errors, on_both_tiers
@@ -66,3 +67,10 @@ def test_a_negative_rate_raises_at_the_read():
 )
 def test_bad_parameters_raise_as_in_pytorch(call):
     compare_errors(call)
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.3, 9.0, 63.9, 64.0, 5000.0])
+def test_poisson_draws_follow_the_distribution_function(rate):
+    draws = np.sort(lazy.poisson(lazy.full((40000,), rate)).numpy())
+    expected = torch.special.gammaincc(torch.tensor(draws + 1.0).double(), torch.tensor(rate).double()).numpy()
+    assert abs(np.searchsorted(draws, draws, "right") / len(draws) - expected).max() < 0.01

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn
 
 from lowering.backend.interpreter.routine import Builder, Function, InPlace
 
@@ -66,12 +68,16 @@ def _add(builder: Builder, closed: Any, arguments: Sequence[int], elementwise: b
         slots[variable] = builder.constant(np.asarray(value, variable.aval.dtype))
 
     def slot_of(atom: Any) -> int:
-        return builder.constant(np.asarray(atom.val, atom.aval.dtype)) if isinstance(atom, Literal) else slots[atom]
+        return builder.constant(np.asarray(atom.val, atom.aval.dtype)) if hasattr(atom, "val") else slots[atom]
 
     for equation in jaxpr.eqns:
         name, operands = equation.primitive.name, list(map(slot_of, equation.invars))
         if name in CALLS:
             operands = _add(builder, equation.params[CALLS[name]], operands, elementwise)
+        elif name == "call_hi_primitive":
+            # JAX 0.12 defines some functions by their expansion into other primitives.
+            expansion = jax.make_jaxpr(partial(equation.primitive.to_lojax, **equation.params))
+            operands = _add(builder, expansion(*[atom.aval for atom in equation.invars]), operands, elementwise)
         elif name not in IDENTITIES:
             if name not in (ELEMENTWISE if elementwise else RULES):
                 raise MissingRule(name)
@@ -81,7 +87,11 @@ def _add(builder: Builder, closed: Any, arguments: Sequence[int], elementwise: b
 
 
 def _add_equation(builder: Builder, equation: JaxprEqn, operands: list[int]) -> list[int]:
-    function = RULES[equation.primitive.name](equation, **equation.params)
+    try:
+        function = RULES[equation.primitive.name](equation, **equation.params)
+    except TypeError as error:
+        # A newer JAX has given the primitive other parameters.
+        raise MissingRule(equation.primitive.name) from error
     if equation.primitive.multiple_results:
         return list(builder.call(function, operands, len(equation.outvars)))
     known = [builder.constants[slot] for slot in operands]

@@ -17,6 +17,7 @@ HALVES = tuple(dtype.numpy for dtype in dtypes.HALVES)
 _LONGEST_NARROW_SUM = 128
 #: NumPy takes 20 ns to start on each row, however short.
 _LONGEST_ROW_BY_COLUMNS = 4
+_total: Function = np.add.reduce
 
 
 def is_real(dtype: Any) -> bool:
@@ -40,8 +41,8 @@ def summing(shape: Sequence[int], dtype: Any, axes: Sequence[int], keepdims: boo
     if wide == dtype and has_short_rows:
         return lambda x: reduce(np.add, [x[..., at : at + 1] if keepdims else x[..., at] for at in range(shape[-1])])
     if wide == dtype:
-        return lambda x: np.add.reduce(x, axes, dtype, None, keepdims)
-    return lambda x: np.add.reduce(x, axes, wide, None, keepdims).astype(dtype)
+        return lambda x: _total(x, axes, dtype, None, keepdims)
+    return lambda x: _total(x, axes, wide, None, keepdims).astype(dtype)
 
 
 def unbroadcasting(shape: Sequence[int], dtype: Any, smaller: Sequence[int]) -> Function:

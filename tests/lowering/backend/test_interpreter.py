@@ -14,13 +14,22 @@ from lowering.backend.interpreter import ops, program
 from lowering.backend.interpreter.direct.table import FORMS, GRADIENTS
 from lowering.backend.interpreter.routine import InPlace
 from lowering.ir.primitive import Primitive
-from lowering.primitives import structure
 from lowering.primitives.gradient import vjp
 from tests.compare import counting, leaves, normal
 from tests.lowering.primitives.padding.cases import GROUPS
 
 pytestmark = pytest.mark.tiers("interpreter")
 F = lazy.nn.functional
+
+
+class Layer(lazy.nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+
+    def forward(self, x):
+        return F.dropout(super().forward(x))[lazy.arange(len(x))]
+
+
 #: The padding rules' table has every primitive but for those that have no such rule.
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()} | {
     "as_strided": lambda x, new, n, m: x.as_strided((3, 2), (2, 1), 1),
@@ -33,6 +42,7 @@ CASES = {name: case for group in GROUPS.values() for name, case in group.items()
     "bits": lambda x, new, n, m: (~(x > 0) | (x < 1), x.int() & 3),
     "counts": lambda x, new, n, m: x.flatten().abs().long().bincount(),
     "a solution": lambda x, new, n, m: lazy.linalg.solve(x[1, :4], x[0, :4]),
+    "layers": lambda x, new, n, m: lazy.scan_layers([Layer(), Layer()], x),
     "short rows": lambda x, new, n, m: (new(300, 3).sum(1), new(300, 2).sum(1, True)),
 }
 
@@ -76,7 +86,8 @@ def test_no_primitive_lacks_a_rule_and_each_direct_form_agrees_with_its_lowering
     assert {(form, None) for form in FORMS} | {(vjp, forward) for forward in GRADIENTS} == compared
     # PyTorch's samples run the elementwise primitives: see the coverage's test.
     plain = {x for x in gc.get_objects() if type(x) is Primitive and not x.needs_xla}
-    assert {x.name for x in plain - seen - {structure.get, structure.call}} == {"index", "index_put"}
+    unseen = {x.name for x in plain - seen if x.lower.__module__.startswith("lowering.primitives")}
+    assert unseen == {"get", "call", "index", "index_put"}, "only these are gone after the passes"
 
 
 @pytest.mark.parametrize(
@@ -89,7 +100,7 @@ def test_no_primitive_lacks_a_rule_and_each_direct_form_agrees_with_its_lowering
         lambda: lazy.randperm(33),
         lambda: F.dropout(lazy.ones(40), 0.5),
         lambda: lazy.multinomial(lazy.ones(3, 20), 5),
-        lambda: lazy.poisson(lazy.tensor([0.5, 3.0, 40.0] * 5)),
+        lambda: lazy.poisson(lazy.tensor([0.5, 3.0, 40.0, 500.0] * 5)),
         lambda: lazy.randn(50).mul(64).round(),
     ],
 )

@@ -6,10 +6,9 @@ from lowering.backend.interpreter.rules import (
     indexing,
     linalg,
     products,
-    random,
     reductions,
     shapes,
     sorting,
 )
 
-__all__ = ["control", "elementwise", "indexing", "linalg", "products", "random", "reductions", "shapes", "sorting"]
+__all__ = ["control", "elementwise", "indexing", "linalg", "products", "reductions", "shapes", "sorting"]

@@ -12,10 +12,16 @@ from lowering.backend.interpreter.jaxprs import result, rule, translate
 from lowering.backend.interpreter.routine import Function
 
 
+def _count_unchanged(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+    return sum(x.aval.ndim == y.aval.ndim for x, y in zip(outer, inner, strict=True))
+
+
 @rule("scan")
-def _scan(
-    equation: JaxprEqn, *, jaxpr: Any, length: int, reverse: bool, num_consts: int, num_carry: int, **params: Any
-) -> Function:
+def _scan(equation: JaxprEqn, *, jaxpr: Any, length: int, reverse: bool, **params: Any) -> Function:
+    # The parameters that count the operands differ between JAX's versions. What is scanned has one more axis outside.
+    inner = getattr(jaxpr, "jaxpr", jaxpr)
+    num_carry = _count_unchanged(equation.outvars, inner.outvars)
+    num_consts = _count_unchanged(equation.invars, inner.invars) - num_carry
     body, types = translate(jaxpr), [result(equation, i) for i in range(num_carry, len(equation.outvars))]
 
     def scanned(*operands: Any) -> list[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from importlib import import_module
 from typing import Any
 
@@ -28,6 +28,8 @@ _SAME: dict[str, Function] = {
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "one_minus_square": lambda x: (1 - x) * (1 + x),
     "sign": lambda x: np.where(x == 0, x, np.sign(x)),
+    "fmuladd": lambda a, b, c: a * b + c,
+    "polynomial": lambda x, *terms: reduce(lambda total, term: total * x + term, terms[::-1], np.zeros_like(x)),
     "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
 }  # fmt: skip
 _SPECIAL = {
