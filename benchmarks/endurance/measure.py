@@ -58,6 +58,7 @@ def _train(name: str, marks: list[int]) -> None:
 
 def _compile_many(count: int) -> None:
     warnings.filterwarnings("ignore", ".*keeps recompiling")
+    lazy.set_interpreter_enabled(False)
     for number in range(1, count + 1):
         run_distinct_program(number)
         if number % (count // 10) == 0:

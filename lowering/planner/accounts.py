@@ -50,6 +50,9 @@ class Account:
     _by_run: WeakKeyDictionary[SeededRun, float] = field(default_factory=WeakKeyDictionary)
     _at_seed: dict[int | None, float] = field(default_factory=dict)
 
+    def has_paid_in(self, run: SeededRun) -> bool:
+        return self._by_run.get(run, 0) >= 1
+
     def pay(self, run: SeededRun, share: float) -> bool:
         """Whether it has now paid.
 

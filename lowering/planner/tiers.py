@@ -74,6 +74,10 @@ def has_paid(graph: Graph, account: Account, is_read: bool) -> bool:
     nodes, saving = graph.nodes, account.saving
     if account.needs_xla or devices.is_forked:
         return account.needs_xla
+    state = None if account.weight is None else nodes[account.weight].state
+    run = (state and state.run) or history.run
+    if state is not None and account.has_paid_in(run):
+        return True
     if nodes[0].op.device != "cpu" or (is_read and progress.uses_accelerator()):
         away = [node.op.types[0] for node in nodes if node.op.primitive is INPUT and not node.is_on_host]
         if is_read and not away and account.weight is None and saving < config.ROUND_TRIP:
@@ -82,8 +86,7 @@ def has_paid(graph: Graph, account: Account, is_read: bool) -> bool:
         if away and not account.is_partitioned:
             saving += config.ROUND_TRIP + config.SENT_BYTE * sum(type.size * type.dtype.itemsize for type in away)
     share = max(saving / account.compiling, account.least_payment)
-    state = None if account.weight is None else nodes[account.weight].state
-    return share > 0 and account.pay((state and state.run) or history.run, share)
+    return share > 0 and account.pay(run, share)
 
 
 def may_pad(account: Account) -> bool:
