@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import warnings
 from dataclasses import dataclass
 from numbers import Integral
 
+from lazy._ops.define.precision import switches
 from lowering import runtime
-from lowering.runtime import devices, disk_cache
+from lowering.runtime import disk_cache
 
 __all__ = [
     "set_cache_dir",
@@ -67,6 +67,7 @@ class _Wishes:
     threads: int = os.cpu_count() or 1
     interop_threads: int = os.cpu_count() or 1
     deterministic: bool = False
+    deterministic_cudnn: bool = False
 
 
 _wishes = _Wishes()
@@ -98,20 +99,16 @@ def get_num_interop_threads() -> int:
     return _wishes.interop_threads
 
 
-def warn_unless_deterministic() -> None:
-    if devices.count("cuda") and "xla_gpu_deterministic_ops" not in os.environ.get("XLA_FLAGS", ""):
-        warnings.warn(
-            "on a GPU, results repeat bit for bit only if the process is started with "
-            "XLA_FLAGS=--xla_gpu_deterministic_ops=true",
-            stacklevel=3,
-        )
+def set_deterministic(**wishes: bool) -> None:
+    """Programs repeat to the bit if either of PyTorch's two switches asks for that."""
+    vars(_wishes).update(wishes)
+    switches.deterministic = _wishes.deterministic or _wishes.deterministic_cudnn
+    runtime.set_deterministic(switches.deterministic)
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """CPUs and TPUs are always deterministic. With a GPU this warns, unless XLA was told the same at start-up."""
-    _wishes.deterministic = bool(mode)
-    if mode:
-        warn_unless_deterministic()
+    """Makes a GPU's results repeat to the bit, as those of CPUs and TPUs always do. Every operator can."""
+    set_deterministic(deterministic=bool(mode))
 
 
 def are_deterministic_algorithms_enabled() -> bool:

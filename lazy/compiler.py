@@ -8,11 +8,20 @@ from functools import wraps
 from typing import Any
 
 from lazy._core.modes import modes
+from lazy._core.sites import user_line
 from lazy._tracing.compile.function import compile as compile
+from lazy._tracing.compile.function import fallback_reason as fallback_reason
 from lazy._tracing.compile.function import reset as reset
-from lazy._tracing.compile.tracer import CompileTracer
 
-__all__ = ["compile", "reset", "disable", "is_compiling", "is_dynamo_compiling", "cudagraph_mark_step_begin"]
+__all__ = [
+    "compile",
+    "reset",
+    "fallback_reason",
+    "disable",
+    "is_compiling",
+    "is_dynamo_compiling",
+    "cudagraph_mark_step_begin",
+]
 
 
 def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, reason: str | None = None) -> Any:
@@ -24,20 +33,15 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, rea
 
     @wraps(fn)
     def call(*args: Any, **kwargs: Any) -> Any:
-        recording = modes.tracer
-        if not isinstance(recording, CompileTracer):
-            return fn(*args, **kwargs)
-        recording.fall_back(f"it calls {fn.__name__}, for which compiling is disabled")
-        recording.run_effects()
-        # The rest of the call is plain: nothing that the recording would note is going to be used.
-        modes.tracer = None
+        if modes.tracer is not None:
+            modes.tracer.fall_back(f"{user_line()} calls {fn.__name__}, for which compiling is disabled")
         return fn(*args, **kwargs)
 
     return call
 
 
 def is_compiling() -> bool:
-    """Whether a function is being recorded, so that values cannot be read."""
+    """Whether a function is being recorded."""
     return modes.tracer is not None
 
 

@@ -12,7 +12,7 @@ def spawn(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 def set_sharing_strategy(new_strategy: str) -> None:
-    """Does nothing. Loaders use threads, so no memory is shared between processes."""
+    """Does nothing, since tensors are passed by copy."""
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,7 @@ import torch
 import lazy
 from benchmarks.coverage import workers
 from benchmarks.coverage.judge import WRONG, Failure, Outcome
+from benchmarks.fuzz import python_state
 from benchmarks.fuzz.machine import MODES
 from benchmarks.fuzz.search import finding, modes_of
 from benchmarks.tiers import TIERS
@@ -25,7 +26,10 @@ _MOST_PROGRAMS = 1_000_000
 def _perform(options: argparse.Namespace, seed: str, _: str) -> Outcome:
     # Seeds take turns in threes, and modes in tens, so that each mode comes on each tier.
     tier = options.tier or TIERS[int(seed) % len(TIERS)]
-    script = finding(int(seed), options.modes or modes_of(int(seed)), options.device, tier)
+    modes = options.modes or modes_of(int(seed))
+    script = python_state.finding(int(seed), tier) if "state" in modes else None
+    if others := [mode for mode in modes if mode != "state"]:
+        script = script or finding(int(seed), others, options.device, tier)
     return Outcome(1, [Failure(WRONG, script)] if script else [])
 
 
@@ -36,7 +40,7 @@ def main() -> int:
     add("--seed", type=int, default=0, help="the first program's; the others follow it")
     add("--device", default="cpu", help="where lazy runs; PyTorch stays on the CPU")
     add("--jobs", type=int, default=1, help="the number of processes")
-    add("--modes", nargs="+", choices=list(MODES), help="run each program in just these ways")
+    add("--modes", nargs="+", choices=[*MODES, "state"], help="run each program in just these ways")
     add("--tier", choices=TIERS, help="what computes lazy's values; by default each in turn")
     options = parser.parse_args()
     if options.jobs < 1:

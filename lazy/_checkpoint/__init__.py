@@ -11,6 +11,7 @@ from typing import IO, Any
 from lazy._checkpoint import container, pytorch
 from lazy._checkpoint.tensors import MapLocation, Placer, TensorReader, TensorWriter
 from lazy._checkpoint.tree import Decoder, Encoder
+from lowering.runtime import failures_held_back
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -28,9 +29,10 @@ def save(
     """
     _check("save", f, "write", pickle_module)
     tensors = TensorWriter()
-    tree = Encoder(tensors).encode(obj)
-    arrays, tables = tensors.finish()
-    container.write(f, arrays, {**tables, "tree": tree})
+    with failures_held_back():
+        tree = Encoder(tensors).encode(obj)
+        arrays, tables = tensors.finish()
+        container.write(f, arrays, {**tables, "tree": tree})
 
 
 def load(

@@ -38,8 +38,6 @@ class Generator:
         """Starts the stream that this seed fixes."""
         if not -(2**63) <= index(seed) < 2**64:
             raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits")
-        if modes.tracer is not None:
-            modes.tracer.fall_back("it sets a seed")
         self._seed, self._draws = index(seed) % 2**64, 0
         self._settings += 1
         return self
@@ -90,9 +88,9 @@ FIRST_SEED = default_generator.seed()
 
 
 def chosen(generator: Any = None) -> Generator:
-    """The generator that was given, or else this thread's default one."""
+    """The generator that was given, or else the default one."""
     if generator is None:
-        return modes.generator or default_generator
+        return default_generator
     if not isinstance(generator, Generator):
         raise TypeError(f"expected a lazy.Generator, got {type(generator).__module__}.{type(generator).__name__}")
     return generator

@@ -28,8 +28,6 @@ class Modes(threading.local):
         self.autocast_dtypes: dict[str, DType] = {}
         self.devices: list[str] = []
         self.tracer: Tracer | None = None
-        #: What stands in for the default generator in a loader's worker, whose draws must not race with others.
-        self.generator: Generator | None = None
         #: Inside a checkpoint: the entries that have saved values, and what gives each random draw its key.
         self.region: list[GradFn] | None = None
         self.draw: Callable[[Generator | None, str], Tensor] | None = None

@@ -88,5 +88,11 @@ def is_initializer(storage: Storage) -> bool:
     return bool(nodes)
 
 
+def sums_up_more(node: Node) -> bool:
+    """Whether a value is computed from a larger pending one, as batch norm's statistics are."""
+    size = node.op.types[0].size
+    return any(not x.op.is_leaf and not x.op.multiple and x.op.types[0].size > size for x in walk([node])[0])
+
+
 def count_ops(storages: Iterable[Storage]) -> int:
     return sum(not node.op.is_leaf for node in walk(storage.node for storage in storages)[0])

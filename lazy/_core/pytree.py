@@ -110,6 +110,21 @@ def others(spec: TreeSpec) -> list[Any]:
     return [spec[1]] if len(spec) == 2 else [leaf for child in spec[2] for leaf in others(child)]
 
 
+def containers(tree: Any) -> list[Any]:
+    """The containers in a tree, itself included."""
+    container = None if isinstance(tree, TensorState) else _container_of(type(tree))
+    return [tree, *(x for item in container.split(tree)[1] for x in containers(item))] if container else []
+
+
+def loses_attributes(tree: Any) -> bool:
+    """Whether a container in a tree has attributes that it would not have if it were put together again."""
+    tensors: list[Tensor] = []
+    if not any(getattr(container, "__dict__", None) for container in containers(tree)):
+        return False
+    pairs = zip(containers(tree), containers(unflatten(flatten(tree, tensors), iter(tensors))))
+    return any(getattr(old, "__dict__", {}).keys() != getattr(new, "__dict__", {}).keys() for old, new in pairs)
+
+
 def is_plain(spec: TreeSpec) -> bool:
     """Whether no leaf could be hiding a tensor."""
     return all(leaf is None or isinstance(leaf, int | float | complex | str | DType | device) for leaf in others(spec))

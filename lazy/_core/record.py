@@ -10,6 +10,7 @@ from weakref import ref
 
 from numpy.typing import NDArray
 
+from lazy._core.checks import check_node
 from lazy._core.meta import MEMO_SIZE, Meta, meta_of
 from lazy._core.modes import modes
 from lazy._core.promotion import Number
@@ -77,10 +78,10 @@ def apply_plan(plan: Plan, operands: Sequence[Tensor]) -> Tensor:
     nodes, edges = [], []
     for x in operands:
         view = x._view
-        nodes.append(x._storage.node if view is None else view.read(x._storage.node))
+        nodes.append(x._storage.node if view is None else view.read(x._storage))
         edges.append(x._edge if x._base is None else edge_of(x))
     inputs = tuple(nodes)
-    node = Node(op, inputs, user_line() if op.primitive.check else None)
+    node = check_node(op, inputs) if op.primitive.check else Node(op, inputs)
     if differentiable and modes.grad and any(edges):
         return pending(node, meta, (Pullback(op, inputs, edges, node), 0))
     return pending(node, meta)
@@ -182,5 +183,5 @@ def without_gradient(name: str, result: Tensor, *operands: Tensor | Number) -> T
 
 
 def require(value: Tensor, valid: Tensor, message: str, error: type[Exception] = RuntimeError) -> Tensor:
-    """A copy of `value`. Unless all of `valid` is true, the next read raises, as does reading what depends on it."""
+    """A copy of `value`. Unless all of `valid` is true it raises: now if the host can tell, or at the next read."""
     return apply(checks.require, value, valid, message=message, error=error)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from weakref import ref
 
 from lazy._core.modes import modes
-from lazy._core.pending import aside, count_ops, evaluated, held_by, is_initializer, with_shared
+from lazy._core.pending import aside, count_ops, evaluated, held_by, is_initializer, sums_up_more, with_shared
 from lazy._core.sites import user_stack
 from lazy._core.storage import Storage
 from lowering import runtime
@@ -61,6 +61,8 @@ class Step:
         #: How many module calls are under way.
         self._depth = 0
         self._control_dependencies: ControlDependencies | None = None
+        #: The checks that have yet to run, though nothing needs their results any more.
+        self.dropped_checks: list[Node] = []
 
     # What is recorded
 
@@ -247,7 +249,9 @@ class Step:
             if held is not None and self.is_under_way:
                 runtime.evaluate([node], held, user_stack if warns else None, is_read=True)
             else:
-                self._evaluate(node, warns=warns, is_aside=held is not None)
+                # It would keep the old values from being donated.
+                is_aside, held = held is not None, None
+                self._evaluate(node, warns=warns, is_aside=is_aside)
         runtime.await_delivery(node)
 
     def materialize_alone(self, node: Node) -> None:
@@ -291,15 +295,16 @@ class Step:
     def _evaluate(
         self, target: Node | None, skips_updates: bool = False, warns: bool = True, is_aside: bool = False
     ) -> None:
-        try:
-            self._start(target, warns, is_aside)
-        except Exception:
-            self._abandon(skips_updates)
-            raise
-        self._resume_collector()
-        if not self._storages():
-            self._limit = PLAIN_BUDGET
-        self._forget_calls()
+        with runtime.DeferredInterrupts():
+            try:
+                self._start(target, warns, is_aside)
+            except Exception as error:
+                self._abandon(skips_updates, error)
+                raise
+            self._resume_collector()
+            if not self._storages():
+                self._limit = PLAIN_BUDGET
+            self._forget_calls()
 
     def _start(self, target: Node | None, warns: bool, is_aside: bool) -> None:
         if self._initializers:
@@ -316,6 +321,9 @@ class Step:
             roots = [target]
         else:
             roots = [target, *(s.node for s in storages if s.gradient or evaluated(s.previous))]
+        if self.dropped_checks and not is_aside:
+            roots += self.dropped_checks
+            self.dropped_checks.clear()
         held = held_by(storages, self._tape)
         caller, is_read = user_stack if warns else None, target is not None
         for group in meshes.by_device_set(roots):
@@ -323,7 +331,8 @@ class Step:
         self._reads += is_read
         if self._reads >= _MOST_READS:
             self._reads = 0
-            for group in meshes.by_device_set([s.node for s in self._storages() if not is_initializer(s)]):
+            spared = {s.node for s in self._storages() if is_initializer(s)}
+            for group in meshes.by_device_set([node for node in held if not (node.op.is_leaf or node in spared)]):
                 runtime.evaluate(group, held)
 
     def _forget_calls(self) -> None:
@@ -331,16 +340,18 @@ class Step:
             self._modules.clear()
             self._has_taped = False
 
-    def _abandon(self, skips_updates: bool) -> None:
+    def _abandon(self, skips_updates: bool, error: Exception) -> None:
         """After a program could not be started. Its values stay pending, but only a read of one tries again.
 
-        An optimizer's step that raises has not happened, so that a loop can go on with a smaller batch.
+        An optimizer's step that raises has not happened, and a batch that does not fit leaves no trace in a buffer. So
+        a loop can go on with a smaller one.
         """
-        for storage in self._storages() if skips_updates else ():
+        is_too_large = isinstance(error, runtime.OutOfMemoryError)
+        for storage in self._storages() if skips_updates or is_too_large else ():
             is_state = storage.is_persistent or storage.is_weight or storage.node.op.primitive.guarded
-            if is_state and (old := evaluated(storage.previous)):
+            if is_state and (old := evaluated(storage.previous)) and (skips_updates or sums_up_more(storage.node)):
                 storage.restore(old)
-        self._pending, self._tape, self._limit = [], [], PLAIN_BUDGET
+        self._pending, self._tape, self._limit, self.dropped_checks = [], [], PLAIN_BUDGET, []
         self._forget_calls()
 
     def _check_budget(self) -> None:
@@ -365,12 +376,14 @@ class Step:
             self.flush()
 
     def _evaluate_whole_turns(self, storages: list[Storage]) -> bool:
-        self._evaluate_initializers()
-        try:
-            return runtime.evaluate_whole_turns(held_by(storages, self._tape), (s.node for s in storages), user_stack)
-        except Exception:
-            self._abandon(skips_updates=False)
-            raise
+        with runtime.DeferredInterrupts():
+            self._evaluate_initializers()
+            try:
+                nodes = (storage.node for storage in storages)
+                return runtime.evaluate_whole_turns(held_by(storages, self._tape), nodes, user_stack)
+            except Exception as error:
+                self._abandon(False, error)
+                raise
 
 
 class _Local(threading.local):

@@ -26,6 +26,8 @@ class Storage:
     sharding_is_inferred = False
     #: Whether this is a `.grad`. Like an in-place update, it is computed along with any read.
     gradient = False
+    #: The memory that it shares with NumPy, if it is a `SharedStorage`.
+    array: Any = None
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -56,7 +58,7 @@ class Storage:
     def restore(self, node: Node, previous: ref[Node] | None = None) -> None:
         """Takes back the writes since `node` was its value."""
         self.set(node)
-        self.previous, node.overwritten = previous, 0
+        self.previous, node.overwritten, node.rewritten = previous, 0, None
 
 
 def storage_of(node: Node) -> Storage | None:

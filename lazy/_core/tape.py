@@ -8,8 +8,10 @@ from itertools import compress, count
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
+from lazy._core import rewrites
 from lazy._core.meta import MEMO_SIZE, Meta, meta_of
 from lazy._core.modes import modes
+from lazy._core.rewrites import shown
 from lazy._core.sites import user_line
 from lazy._core.step import local
 from lazy._core.tensor import TensorState, node_of, pending
@@ -20,7 +22,6 @@ from lowering.ir.types import TensorType
 from lowering.primitives.elementwise import Elementwise
 from lowering.primitives.gradient import Mask, vjp
 from lowering.primitives.structure import getters
-from lowering.primitives.views import View
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -48,6 +49,8 @@ class GradFn:
     retained: dict[int, ref[Tensor]] | None = None
     #: In a checkpoint, which has released the saved values: given the cotangents, a twin entry that has them again.
     recompute: Callable[[list[Tensor | None]], GradFn] | None = None
+    #: For each result whose `.data` has been assigned: the clock then, and unless it is a leaf its new value.
+    rebound: dict[int, tuple[int, Node | None]] | None = None
     #: The user's line, under anomaly detection.
     site: str | None = None
 
@@ -143,13 +146,6 @@ def _backward_op(op: Op, needs: Mask, present: Mask) -> Op:
     return vjp.bind(tuple(operands), params, op.device)
 
 
-def _shown(node: Node) -> Node:
-    """The value of the storage that a pending view was read from. A copy made by `reshape` has an owner of its own."""
-    while type(node.op.primitive) is View and not hasattr(node, "owner"):
-        node = node.inputs[0]
-    return node
-
-
 def _is_more_than_an_integer(node: Node) -> bool:
     type = node.op.types[0]
     return type.rank > 0 or type.dtype is not int64
@@ -160,8 +156,8 @@ class Pullback(GradFn):
 
     __slots__ = ("op", "needs", "result")
 
-    #: What the saved views showed, if they have been evaluated.
-    viewed: Sequence[Node] = ()
+    #: For the saved views that have been evaluated, by their index, the same views still pending.
+    viewed: dict[int, Node] | None = None
 
     def __init__(self, op: Op, inputs: Sequence[Node], edges: Sequence[Edge | None], result: Node | None) -> None:
         self.op = op
@@ -175,14 +171,17 @@ class Pullback(GradFn):
 
     def watch_viewed(self) -> None:
         if self.op.primitive.saves in _CHECKED and not self.viewed:
-            self.viewed = [source for node in self.saved or () if (source := _shown(node)) is not node]
+            views = ((at, node) for at, node in enumerate(self.saved or ()) if shown(node) is not node)
+            self.viewed = {at: rewrites.viewing(node, shown(node)) for at, node in views}
 
     def backward(self, cotangents: Gradients) -> Gradients:
         saved = self.saved_values()
-        saves = self.op.primitive.saves
-        for node in (self.result,) if self.result else (*saved, *self.viewed) if saves in _CHECKED else ():
-            if _shown(node).overwritten > self.time:
+        sources = [self.viewed.get(at, node) for at, node in enumerate(saved)] if self.viewed else saved
+        for node in (self.result,) if self.result else sources if self.op.primitive.saves in _CHECKED else ():
+            if shown(node).overwritten > self.time:
                 raise modified_in_place(self.name(), node)
+        if rewrites.latest > self.time:
+            saved = rewrites.operands_of(self, saved, sources, _kept(self.op, self.needs))
         given = [cotangent for cotangent in cotangents if cotangent is not None]
         op = _backward_op(self.op, self.needs, tuple([cotangent is not None for cotangent in cotangents]))
         edges = None
@@ -197,7 +196,7 @@ class Pullback(GradFn):
             super().release()
         self.result = None
         if self.viewed:
-            self.viewed = ()
+            self.viewed = None
 
 
 class Rule(GradFn):
@@ -231,6 +230,8 @@ def edge_of(tensor: TensorState) -> Edge | None:
         # An op such as `transpose_` has made the base into a view of what it was.
         base = tensor._base = base._base
     if base is not None and base._edge is not tensor._base_edge and shares_history(tensor, base):
+        if base._edge is None and base._detached_at == base._storage.version:
+            return tensor._edge
         if tensor._write_refusal is CUSTOM_VIEW:
             raise RuntimeError(f"the base of {CUSTOM_VIEW} has been modified inplace. Clone the Function's result.")
         edge = tensor._base_edge = base._edge

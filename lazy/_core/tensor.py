@@ -40,6 +40,8 @@ class TensorState:
     _write_refusal: str | None = None
     #: Whether this came from `.data`, whose writes autograd does not object to.
     _untracked = False
+    #: The storage's version when this lost its history. Its views keep theirs until the next write.
+    _detached_at: int | None = None
     _grad: Tensor | None = None
 
     @property
@@ -74,7 +76,7 @@ def is_tensor(obj: Any) -> TypeIs[Tensor]:
 def node_of(tensor: TensorState) -> Node:
     """A tensor's present value. A view's is derived afresh each time, so that no view keeps an old buffer alive."""
     view = tensor._view
-    return tensor._storage.node if view is None else view.read(tensor._storage.node)
+    return tensor._storage.node if view is None else view.read(tensor._storage)
 
 
 _new = object.__new__

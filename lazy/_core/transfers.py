@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy._core import shared
 from lazy._core.meta import meta_like
 from lazy._core.modes import modes
 from lazy._core.record import from_host, with_gradient
@@ -39,6 +40,8 @@ def _as_viewed(array: NDArray[Any], tensor: TensorState) -> NDArray[Any]:
 
 def peek(tensor: TensorState) -> NDArray[Any] | None:
     """A tensor's values, if they are on the host and no check has spoiled them."""
+    if (part := shared.large_window(tensor)) is not None:
+        return np.array(part)
     array = tensor._storage.node.value
     if (
         type(array) is not np.ndarray
@@ -53,6 +56,9 @@ def peek(tensor: TensorState) -> NDArray[Any] | None:
 def read(tensor: TensorState) -> NDArray[Any]:
     """A tensor's values as a read-only array. Evaluates what it needs, waits, and raises for any failed check."""
     view = tensor._view
+    if (part := shared.large_window(tensor)) is not None:
+        runtime.raise_failures(waits=False)
+        return np.array(part)
     if view is not None and view.plain:
         root = view.root
         is_small = root.type.size * root.dtype.itemsize <= _SMALL_STORAGE_BYTES
@@ -74,6 +80,8 @@ def in_host_memory(tensor: Tensor) -> bool:
 
 def fetch(tensor: TensorState) -> NDArray[Any]:
     """Like `read`, for a whole storage or a plain view of one, but waits for no program that it does not depend on."""
+    if (part := shared.large_window(tensor)) is not None:
+        return np.array(part)
     node = tensor._storage.node
     local.step.materialize_alone(node)
     is_doubtful = node.fault is not None or node.value is None

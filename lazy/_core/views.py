@@ -74,10 +74,15 @@ class View:
             view = view.parent
         return steps[::-1]
 
-    def read(self, node: Node) -> Node:
-        """What this view shows of a value of its storage."""
+    def read(self, storage: Any) -> Node:
+        """What this view shows of its storage."""
+        if storage.array is not None:
+            return storage.shown(self)  # type: ignore[no-any-return]
         if self.parent is None:
-            return Node(self.op, (node,) + self.positions)
+            return Node(self.op, (storage.node,) + self.positions)
+        return self.applied_to(storage.node)
+
+    def applied_to(self, node: Node) -> Node:
         for view in self.chain():
             node = Node(view.op, (node,) + view.positions)
         return node

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from functools import lru_cache, wraps
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
+from lazy._core import rewrites, shared
 from lazy._core.meta import MEMO_SIZE
 from lazy._core.modes import modes
 from lazy._core.record import bind
 from lazy._core.step import local
 from lazy._core.storage import Storage
-from lazy._core.tape import AccumulateGrad, Edge, Pullback, Rule, clock, edge_of, set_edge, shares_history
+from lazy._core.tape import AccumulateGrad, Edge, GradFn, Pullback, Rule, clock, edge_of, set_edge, shares_history
 from lazy._core.tensor import alias, is_tensor, node_of
 from lazy._core.views import View
 from lowering.ir.dims import typical
@@ -136,17 +138,21 @@ def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -
     value_edge = edge_of(value) if modes.grad else None
     check_writable(name, target, value_edge)
     storage, view, base = target._storage, target._view, target._base
+    if storage.array is not None and not (value_edge or target._edge) and shared.write_part(target, value):
+        return target
     old, node = storage.node, node_of(value)
     chain = [] if view is None else view.chain()
 
     if modes.grad and (value_edge or edge_of(target)):
         if modes.tracer is not None:
             modes.tracer.note_history(target if base is None else base)
-        shared = view.chain(target._base_view) if base is not None and view is not None else []
+        common = view.chain(target._base_view) if base is not None and view is not None else []
         if base is None:
             set_edge(target, value_edge or _no_gradient(target))
         else:
-            write = _write_through(shared, old, node)
+            if since and value_edge and (own := target._edge) and own[0].hooks:
+                _bypass_hooks(value_edge[0], own, since)
+            write = _write_through(common, old, node)
             edges = [value_edge, base._edge, *[None] * len(write.inputs)][: len(write.inputs)]
             set_edge(base, (Pullback(write.op, write.inputs, edges, None), 0) if any(edges) else _no_gradient(base))
 
@@ -161,10 +167,29 @@ def assign(name: str, target: Tensor, value: Tensor, since: int | None = None) -
     if value_edge and type(entry := value_edge[0]) is Pullback and entry.result is value._storage.node:
         # The result of `view.relu_()` lives on in the storage, which is what a later write marks.
         entry.result = node
-    if not target._untracked:
-        old.overwritten = since or next(clock)
+    replaced(old, storage, since or next(clock), not target._untracked)
     store(storage, node, not target._untracked)
+    if storage.array is not None:
+        shared.publish()
     return target
+
+
+def replaced(old: Node, storage: Storage, now: int, tracked: bool) -> None:
+    """Tells the tape's earlier entries that a value which they may have saved is being overwritten."""
+    if tracked:
+        old.overwritten = now
+    else:
+        rewrites.note(old, storage, now)
+
+
+def _bypass_hooks(entry: GradFn, edge: Edge, since: int) -> None:
+    """A write to a view takes its operand from the base, so the gradient of that passes no hook of the view's."""
+    if entry.time > since:
+        twin = copy.copy(edge[0])
+        twin.hooks = twin.retained = None
+        entry.edges = [(twin, edge[1]) if other == edge else other for other in entry.edges]
+        for other in filter(None, entry.edges):
+            _bypass_hooks(other[0], edge, since)
 
 
 def _no_gradient(target: Tensor) -> Edge:
@@ -206,3 +231,4 @@ def update_all(primitive: Primitive, targets: list[Tensor], others: list[Any], /
         storage, node = target._storage, Node(getter, packed)
         storage.node.overwritten = now
         store(storage, node if target._view is None else _write_through(target._view.chain(), storage.node, node))
+    shared.publish()

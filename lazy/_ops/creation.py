@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy._core import shared
 from lazy._core.device import DeviceLike, name_of
 from lazy._core.meta import Size
+from lazy._core.modes import modes
 from lazy._core.promotion import Number, as_dtype, dtype_of_number, get_default_dtype, promote_types
 from lazy._core.record import apply, from_host, scalar, source
 from lazy._core.tensor import is_tensor
@@ -106,9 +108,19 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     return finished("tensor", from_host(array, name_of(device)), options)
 
 
+def _can_share(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> bool:
+    """Inside a loop's body or an export, an array is a constant."""
+    if not (isinstance(data, np.ndarray) and data.dtype.isnative and data.dtype.kind not in "OSU" and data.size):
+        return False
+    is_alike = dtype in (None, dtypes.from_numpy(data.dtype)) and name_of(device) == "cpu"
+    return is_alike and (modes.tracer is None or modes.tracer.runs_for_real)
+
+
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
-    """`data` itself if it is such a tensor, and otherwise a copy. Unlike PyTorch's, it never aliases an array."""
-    return data.to(device, dtype) if is_tensor(data) else tensor(data, dtype=dtype, device=device)
+    """`data` itself if it is such a tensor, a tensor on its memory if it is such an array, and otherwise a copy."""
+    if is_tensor(data):
+        return data.to(device, dtype)
+    return shared.sharing(data) if _can_share(data, dtype, device) else tensor(data, dtype=dtype, device=device)
 
 
 def asarray(
@@ -122,25 +134,26 @@ def asarray(
     """`as_tensor`, with `copy` to demand or to forbid a copy. A buffer's bytes are read as `dtype`, not converted."""
     is_buffer = isinstance(obj, bytes | bytearray | memoryview | PackedArray)
     result = as_tensor(frombuffer(obj, dtype=dtype or get_default_dtype()) if is_buffer else obj, dtype, device)
-    if copy is False and result is not obj:
+    is_shared = result is obj or result._storage.array is not None
+    if copy is False and not is_shared:
         raise ValueError("asarray: copy=False, but this input cannot be shared")
-    result = result.clone() if copy and result is obj else result
+    result = result.clone() if copy and is_shared else result
     return result if requires_grad is None else result.requires_grad_() if requires_grad else result.detach()
 
 
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
-    """A CPU tensor with a copy of an array. Unlike PyTorch's, it does not share the array's memory."""
+    """A CPU tensor on an array's memory."""
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy: expected np.ndarray, got {type(ndarray).__name__}")
-    return tensor(ndarray, device="cpu")
+    return as_tensor(ndarray, device="cpu")
 
 
 def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
-    """A CPU vector with a copy of a buffer's bytes. Unlike PyTorch's, it does not share the buffer's memory."""
+    """A CPU vector on a buffer's memory."""
     array = np.frombuffer(buffer, as_dtype(dtype).numpy, count, offset)
     if not array.size:
         raise ValueError("frombuffer: neither the buffer's length nor count can be 0")
-    return tensor(array, device="cpu", requires_grad=requires_grad)
+    return from_numpy(array).requires_grad_(requires_grad)
 
 
 def _constant(name: str, value: int, shape: Shape, options: Options) -> Tensor:

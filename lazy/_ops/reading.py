@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy._core import shared
 from lazy._core.meta import Size, layout, strided
 from lazy._core.modes import modes
+from lazy._core.sites import user_line
 from lazy._core.tensor import TensorState
 from lazy._core.transfers import read
 from lazy._ops.define.arguments import axis_of
@@ -55,6 +57,15 @@ def _dimension(name: str, tensor: TensorState, dim: int) -> int:
     if tensor.ndim == 0:
         raise IndexError(f"{name}: dimension specified as {dim} but the tensor has no dimensions")
     return axis_of(name, dim, tensor.ndim)
+
+
+def as_array(tensor: TensorState) -> NDArray[Any]:
+    """A writable array of a tensor's values, on its own memory where that can be."""
+    if modes.tracer is not None:
+        modes.tracer.fall_back(f"{user_line()} needs a tensor's value on the host")
+    is_shareable = tensor._meta.device_name == "cpu" and tensor._storage.sharding is None and modes.tracer is None
+    array = shared.memory_of(tensor) if is_shareable else None
+    return np.array(read(tensor)) if array is None else array
 
 
 class ReadingMethods(TensorState):
@@ -140,14 +151,14 @@ class ReadingMethods(TensorState):
         return read(self).tolist()
 
     def numpy(self: Any, *, force: bool = False) -> NDArray[Any]:
-        """The values as a read-only array. Unlike PyTorch's, it does not follow later writes to the tensor."""
+        """An array on the tensor's memory. While it lives, each write to the tensor is computed at once."""
         if not force and self.requires_grad and modes.grad:
             raise RuntimeError("Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead.")
         if not force and not self.is_cpu:
             raise TypeError(f"can't convert {self.device} device type tensor to numpy. Use Tensor.cpu() first.")
         if self.dtype is dtypes.bfloat16:
             raise TypeError("numpy: NumPy has no bfloat16. Use Tensor.float() first.")
-        return read(self)
+        return as_array(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.numpy(), dtype, copy=copy)

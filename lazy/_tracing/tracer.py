@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakSet, ref
@@ -34,6 +34,9 @@ class Tracer:
     A body that becomes part of another, as a loop's does, has that one's tracer as `outer`.
     """
 
+    #: Whether the call is an ordinary one as well, so that what it does to memory and the errors that it meets count.
+    runs_for_real = False
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.outer: Tracer | None = None
@@ -64,6 +67,7 @@ class Tracer:
 
     def _begin(self, undo: ExitStack) -> None:
         """Nothing made inside is evaluated with the step, and writes are taken back on leaving."""
+        undo.enter_context(runtime.DeferredInterrupts(may_hang=True))
         undo.enter_context(local.step.isolated())
         undo.callback(self.roll_back)
 
@@ -119,8 +123,24 @@ class Tracer:
         if self.outer:
             self.outer.note_constant(node)
 
+    def note_sharing(self, storage: Storage) -> None:
+        """The function has made a tensor on an array's memory."""
+
+    def note_shared(self, storage: Storage) -> None:
+        """The function is about to read the whole of a storage that is shared with NumPy."""
+
+    def note_snapshot(self, storage: Storage, node: Node) -> None:
+        """That storage's memory holds this value."""
+        if self.outer:
+            self.outer.note_snapshot(storage, node)
+            if node in self.outer.constants:
+                self.constants.add(node)
+
+    def _is_unknown(self, node: Node, is_unknown: Callable[[Node], bool]) -> bool:
+        return any(is_unknown(other) or other in self.providers for other in walk([node])[0])
+
     def _refuse_read(self, node: Node, is_unknown: Callable[[Node], bool]) -> None:
-        if any(is_unknown(other) or other in self.providers for other in walk([node])[0]):
+        if self._is_unknown(node, is_unknown):
             raise self.refusal(
                 "needs a tensor's value on the host, which is not known while the function is being recorded. "
                 "Use tensor ops such as lazy.where instead of item(), a branch or a mask index."
@@ -165,14 +185,27 @@ class Tracer:
         if self.outer:
             self.outer.fall_back(reason)
 
-    def defer(self, effect: Callable[[], None]) -> bool:
-        """Whether host work is put off until the call's end, so that it can follow each replay too."""
-        return self.outer is not None and self.outer.defer(effect)
+    def defer(self, effect: Callable[[], None], attributes: set[str], changed: Sequence[object]) -> bool:
+        """Whether host work is put off until the call's end, so that it can follow each replay too.
+
+        It changes attributes of these names, and these containers.
+        """
+        return self.outer is not None and self.outer.defer(effect, attributes, changed)
+
+    def note_check(self, node: Node) -> None:
+        """The function has recorded a check, which in a replay would fail only after the call."""
+        if self.outer:
+            self.outer.note_check(node)
 
     def watch(self, label: str, view: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
         """The function depends on what a live view, or a function, gives."""
         if self.outer:
             self.outer.watch(label, view)
+
+    def note_rate(self, rates: Callable[[], Iterable[Any]]) -> None:
+        """The function is about to read a scheduler's rates."""
+        if self.outer:
+            self.outer.note_rate(rates)
 
     def note_state(self, storage: Storage) -> None:
         """The function has made state, such as an optimizer's, that later calls will find in place."""
@@ -184,10 +217,10 @@ class Tracer:
         if self.outer:
             self.outer.note_hooks(entry)
 
-    def note_module(self, module: object) -> None:
-        """The function is about to call a module."""
+    def note_callee(self, callee: object, name: str) -> None:
+        """We are about to call what the function need not have named, such as the hooks in a table."""
         if self.outer:
-            self.outer.note_module(module)
+            self.outer.note_callee(callee, name)
 
     def note_sharding(self, storage: Storage, mark: Callable[[Tensor], None]) -> None:
         """The function is about to call `mark` on a tensor that is a whole storage."""

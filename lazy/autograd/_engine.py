@@ -150,9 +150,11 @@ def _propagate(
     return arrived
 
 
-def propagate_to_horizon(roots: Sequence[tuple[Edge, Tensor]], horizon: int) -> list[tuple[Edge, Tensor]]:
+def propagate_to_horizon(
+    roots: Sequence[tuple[Edge, Tensor]], horizon: int, create_graph: bool = False
+) -> list[tuple[Edge, Tensor]]:
     """The gradients that leave the part of the tape that is newer than `horizon`. No hook beyond it is called."""
-    with _backward_modes(create_graph=False):
+    with _backward_modes(create_graph):
         return _propagate(roots, None, retain_graph=True, accumulate=False, horizon=horizon)
 
 

@@ -6,9 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
+from lazy._core import rewrites
+from lazy._core.modes import modes
 from lazy._core.sharding import shard_like
-from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
-from lazy._core.tensor import TensorState, alias, is_tensor
+from lazy._core.sites import user_line
+from lazy._core.tape import AccumulateGrad, Edge, GradFn, clock, edge_of
+from lazy._core.tensor import TensorState, alias, is_tensor, node_of
 from lazy._ops.define.elementwise import not_an_operand
 from lazy._ops.define.operator import operator
 from lazy.autograd import _engine
@@ -30,6 +33,8 @@ def _taped_edge(name: str, tensor: TensorState) -> Edge:
     edge = edge_of(tensor)
     if edge is None:
         raise RuntimeError(f"{name}: the tensor does not require grad")
+    if modes.tracer is not None and edge[0].time < modes.tracer.horizon:
+        modes.tracer.fall_back(f"{user_line()} calls {name} on a tensor from before the call")
     return edge
 
 
@@ -65,7 +70,7 @@ class AutogradMethods(TensorState):
         elif not requires_grad and edge is not None:
             if not self.is_leaf:
                 raise RuntimeError("you can only change requires_grad flags of leaf variables. Use detach() instead.")
-            self._edge, self._resting_edge = None, edge
+            self._edge, self._resting_edge, self._detached_at = None, edge, self._storage.version
         return self  # type: ignore[no-any-return]
 
     @property
@@ -120,13 +125,15 @@ class AutogradMethods(TensorState):
         if self._storage.is_persistent:
             value._storage.declare(persistent=True, weight=self._storage.is_weight)
         shard_like(value, self)
+        if (edge := self._edge) is not None:
+            rewrites.note_rebinding(edge, None if type(edge[0]) is AccumulateGrad else node_of(value), next(clock))
         self._meta, self._storage, self._view, self._base = value._meta, value._storage, value._view, None
 
     def detach_(self: Any) -> Tensor:
         """Makes this tensor a leaf that does not require grad."""
         if self._base is not None:
             raise RuntimeError("detach_: cannot detach a view in place. Use detach() instead.")
-        self._edge = None
+        self._edge, self._detached_at = None, self._storage.version
         return self  # type: ignore[no-any-return]
 
     def backward(

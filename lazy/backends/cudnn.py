@@ -3,7 +3,7 @@
 import sys
 from types import ModuleType
 
-from lazy._config import warn_unless_deterministic as _warn_unless_deterministic
+from lazy._config import set_deterministic as _set_deterministic
 from lazy._ops.define.precision import switches as _switches
 from lazy.backends._tf32 import Tf32Switch as _Tf32Switch
 from lazy.backends.cuda import is_built as _is_built
@@ -15,7 +15,7 @@ is_available = _is_built
 #: Hints that change nothing: XLA always tunes its kernels.
 enabled = True
 benchmark = False
-#: Setting it warns if there is a GPU, as `use_deterministic_algorithms` does.
+#: It does as much as `use_deterministic_algorithms`.
 deterministic = False
 allow_tf32: bool
 
@@ -37,8 +37,8 @@ class _Module(_Convolution, ModuleType):
     """Scripts assign to this module's attributes, which only a class can notice."""
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name == "deterministic" and value:
-            _warn_unless_deterministic()
+        if name == "deterministic":
+            _set_deterministic(deterministic_cudnn=bool(value))
         super().__setattr__(name, value)
 
 

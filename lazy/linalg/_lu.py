@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 import lazy
-from lazy._core.record import apply, apply_many, require
+from lazy._core.record import apply, apply_many
 from lazy._ops.define.operator import operator
-from lazy.linalg._matrices import check_matrices, identity_like, matrices, right_side
+from lazy.linalg._matrices import check_matrices, identity_like, matrices, require, right_side
 from lowering.ir import dtypes
 from lowering.primitives import solvers as primitives
 

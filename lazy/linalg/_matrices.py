@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import lazy
-from lazy._core.record import require
+from lazy._core import record
+from lazy._core.modes import modes
 from lazy._ops.define import autocast
 from lazy._ops.define.arguments import broadcast, check_floating, check_same_dtype
 from lowering.ir import dtypes
@@ -59,8 +60,16 @@ def identity_like(a: Tensor) -> Tensor:
     return lazy.eye(*a.shape[-2:], dtype=a.dtype, device=a.device).expand(a.shape)
 
 
+def require(value: Tensor, valid: Tensor, message: str, error: type[Exception] = RuntimeError) -> Tensor:
+    """Raises at the call, as a retry with more jitter needs. Only a traced body leaves it to a later read."""
+    if modes.tracer is not None:
+        return record.require(value, valid, message, error)
+    if not valid.all():
+        raise error(message)
+    return value
+
+
 def nonsingular(name: str, result: Tensor, valid: Tensor) -> Tensor:
-    """`result`, which raises when it is read unless all of `valid` is true."""
     return require(result, valid, f"{name}: the matrix is singular", LinAlgError)
 
 

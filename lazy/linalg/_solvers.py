@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from lazy._core.record import apply, apply_many, require
+from lazy._core.record import apply, apply_many
 from lazy._ops.define.operator import operator
-from lazy.linalg._matrices import LinAlgError, holds_vectors, identity_like, matrices, nonsingular, right_side
+from lazy.linalg._matrices import LinAlgError, holds_vectors, identity_like, matrices, nonsingular, require, right_side
 from lowering.primitives import solvers as primitives
 
 if TYPE_CHECKING:

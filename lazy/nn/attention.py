@@ -1,7 +1,10 @@
-"""The choice of an attention kernel, which here is made from the operands."""
+"""The choice of an attention kernel. There is one fused kernel, which is used unless all of PyTorch's are ruled out."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import Enum
+
+from lazy._ops.define.precision import FUSED_ATTENTION, switches
 
 __all__ = ["SDPBackend", "sdpa_kernel"]
 
@@ -15,6 +18,12 @@ class SDPBackend(Enum):
     CUDNN_ATTENTION = 3
 
 
-def sdpa_kernel(backends: SDPBackend | list[SDPBackend], set_priority: bool = False) -> AbstractContextManager[None]:
-    """A hint that changes nothing."""
-    return nullcontext()
+@contextmanager
+def sdpa_kernel(backends: SDPBackend | list[SDPBackend], set_priority: bool = False) -> Iterator[None]:
+    """Allows only these kernels inside. `MATH` alone has a second derivative in every dtype."""
+    outer, allowed = switches.banned_attention, [backends] if isinstance(backends, SDPBackend) else backends
+    switches.banned_attention = FUSED_ATTENTION - {backend.name for backend in allowed}
+    try:
+        yield
+    finally:
+        switches.banned_attention = outer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
@@ -10,6 +11,7 @@ import numpy as np
 
 from lazy._core.modes import modes
 from lazy._core.record import from_host, live_scalar
+from lazy._core.sites import user_line
 from lazy._core.step import local
 from lazy._core.tensor import is_tensor
 from lazy._core.writes import update_all
@@ -57,6 +59,16 @@ def _first_value(parameter: Tensor, value: float) -> Tensor:
     return like(lambda shape, **options: from_host(array, parameter._meta.device_name), parameter, {})
 
 
+def _without_repeats(parameters: list[Tensor]) -> list[list[Tensor]]:
+    """A parameter that is listed twice is updated twice, one after the other."""
+    if len(set(map(id, parameters))) == len(parameters):
+        return [parameters]
+    if modes.tracer is not None:
+        modes.tracer.fall_back(f"{user_line()} updates a parameter that is listed twice")
+    counts = Counter(parameters)
+    return [[x for x, count in counts.items() if count > turn] for turn in range(max(counts.values()))]
+
+
 class FusedOptimizer(Optimizer):
     """An optimizer that is one `Update` primitive. `foreach`, `fused` and `capturable` are only hints."""
 
@@ -99,12 +111,12 @@ class FusedOptimizer(Optimizer):
                     if (parameter.grad if is_traced else parameter._grad) is not None:
                         by_device.setdefault(parameter._meta.device_name, []).append(parameter)
                 for device, parameters in by_device.items():
-                    self._update_group(number, device, parameters)
+                    for some in _without_repeats(parameters):
+                        self._update_group(number, device, some)
         return loss
 
     def _structure(self, group: Group) -> list[Any]:
         """The numbers among the settings are live, so only what chooses the update is watched."""
-        group = dict(group.items())
         tensors = [value for value in (*group.values(), *group.get("betas", ())) if isinstance(value, Tensor)]
         flags = self._flags(group).values()
         return [*self._slots(group), *flags, self._is_counted(group), group["maximize"], *tensors, group["params"]]
@@ -114,7 +126,7 @@ class FusedOptimizer(Optimizer):
             super()._watch(tracer, True)
 
     def _update_group(self, number: int, device: str, parameters: list[Tensor]) -> None:
-        group = dict(self.param_groups[number].items())
+        group = self.param_groups[number]
         slots, step_counts = self._slots(group), tuple(self._step_counts if self._is_counted(group) else ())
         states = [self.state[parameter] for parameter in parameters] if slots or step_counts else []
         counts = [self._count_vector((name, number, device), states) for name in step_counts]

@@ -6,7 +6,9 @@ import copy
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache, partial, wraps
+from contextlib import nullcontext
+from functools import cache, partial, reduce, wraps
+from operator import iadd
 from typing import Any, Self
 
 from lazy._core import pytree
@@ -21,7 +23,7 @@ from lazy._tracing.tracer import Tracer
 from lazy.utils.hooks import RemovableHandle
 from lowering.ir.graph import Node
 from lowering.primitives import structure
-from lowering.runtime import meshes
+from lowering.runtime import DeferredInterrupts, meshes
 
 __all__ = ["Optimizer"]
 
@@ -36,23 +38,6 @@ class _Required:
 
 #: The default of an option that each group has to give.
 required = _Required()
-
-
-class _Group(dict[str, Any]):
-    """A parameter group, which tells a compiled function that it sets an option, or reads one by itself."""
-
-    def __getitem__(self, key: str) -> Any:
-        if modes.tracer is not None and not local.step.in_optimizer_step and key != "params":
-            modes.tracer.watch(f"an optimizer's {key!r}", partial(self._listed, key))
-        return dict.__getitem__(self, key)
-
-    def _listed(self, key: str) -> list[Any]:
-        return [self.get(key)]
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        if modes.tracer is not None:
-            modes.tracer.fall_back(f"it sets an optimizer's {key!r}; set that before the call")
-        super().__setitem__(key, value)
 
 
 def _control_dependencies(optimizer: Optimizer) -> Callable[[str], tuple[Node, ...]]:
@@ -116,6 +101,8 @@ def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
         if local.step.in_optimizer_step and type(self).step is not call:
             # Reached through `super()`, from a step that has run the hooks.
             return step(self, *args, **kwargs)
+        if modes.tracer is not None:
+            modes.tracer.note_callee((self._step_pre_hooks, self._step_post_hooks), "an optimizer's hooks")
         args, kwargs = _before_step(self, args, kwargs)
         if local.step.in_optimizer_step:
             # Called by another optimizer, which ends the step.
@@ -127,7 +114,9 @@ def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
             self._watch(modes.tracer, is_before=True)
         _shard_state(self)
         grad_mode = modes.grad
-        with local.step.collector_paused():
+        # A handler finds all of the weights before the update, or all after it. A closure may take any time.
+        signals = nullcontext() if args or kwargs.get("closure") else DeferredInterrupts(may_hang=True)
+        with signals, local.step.collector_paused():
             try:
                 local.step.update_began(_control_dependencies(self))
                 result = step(self, *(_unguarded(self, first) for first in args[:1]), *args[1:], **given)
@@ -180,6 +169,9 @@ class Optimizer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
+    def _parameters_listed(self) -> list[Tensor]:
+        return reduce(iadd, [group["params"] for group in self.param_groups], [])
+
     def _structure(self, group: Group) -> list[Any]:
         """What a compiled step depends on in a group."""
         return [*group.values()]
@@ -187,9 +179,7 @@ class Optimizer:
     def _watch(self, tracer: Tracer, is_before: bool) -> None:
         if is_before:
             label = f"the state of {type(self).__name__}"
-            tracer.watch(
-                label, lambda: (self.state, *self.param_groups, len(self._step_pre_hooks), len(self._step_post_hooks))
-            )
+            tracer.watch(label, lambda: (self.state, *self.param_groups))
             for state in (self.state, *(state for state in self.state.values() if isinstance(state, dict))):
                 tracer.watch(label, state.values())
             for group in self.param_groups:
@@ -216,11 +206,11 @@ class Optimizer:
             if param_group.setdefault(name, default) is required:
                 raise ValueError(f"a parameter group gives no value for the required option {name}")
         if len(set(parameters)) < len(parameters):
-            message = "a group has duplicate parameters: lazy's optimizers update each once a step, unlike PyTorch's"
+            message = "a group has duplicate parameters, which are updated as often as they are listed"
             warnings.warn(message, stacklevel=2)
         if not set(parameters).isdisjoint(p for group in self.param_groups for p in group["params"]):
             raise ValueError("some parameters appear in more than one parameter group")
-        self.param_groups.append(_Group(param_group))
+        self.param_groups.append(param_group)
         local.step.defer_initializers()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -229,6 +219,8 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forgets the parameters' gradients, or makes them zero."""
+        if modes.tracer is not None:
+            modes.tracer.watch("an optimizer's parameters", self._parameters_listed)
         for group in self.param_groups:
             for parameter in group["params"]:
                 parameter._clear_grad(set_to_none)
@@ -265,7 +257,7 @@ class Optimizer:
         state: defaultdict[Any, Any] = defaultdict(dict)
         for key, value in state_dict["state"].items():
             state[parameters.get(key, key)] = _beside(parameters[key], value) if key in parameters else value
-        self.__setstate__({"state": state, "param_groups": list(map(_Group, groups))})
+        self.__setstate__({"state": state, "param_groups": groups})
         local.step.defer_initializers()
 
     def __repr__(self) -> str:

@@ -1,16 +1,21 @@
-"""DLPack, the way that array libraries pass tensors to each other. Unlike in PyTorch, both directions copy."""
+"""DLPack, by which array libraries pass tensors to each other. The CPU's memory is shared, and a GPU's is copied."""
 
 from __future__ import annotations
 
 import ctypes
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from lazy._core.device import DeviceLike
 from lazy._core.record import operand
 from lazy._core.step import local
 from lazy._core.tensor import node_of
+from lazy._ops.creation import from_numpy
+from lazy._ops.reading import as_array
 from lowering import runtime
 from lowering.interop import dlpack
+from lowering.ir import dtypes
 
 if TYPE_CHECKING:
     from lazy import Tensor
@@ -20,7 +25,9 @@ __all__ = ["from_dlpack", "to_dlpack"]
 
 def _refuse_sharing(copy: bool | None) -> None:
     if copy is False:
-        raise BufferError("copy=False cannot be honoured: a lazy tensor shares no memory with other libraries")
+        raise BufferError(
+            "copy=False cannot be honoured: only a CPU tensor in a dtype that NumPy has shares its memory"
+        )
 
 
 def _device_of(self: Any) -> tuple[int, int]:
@@ -30,9 +37,11 @@ def _device_of(self: Any) -> tuple[int, int]:
 
 
 def _export(self: Any, *, copy: bool | None = None, **options: Any) -> Any:
-    _refuse_sharing(copy)
     if self.requires_grad:
         raise BufferError("cannot export a tensor that requires grad. Use Tensor.detach() first.")
+    if self.is_cpu and self.dtype is not dtypes.bfloat16:
+        return as_array(self).__dlpack__(copy=copy, **options)
+    _refuse_sharing(copy)
     node = node_of(self)
     local.step.materialize(node)
     runtime.raise_failures(node)
@@ -68,13 +77,29 @@ class _Capsule:
         return kind, index
 
 
+class _Writable:
+    """NumPy takes the memory of a bare capsule for read-only, since such a capsule cannot say."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self.__array_interface__ = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+
+
 def to_dlpack(tensor: Tensor) -> Any:
-    """A capsule with a copy of the tensor, for one other library to take."""
+    """A capsule of the tensor, for one other library to take."""
     return _export(tensor.detach())
 
 
 def from_dlpack(ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
-    """A copy of another library's array, or of a capsule."""
-    _refuse_sharing(copy)
-    tensor = operand(dlpack.adopt(ext_tensor if hasattr(ext_tensor, "__dlpack__") else _Capsule(ext_tensor)))
+    """A tensor of another library's array, or of a capsule."""
+    source = ext_tensor if hasattr(ext_tensor, "__dlpack__") else _Capsule(ext_tensor)
+    try:
+        array = np.from_dlpack(source)
+    except (BufferError, RuntimeError):
+        _refuse_sharing(copy)
+        tensor = operand(dlpack.adopt(source))
+    else:
+        tensor = from_numpy(
+            np.array(array) if copy else np.asarray(_Writable(array)) if source is not ext_tensor else array
+        )
     return tensor if device is None else tensor.to(device)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Protocol
 
 from lowering.backend.check_log import ROWS
@@ -88,19 +89,35 @@ class Execution:
             self.failures, self.log, self.tainted_inputs = failures, None, []
 
 
-class _Queue(threading.local):
-    """This thread's undecided runs, oldest first, and the first failure that no read has raised yet."""
+class _Queue:
+    """One thread's undecided runs, oldest first, and the first failure that no read has raised yet."""
 
     def __init__(self) -> None:
         self.runs: deque[Execution] = deque()
         self.due: Failure | None = None
+        self.is_held_back = False
 
 
-_queue = _Queue()
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.queue = _Queue()
+
+
+_local = _Local()
+#: The queues that may not be empty. That of a thread which has ended is looked at when the process does.
+_busy: set[_Queue] = set()
 #: Threads may share pending nodes and logs, and evaluating changes both in place.
 lock = threading.RLock()
+
+
+def _after_fork() -> None:
+    _busy.clear()
+    _local.queue = _Queue()
+    lock.release()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _queue.runs.clear())
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=_after_fork)
 
 
 def failure_of(fault: Fault) -> Failure | None:
@@ -115,33 +132,62 @@ def failure_of(fault: Fault) -> Failure | None:
 
 def watch(run: Execution) -> None:
     """Remembers a run for the next read, and lets go of old ones, so that a loop with no read stays bounded."""
-    _queue.runs.append(run)
+    _local.queue.runs.append(run)
+    _busy.add(_local.queue)
     drain(keep=2 * ROWS)
 
 
 def report_again(failure: Failure) -> None:
     """Makes the next read raise, because one more update has been skipped."""
     failure.reported = False
-    _queue.due = _queue.due or failure
+    _local.queue.due = _local.queue.due or failure
+    _busy.add(_local.queue)
 
 
-def drain(keep: int = 0, waits: bool = True) -> None:
+def drain(keep: int = 0, waits: bool = True, queue: _Queue | None = None) -> None:
     """Decides the oldest runs. Unless it `waits`, it stops at one that an accelerator may still be busy with."""
-    runs = _queue.runs
+    queue = queue or _local.queue
+    runs = queue.runs
     while len(runs) > keep and (waits or runs[0].failures is not None or runs[0].executable.device == "cpu"):
-        run = runs.popleft()
+        run = runs[0]
         own = 1 << len(run.sites)
         for bit, failure in run.decide().items():
-            if bit < own and not failure.reported and _queue.due is None:
-                _queue.due = failure
+            if bit < own and not failure.reported and queue.due is None:
+                queue.due = failure
+        # Only now, and only if a handler's read has not done so: a signal may come during the wait.
+        if runs and runs[0] is run:
+            runs.popleft()
+    if not runs and queue.due is None:
+        _busy.discard(queue)
+
+
+@contextmanager
+def failures_held_back() -> Iterator[None]:
+    """Inside, a read raises only if its own value is spoiled. So good weights can always be saved."""
+    outer, _local.queue.is_held_back = _local.queue.is_held_back, True
+    try:
+        yield
+    finally:
+        _local.queue.is_held_back = outer
+
+
+def unreported_failure() -> Exception | None:
+    """The error of a failed check, of any thread, that no read has raised."""
+    for queue in list(_busy):
+        drain(queue=queue)
+        if queue.due is not None and not queue.due.reported:
+            return queue.due.error()
+    return None
 
 
 def raise_failures(node: Node | None = None, waits: bool = True) -> None:
     """Raises for a check of this thread that has failed since the last read, or for one that spoiled `node`."""
     drain(waits=waits)
-    due, _queue.due = _queue.due, None
-    if due is not None and not due.reported:
-        raise due.error()
+    queue = _local.queue
+    if not queue.is_held_back:
+        due, queue.due = queue.due, None
+        if due is not None and not due.reported:
+            raise due.error()
     if node is not None and node.fault is not None:
         failure = failure_of(node.fault)
         if failure is not None:

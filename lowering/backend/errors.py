@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import gc
+import mmap
 from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
 
+from lowering.backend.runnable import Runnable
 from lowering.primitives.views import View
 
 if TYPE_CHECKING:
     from lowering.backend.executable import Executable
 
 _LISTED = 4
+#: For what XLA allocates besides its buffers, such as the stacks and heaps of its threads.
+_MARGIN = 1 << 27
 
 
 class OutOfMemoryError(RuntimeError):
@@ -30,18 +35,20 @@ def _largest(kinds: Counter[tuple[int, str]]) -> str:
     return "".join(f"\n  {count} x {_amount(size)}: {name}" for (size, name), count in ranked) or " none"
 
 
-def _buffers(executable: Executable | None, platform: str) -> str:
-    held = Counter((x.nbytes, f"{x.dtype}{list(x.shape)}") for x in jax.live_arrays(platform))
-    if executable is None:
-        return f"The largest live tensors:{_largest(held)}"
-    ops = [instruction.op for instruction in executable.program.instructions]
+def _values(runnable: Runnable) -> str:
+    ops = [instruction.op for instruction in runnable.program.instructions]
     computed = Counter(
         (type.size * type.dtype.itemsize, f"{type} from {op.params.get('symbolic', op).primitive}")
         for op in ops
         if not (op.is_leaf or isinstance(op.primitive, View) or op.primitive.name == "get")
         for type in op.types
     )
-    return f"The largest values in the program:{_largest(computed)}\nThe largest live tensors:{_largest(held)}"
+    return f"The largest values in the program:{_largest(computed)}"
+
+
+def _buffers(executable: Executable | None, platform: str) -> str:
+    held = Counter((x.nbytes, f"{x.dtype}{list(x.shape)}") for x in jax.live_arrays(platform))
+    return ("" if executable is None else f"{_values(executable)}\n") + f"The largest live tensors:{_largest(held)}"
 
 
 def free_bytes(device: Any) -> float:
@@ -50,21 +57,43 @@ def free_bytes(device: Any) -> float:
     return float(statistics["bytes_limit"] - statistics["bytes_in_use"] if statistics.get("bytes_limit") else "inf")
 
 
-def check_room(executable: Executable, needed: int) -> None:
+def _can_allocate(size: int) -> bool:
+    """The pages are never touched, so this asks only what PyTorch's own `malloc` would."""
+    try:
+        mmap.mmap(-1, size + _MARGIN, access=mmap.ACCESS_COPY).close()
+    except (OSError, OverflowError):
+        return False
+    return True
+
+
+def check_room(executable: Executable, needed: int, wait: Callable[[], None] = lambda: None) -> None:
     """Raises while nothing has been donated yet. A run that fails takes its donated inputs with it."""
-    devices = executable.replicated_sharding.addressable_devices
-    if needed > min(map(free_bytes, devices)):
+    devices, platform = executable.replicated_sharding.addressable_devices, executable.device.partition(":")[0]
+
+    def fits() -> bool:
+        return needed <= min(map(free_bytes, devices)) and (platform != "cpu" or _can_allocate(needed))
+
+    if not fits():
+        wait()
         gc.collect()
-        if needed > (free := min(map(free_bytes, devices))):
+        if not fits():
+            free = min(map(free_bytes, devices))
             raise OutOfMemoryError(
-                f"{_title(executable.device)}: a program needs {_amount(needed)} more, and {_amount(free)} is free. "
-                f"It has not run, so its results are lost.\n{_buffers(executable, executable.device.partition(':')[0])}"
+                f"{_title(executable.device)}: a program needs {_amount(needed)} more"
+                f"{f', and {_amount(free)} is free' if free < needed else ''}. "
+                f"It has not run, so its results are lost.\n{_buffers(executable, platform)}"
             )
 
 
 def _title(device: str) -> str:
     """Libraries that retry with a smaller batch look for PyTorch's words."""
+    if device == "cpu":
+        return "DefaultCPUAllocator: can't allocate memory. Out of memory on cpu"
     return f"{device.partition(':')[0].upper()} out of memory. On {device}"
+
+
+def out_of_host_memory(error: MemoryError, runnable: Runnable) -> OutOfMemoryError:
+    return OutOfMemoryError(f"{_title('cpu')}: {error}, so a graph's results are lost.\n{_values(runnable)}")
 
 
 def explained(error: Exception, device: str, executable: Executable | None, stage: str = "ran") -> RuntimeError:

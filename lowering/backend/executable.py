@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from operator import is_
 from typing import Any
 
@@ -26,6 +27,9 @@ from lowering.ir.types import tensor_type
 _COMPILER_OPTIONS = {"xla_allow_excess_precision": False}
 # Passing a NumPy array is cheaper than a transfer of its own, but has to be repeated at each call.
 _LARGEST_PASSED_BYTES = 1 << 20
+_SMALLEST_PROBED = 1 << 24
+# A scatter then adds in a fixed order, and kernels are not chosen by timing them.
+_DETERMINISTIC = {"xla_gpu_deterministic_ops": True}
 _PLATFORM_OPTIONS: dict[str, dict[str, Any]] = {
     # Tuning XLA's own matrix kernels took 17 of the 19 s in which an MLP compiled, and they did not beat cuBLAS.
     "cuda": {"xla_gpu_enable_triton_gemm": False},
@@ -48,6 +52,8 @@ class Executable(Runnable):
     #: Whether an input that is on the device is passed as it is, with no call of `argument`.
     takes_any_buffer = True
     is_compiled = has_run = False
+    #: The bytes that a run takes beyond its arguments.
+    _needed: int | None = None
 
     def __init__(self, program: Program, donors: Sequence[int], constants: Mapping[int, int]) -> None:
         super().__init__(program, donors)
@@ -127,6 +133,7 @@ class Executable(Runnable):
     def _compile(self) -> None:
         options = _COMPILER_OPTIONS | _PLATFORM_OPTIONS.get(devices.platform_of(self.device), {})
         if self.device.startswith("cuda"):
+            options |= _DETERMINISTIC if target.is_deterministic else {}
             # A compilation and the thread that launches kernels would share cuDNN's handle, which crashes.
             progress.wait(quietly=True)
         try:
@@ -137,10 +144,12 @@ class Executable(Runnable):
             raise errors.explained(error, self.device, self, "was compiled") from error
 
     def check_room(self) -> None:
-        """To be called before the first run."""
-        sizes = self._compiled.memory_analysis() if self.device != "cpu" else None
-        if sizes is not None:
-            errors.check_room(self, sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes)
+        """To be called before each run. A GPU's free memory is asked for only once, since that is slow."""
+        if self._needed is None:
+            sizes = self._compiled.memory_analysis()
+            self._needed = sizes and sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+        if self._needed and (self._needed > _SMALLEST_PROBED if self.device == "cpu" else not self.has_run):
+            errors.check_room(self, self._needed, partial(progress.wait, quietly=True))
 
     def optimized_text(self) -> str:
         """The program as XLA runs it."""

@@ -80,8 +80,7 @@ class PaddedExecutable(Executable):
         return padded_buffers.padded(node, wanted.shape, index < self.donated)
 
     def check_room(self) -> None:
-        if not self.shared.has_run:
-            self.shared.check_room()
+        self.shared.check_room()
 
     def vectors(self, nodes: Sequence[Node], skip_update_flags: list[bool]) -> list[Any]:
         return self.shared.vectors([*nodes, *self._extents], skip_update_flags)

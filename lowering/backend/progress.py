@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 from weakref import ref
@@ -9,7 +10,6 @@ from weakref import ref
 import jax
 
 from lowering.backend import checks, errors
-from lowering.device import devices
 
 if TYPE_CHECKING:
     from lowering.backend.executable import Executable
@@ -34,7 +34,6 @@ def uses_accelerator() -> bool:
 def wait(quietly: bool = False) -> None:
     """Blocks until the programs that have been started are done. A device runs them in order."""
     for device, (executable, kept) in list(_latest.items()):
-        devices.refuse_if_forked()
         buffer = kept if isinstance(kept, jax.Array) else kept()
         try:
             # Or another thread could donate the buffer meanwhile.
@@ -45,3 +44,7 @@ def wait(quietly: bool = False) -> None:
             if not quietly:
                 _latest[device] = executable, lambda: None
                 raise errors.explained(error, device, executable) from error
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_latest.clear)

@@ -28,9 +28,15 @@ _ASYNC_DISPATCH = "PJRT_GPU_ENABLE_ASYNC_DISPATCH"
 is_forked = False
 
 
-def _note_fork() -> None:
+def leave_xla_alone() -> None:
+    """Gives every graph of this process to the interpreter. A loader's worker must not take the GPU's memory."""
     global is_forked
-    is_forked = bool(_find.cache_info().currsize)
+    is_forked = True
+
+
+def _note_fork() -> None:
+    if _find.cache_info().currsize:
+        leave_xla_alone()
 
 
 if hasattr(os, "register_at_fork"):
@@ -41,8 +47,8 @@ def refuse_if_forked() -> None:
     """XLA's threads do not survive a fork, so anything that waits for one would hang."""
     if is_forked:
         raise RuntimeError(
-            "this needs XLA, which cannot run in a process that was forked after it had started. Use the 'spawn' "
-            "start method: multiprocessing.get_context('spawn')."
+            "this needs XLA, which cannot run in a loader's worker, or in a process that was forked after it had "
+            "started. For the latter, use the 'spawn' start method: multiprocessing.get_context('spawn')."
         )
 
 

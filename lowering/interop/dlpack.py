@@ -30,12 +30,7 @@ def adopt(source: Any) -> Node:
     """A copy of an object that has `__dlpack__`, on the device where that is."""
     kind, index = source.__dlpack_device__()
     device = f"cuda:{index}" if kind == DEVICE_TYPES["cuda"] else "cpu"
-    value: Any
-    try:
-        # NumPy takes any strides and read-only memory, which XLA does not, but neither a GPU's memory nor bfloat16.
-        value = np.array(np.from_dlpack(source), order="C")
-    except (BufferError, RuntimeError):
-        with jax.enable_x64(True):
-            # Unlike a transfer, a program gives its result the usual layout, whatever the source's strides.
-            value = jax.jit(jax.numpy.copy)(jax.dlpack.from_dlpack(source)).block_until_ready()
+    with jax.enable_x64(True):
+        # Unlike a transfer, a program gives its result the usual layout, whatever the source's strides.
+        value = jax.jit(jax.numpy.copy)(jax.dlpack.from_dlpack(source)).block_until_ready()
     return Node(INPUT.of(tensor_type(value.shape, dtypes.from_numpy(value.dtype), device)), (), value)

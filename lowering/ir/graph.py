@@ -64,6 +64,13 @@ class Node:
     reused = False
     #: The value on the host as well, if it is small and has been there.
     host: Any = None
+    #: For checks at the call: the value as the host has worked it out, and the last check that it has passed there.
+    guessed: Any = None
+    passed: Op | None = None
+    #: Of a check, whether a program has run it.
+    is_checked = False
+    #: The owner of this value, if a write that autograd does not object to has replaced it.
+    rewritten: Any = None
     #: Where it came from, if it was recorded under `labels.labelling`.
     label: str | None = None
 

@@ -55,3 +55,7 @@ def tracing(
             yield
     finally:
         _target.reset(token)
+
+
+#: Whether programs for a GPU have to give the same bits in each run.
+is_deterministic = False

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Hashable
 
-import jax
-
+from lowering.backend import traces
 from lowering.backend.executable import Executable
 from lowering.backend.padded import PaddedExecutable
-from lowering.device import devices
 from lowering.ir.lru import LRU
 from lowering.planner import config
-
-_drops = itertools.count(1)
 
 
 def _note_drop(dropped: Executable) -> None:
     for key, padded in padded_shapes.items() if type(dropped) is Executable else ():
         if padded.shared is dropped:
             padded_shapes.discard(key)
-    # Our executables outlive this, but a user's own `jax.jit` would compile again.
-    if next(_drops) % config.DROPS_OF_A_SWEEP == 0 and not devices.is_jax_used_directly():
-        jax.clear_caches()
+    traces.note_garbage()
 
 
 executables: LRU[Executable] = LRU(config.MOST_EXECUTABLES, _note_drop)
@@ -47,3 +40,11 @@ def drop_padded_shapes() -> None:
     for _, padded in padded_shapes.items():
         padded.is_stale = True
     padded_shapes.clear()
+
+
+def drop_gpu_programs() -> None:
+    for table in (executables, padded_shapes):
+        for key, executable in table.items():
+            if executable.device.startswith("cuda"):
+                executable.is_stale = True
+                table.discard(key)

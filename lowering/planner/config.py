@@ -18,13 +18,13 @@ LINEAR_OPS = 256
 #: A loop runs as partitions, and not in the interpreter, if its arithmetic takes so many times as long as its calls.
 HEAVY_LOOP = 8
 #: How often a graph is expected to run, without weights and with them. If that pays, it is compiled at first sight,
-PLAIN_RUNS, MODEL_RUNS = 4, 50
-#: but only so many of one kind are. After that they have been seen to change.
-MOST_BETS = 3
+PLAIN_RUNS, MODEL_RUNS = 4, 30
+#: but only so many of one kind are. After that they have been seen to change, or to be part of a sweep.
+MOST_BETS = 2
 #: A model's graph that compiles within this time is compiled by this run, however little that saves.
 SHORT_WAIT, MOST_STEPS = 2.0, 256
 #: What a bucket has to pay, since its program is larger than an exact one and more buckets will follow.
-BUCKET_PRICE = 4
+BUCKET_PRICE = 5
 
 # The cache
 
@@ -32,8 +32,6 @@ BUCKET_PRICE = 4
 MOST_EXECUTABLES = 256
 #: The shapes that padded executables serve are many, and hold no code of their own.
 MOST_PADDED_SHAPES = 1024
-#: JAX keeps about 30 kB of traces for each program with new shapes, and never drops them by itself.
-DROPS_OF_A_SWEEP = 1024
 #: How many graphs, lines and modules the history knows, of each.
 MOST_REMEMBERED = 256
 #: The nodes of all graphs that have an account, at about 500 bytes each, and how many more an account counts for.

@@ -16,13 +16,16 @@ from lowering.ir.body import Body, Region
 from lowering.ir.primitive import Op, Primitive
 from lowering.primitives import (
     attention,
+    channel_norms,
     control,
     convolution,
+    cross_entropy,
     ctc,
     decompositions,
     distances,
     einsum,
     indexing,
+    layer_norm,
     pooling,
     products,
     random,
@@ -70,6 +73,12 @@ _PASSES: dict[Primitive, float] = {
     **dict.fromkeys([*_of_module(resampling), scattering.scatter_reduce], 30),
     random.poisson: 1200,
 }
+#: How many kernels' worth an op takes to compile, where that is known.
+_KERNELS: dict[Primitive, float] = {
+    **dict.fromkeys([*_of_module(channel_norms), *_of_module(layer_norm), *_of_module(cross_entropy)], 3),
+    **dict.fromkeys([*_of_module(pooling), convolution.convolution, attention.attention], 5),
+    recurrence.recurrence: 20,
+}
 #: These touch only the part that they read or write.
 _PARTIAL = {
     **dict.fromkeys([indexing.index, indexing.gather, scattering.take_along], lambda op: 3 * op.types[0].size),
@@ -109,7 +118,7 @@ _PRODUCTS: dict[Primitive, Callable[[Op], float]] = {
     ),
     **dict.fromkeys(
         [*_of_module(solvers), *_of_module(decompositions)],
-        lambda op: 50 * max(x.size for x in op.operands) * max(op.operands[0].shape[-2:]),
+        lambda op: 10 * max(x.size for x in op.operands) * min(op.operands[0].shape[-2:]),
     ),
     **dict.fromkeys([pooling.max_pool, pooling.max_pool_with_indices, pooling.avg_pool], _of_window),
     einsum.einsum: _of_einsum,
@@ -163,7 +172,8 @@ def cost_of(op: Op) -> Cost:
     elif isinstance(primitive, Update):
         elements, passes, compiling = sum(type.size for type in op.types), 4, 3 * _KERNEL * op.params["count"]
     else:
-        passes, compiling = _PASSES.get(primitive, 2), _KERNEL * (3 if is_traced_for_each_shape(op) else 1)
+        kernels = _KERNELS.get(primitive, 3 if is_traced_for_each_shape(op) else 1)
+        passes, compiling = _PASSES.get(primitive, 2), _KERNEL * kernels
         compiling += _FUSED * len(op.operands)
     work = _PARTIAL[primitive](op) * _ELEMENT if primitive in _PARTIAL else elements * passes * _ELEMENT
     dtype = op.types[0].dtype

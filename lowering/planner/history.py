@@ -51,7 +51,7 @@ class History:
         self.paid_for: WeakSet[Executable] = WeakSet()
         #: The ops that the interpreter has had to trace for their shapes, and the seconds that each is taken to cost.
         self.traced: LRU[float] = LRU(config.MOST_TRACED)
-        #: For each kind of graph of each model, those that were compiled at first sight as likely to repeat.
+        #: For each kind of graph, those that were compiled at first sight as likely to repeat.
         self.bets: LRU[list[None]] = LRU(config.MOST_REMEMBERED)
         self.compilations: LRU[Compilations] = LRU(config.MOST_REMEMBERED)
         self.warned: set[Line] = set()

@@ -11,7 +11,7 @@ from lowering.backend.padded import PaddedExecutable
 from lowering.backend.sharded import MultiProcessExecutable, ShardedExecutable
 from lowering.device import devices, meshes
 from lowering.device.distributed import lockstep
-from lowering.ir import labels
+from lowering.ir import labels, target
 from lowering.ir.graph import Graph, Node
 from lowering.ir.program import Program
 from lowering.planner import cache, config, padding, partition, recompiles, tiers
@@ -32,7 +32,7 @@ def plan(graph: Graph, caller: Caller = None, is_read: bool = False) -> Plan:
         return Partition(partitions)
     # A profile names the ops of programs. Processes that share a mesh have to round alike, whatever else each has run.
     may_interpret = config.is_interpreter_enabled and not labels.active and lockstep.count == 1
-    if not (may_interpret and (found is None or found in history.paid_for or devices.is_forked)):
+    if not (devices.is_forked or (may_interpret and (found is None or found in history.paid_for))):
         return _compiled(graph, found, caller)
     account = tiers.account_of(graph)
     if not tiers.has_paid(graph, account, is_read):
@@ -119,6 +119,13 @@ def set_padding(mode: bool) -> None:
     config.is_padding_enabled = mode
     if not mode:
         cache.drop_padded_shapes()
+
+
+def set_deterministic(mode: bool) -> None:
+    """The GPU's programs are compiled again."""
+    if mode != target.is_deterministic:
+        target.is_deterministic = mode
+        cache.drop_gpu_programs()
 
 
 def reset() -> None:

@@ -49,7 +49,7 @@ def _opened(graph: Graph, size: int) -> Account:
         # The user has asked for this one to be compiled.
         least = 1
     elif not is_partitioned and saving > 0 and _expected(work, weight) >= compiling > saving:
-        bets = history.bets.get_or_make((frozenset(primitives), None if weight is None else nodes[weight].state), list)
+        bets = history.bets.get_or_make(frozenset(primitives), list)
         if len(bets) < config.MOST_BETS:
             bets.append(None)
             least = 1

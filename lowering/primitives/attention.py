@@ -200,6 +200,7 @@ def attention(
     dtype: DType,
     precision: str,
     shapes: tuple[Shape, Shape] | None = None,
+    may_fuse: bool = True,
 ) -> Array:
     """Operands are (batch, heads, length, width). `rest` is the mask, then the key and probability of any dropout.
 
@@ -210,7 +211,8 @@ def attention(
     query, key, value = (factor(x, dtype) for x in (query, key, value))
     rows, sources = (shapes[0][:3], shapes[1][2]) if shapes else (query.shape[:3], key.shape[2])
     noise = noise and _dropout_seeds(rows, *noise)
-    is_fused = mask != "learned" and (kernels.fits(query, key, value) if noise else _fits_cudnn(query, key, value))
+    may_fuse &= mask != "learned"
+    is_fused = may_fuse and (kernels.fits(query, key, value) if noise else _fits_cudnn(query, key, value))
     needs_no_mask = (is_fused and not noise and given is None) or (causal and sources is rows[2])
     if not needs_no_mask and (is_source := valid((1, 1, 1, sources))) is not None:
         hidden = False if given is None or given.dtype == jnp.bool_ else -jnp.inf

@@ -9,7 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from lowering.ir.primitive import Saves, primitive
+from lowering.ir.primitive import Result, Saves, primitive
+from lowering.ir.types import TensorType, broadcast_shapes
 from lowering.primitives.elementwise import widen
 from lowering.primitives.matrices import broadcast_batches, product, with_pullback
 from lowering.primitives.padding.rule import Call, Operand, pads
@@ -49,7 +50,13 @@ def _by_product(a: Array, b: Array) -> Array:
     return jnp.where(touching, 0, jnp.sqrt(jnp.where(touching, 1, squares)))
 
 
-@primitive(saves=Saves.INPUTS)
+def _pairs_type(a: TensorType, b: TensorType, **params: Any) -> Result:
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    assert batch is not None
+    return (*batch, a.shape[-2], b.shape[-2]), a.dtype
+
+
+@primitive(shape=_pairs_type, saves=Saves.INPUTS)
 def cdist(a: Array, b: Array, *, p: float, by_product: bool) -> Any:
     """`by_product` finds Euclidean distances with one matrix product, which is faster and less exact."""
     measure = _by_product if by_product else with_pullback(partial(_distances, p=p), partial(_pullback, p=p))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lowering.ir import dtypes
+from lowering.ir import dtypes, target
 from lowering.ir.dtypes import DType
 from lowering.ir.primitive import Result, Saves, primitive
 from lowering.ir.types import Shape, TensorType
@@ -90,8 +90,12 @@ def variance(
         return Operand(shifted - average(Operand(shifted, shape), axes), shape).filled(0, axes)
 
     def reduce(x: Array) -> Array:
-        result = average(Operand(squared_magnitude(deviations(x)), shape), axes, True, correction)
-        return jnp.sqrt(result) if root else result
+        terms = deviations(x)
+        if x.dtype == jnp.float32 and target.platform() in ("cpu", target.INTERPRETER):
+            # As PyTorch does there. The squares of 1e20 and of 1e-25 do not fit in float32.
+            terms = terms.astype(jnp.float64)
+        result = average(Operand(squared_magnitude(terms), shape), axes, True, correction)
+        return (jnp.sqrt(result) if root else result).astype(x.real.dtype)
 
     def slopes(x: Array, result: Array) -> Array:
         halves = jnp.conj(deviations(x)) / _freedom(Operand(x, shape), axes, correction)

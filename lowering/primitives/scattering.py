@@ -55,9 +55,16 @@ def _product_tangent(
     source = jnp.where(kept, source, 1)
     zeros = (source == 0).astype(jnp.int32).at[indices].add((values == 0).astype(jnp.int32), mode="drop")
     safe = [jnp.where(x == 0, 1, x) for x in (source, values)]
-    rest = jnp.where(zeros == 1, _COMBINERS["prod"](*safe, indices, True), 0)
-    by_source = jnp.where(source == 0, rest, result / safe[0]) * kept
-    by_values = jnp.where(values == 0, rest[indices], result[indices] / safe[1])
+    rest = _COMBINERS["prod"](*safe, indices, True)
+    # Of two zeros, each has the other as a factor of its slope, which shows in the second derivative.
+    pair = jnp.where(source == 0, source, 0).at[indices].add(jnp.where(values == 0, values, 0), mode="drop")
+
+    def at_zero(x: Array, zeros: Array, rest: Array, pair: Array) -> Array:
+        return jnp.where(zeros == 1, rest, jnp.where(zeros == 2, rest, 0) * (pair - jnp.where(x == 0, x, 0)))
+
+    by_source = jnp.where(source == 0, at_zero(source, zeros, rest, pair), result / safe[0]) * kept
+    at_zeros = at_zero(values, zeros[indices], rest[indices], pair[indices])
+    by_values = jnp.where(values == 0, at_zeros, result[indices] / safe[1])
     return (tangents[0] * by_source).at[indices].add(tangents[1] * by_values, mode="drop")
 
 

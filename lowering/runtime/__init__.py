@@ -1,7 +1,8 @@
 """The face of `lowering`. Besides the IR, the primitives and `interop`, `lazy` uses only what is named here."""
 
 from lowering.backend import disk_cache, profiling
-from lowering.backend.checks import lock, raise_failures
+from lowering.backend.checks import drain as decide_checks
+from lowering.backend.checks import failures_held_back, lock, raise_failures, unreported_failure
 from lowering.backend.errors import OutOfMemoryError
 from lowering.backend.progress import wait
 from lowering.device import devices, meshes
@@ -13,19 +14,23 @@ from lowering.passes import run as run_passes
 from lowering.passes.unused_gradients import without_unused
 from lowering.planner import config
 from lowering.planner.history import history
-from lowering.planner.plan import reset, set_padding
+from lowering.planner.plan import reset, set_deterministic, set_padding
 from lowering.runtime.evaluation import await_delivery, evaluate, evaluate_whole_turns
+from lowering.runtime.host_checks import CHECKED_ON_HOST, host_code
+from lowering.runtime.interrupts import DeferredInterrupts
 from lowering.runtime.launch import Launch
 from lowering.runtime.transfers import fetched, read, relocate, transfer
 
 __all__ = [
     # Evaluating
     "evaluate", "evaluate_whole_turns", "await_delivery", "Launch", "lock", "wait", "raise_failures",
-    "OutOfMemoryError", "read", "fetched", "transfer", "relocate", "unpadded",
+    "DeferredInterrupts", "OutOfMemoryError", "read", "fetched", "transfer", "relocate", "unpadded",
+    # Checks
+    "CHECKED_ON_HOST", "host_code", "decide_checks", "failures_held_back", "unreported_failure",
     # Bodies
     "run_passes", "region_of", "without_unused",
     # Settings and figures
-    "config", "set_padding", "history", "reset", "disk_cache", "profiling", "Metrics", "counters",
+    "config", "set_padding", "set_deterministic", "history", "reset", "disk_cache", "profiling", "Metrics", "counters",
     # Devices and processes
     "devices", "meshes", "feeding", "global_arrays", "joining", "lockstep", "shard_store",
 ]  # fmt: skip

@@ -42,7 +42,7 @@ def evaluate(targets: Sequence[Node], held: Held, caller: Caller = None, is_read
     """Starts one program for each device, which computes `targets` and those of their ancestors that are `held`."""
     if not targets:
         return
-    with lock:
+    with DeferredInterrupts(), lock:
         for roots in grouping.groups(targets):
             _evaluate_in_turn(_started(roots, held, caller, is_read), caller)
 
@@ -52,7 +52,7 @@ def evaluate_whole_turns(held: Outputs, targets: Iterable[Node], caller: Caller)
 
     It empties `held`, which would keep the values from being donated.
     """
-    with lock:
+    with DeferredInterrupts(), lock:
         turns = partition.cut(walk(targets)[0], held)
         held.clear()
         if len(turns) < 2:
@@ -117,8 +117,7 @@ def _started(roots: list[Node], held: Held, caller: Caller, is_read: bool) -> de
     call = _arguments(executable, graph)
     # No strong reference to an input node may be left, so that `execute` can see donors die.
     del graph
-    with DeferredInterrupts():
-        execute(executable, *call)
+    execute(executable, *call)
     return deque()
 
 
@@ -153,9 +152,9 @@ def _arguments(
         *buffers_of(executable, inputs),
         *executable.vectors(nodes, skip_update_flags(executable, tainted_inputs)),
     ]
-    if not executable.has_run:
-        executable.check_room()
+    executable.check_room()
     sites = executable.sites(nodes)
+    _note_checked(executable, nodes)
     watched = list(map(weakref.ref, inputs[: executable.donated]))
     return [nodes[number] for number in graph.outputs], watched, arguments, sites, tainted_inputs
 
@@ -185,9 +184,18 @@ def interpret(interpreted: Interpreted, nodes: Sequence[Node], inputs: list[Node
     if tainted_inputs:
         skipped = list(compress(interpreted.taints.guards, skip_update_flags(interpreted, tainted_inputs)))
     outcome = Outcome(skipped)
-    results = interpreted(arrays, nodes, outcome)
+    try:
+        results = interpreted(arrays, nodes, outcome)
+    except MemoryError as error:
+        raise errors.out_of_host_memory(error, interpreted) from None
+    _note_checked(interpreted, nodes)
     sites = interpreted.sites(nodes) if outcome.failed or tainted_inputs else []
     deliver(interpreted, results, outputs, sites, tainted_inputs, outcome)
+
+
+def _note_checked(runnable: Runnable, nodes: Sequence[Node]) -> None:
+    for check in runnable.checks:
+        nodes[check.origin].is_checked = True
 
 
 def _on_host(node: Node) -> Any:

@@ -67,7 +67,7 @@ class Launch:
 
     def __call__(self, inputs: Callable[[], list[Node]], replace: Callable[[list[Node]], Any]) -> None:
         """Runs on the evaluated nodes `inputs()`. `replace(results)` has to drop the ones that are overwritten."""
-        with evaluation.lock:
+        with DeferredInterrupts(), evaluation.lock:
             nodes = inputs()
             if meshes.is_used:
                 self._adopt_shardings(nodes)
@@ -77,8 +77,7 @@ class Launch:
             results = list(map(Node, executable.result_ops))
             if isinstance(executable, Interpreted):
                 evaluation.interpret(executable, self._nodes, nodes, results)
-                with DeferredInterrupts():
-                    replace(results)
+                replace(results)
                 return
             counters.cache_hits += not was_new
             tainted_inputs = evaluation.tainted_among(executable, nodes)
@@ -86,10 +85,6 @@ class Launch:
             arguments += executable.vectors(self._nodes, evaluation.skip_update_flags(executable, tainted_inputs))
             donors = list(map(weakref.ref, nodes[: executable.donated]))
             del nodes
-            if not executable.has_run:
-                executable.check_room()
-            with DeferredInterrupts():
-                replace(results)
-                evaluation.execute(
-                    executable, results, donors, arguments, executable.sites(self._nodes), tainted_inputs
-                )
+            executable.check_room()
+            replace(results)
+            evaluation.execute(executable, results, donors, arguments, executable.sites(self._nodes), tainted_inputs)

@@ -12,6 +12,7 @@ import torch
 
 import lazy
 from lazy.__main__ import main
+from tests.compare import planned
 
 ROOT = str(pathlib.Path(lazy.__file__).parent.parent)
 
@@ -124,6 +125,7 @@ TRAINING = """
 """
 
 
+@planned
 def test_training_resumed_in_a_new_process_gives_the_same_losses(tmp_path):
     here = {"__name__": "here"}
     exec(

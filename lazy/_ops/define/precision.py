@@ -1,4 +1,4 @@
-"""The switches that trade float32 precision for speed in matrix products and convolutions."""
+"""The switches that trade precision, or results that repeat, for speed."""
 
 from __future__ import annotations
 
@@ -12,9 +12,13 @@ from lowering.ir import dtypes
 class _Switches:
     matmul: str = "highest"
     convolution_tf32: bool = False
+    deterministic: bool = False
+    #: The fused kernels of attention that have been switched off. With all of them, it is written out in float32.
+    banned_attention: frozenset[str] = frozenset()
 
 
 switches = _Switches()
+FUSED_ATTENTION = frozenset({"FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"})
 
 
 def set_float32_matmul_precision(precision: str) -> None:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
+from lazy._core import shared
 from lazy._core.meta import MEMO_SIZE, Meta, elementwise_strides, meta_like, meta_of, view_strides
 from lazy._core.modes import modes
 from lazy._core.promotion import as_number
-from lazy._core.record import apply, different_devices, with_gradient
+from lazy._core.record import apply, different_devices, from_host, with_gradient
 from lazy._core.tape import Gradients
 from lazy._core.tensor import is_tensor
-from lazy._core.transfers import move, peek
+from lazy._core.transfers import move, peek, read
 from lazy._core.writes import assign, check_no_overlap
 from lazy._ops.define.arguments import check_fits
 from lazy._ops.define.elementwise import elementwise, not_an_operand
@@ -98,6 +100,33 @@ def _placed(sizes: Shape, axes: tuple[int, ...], *shapes: Shape) -> tuple[Indexe
     return indexed, plan.shape
 
 
+def _on_host(indexed: Indexed, indices: Sequence[Tensor]) -> tuple[Any, ...]:
+    arrays = map(read, indices)
+    return tuple(next(arrays) if is_indexed else slice(None) for is_indexed in indexed)
+
+
+def taken(source: Tensor, indexed: Indexed, indices: Sequence[Tensor]) -> Tensor:
+    """`gathered` with no history. Of a large array that is shared with NumPy, it copies only what it takes."""
+    if (memory := shared.large_window(source)) is not None:
+        # An index that is to be ignored lies past the end.
+        with suppress(IndexError):
+            return from_host(np.array(memory[_on_host(indexed, indices)], order="C", copy=None), "cpu")
+    return apply(primitives.index, source, *indices, indexed=indexed)
+
+
+def _written_to_memory(view: Tensor, entries: list[Entry], values: Tensor) -> bool:
+    memory = shared.large_window(view)
+    if memory is None or not memory.flags.writeable or view.requires_grad or values.requires_grad:
+        return False
+    indexed, indices, shape = _resolved(view, entries)
+    values = _without_leading_ones(values, len(shape))
+    if values._meta.dtype is not view._meta.dtype or broadcast_shapes(values._meta.shape, shape) != shape:
+        return False
+    memory[_on_host(indexed, indices)] = read(values)
+    shared.note_write(view)
+    return True
+
+
 def gathered(source: Tensor, indexed: Indexed, indices: Sequence[Tensor]) -> Tensor:
     """Advanced indexing with indices that have been checked."""
     shape = source._meta.shape
@@ -105,7 +134,7 @@ def gathered(source: Tensor, indexed: Indexed, indices: Sequence[Tensor]) -> Ten
     def gradient(cotangent: Tensor, *saved: Tensor) -> Gradients:
         return [scattered(cotangent.new_zeros(shape), indexed, saved, cotangent, accumulate=True)]
 
-    result = apply(primitives.index, source, *indices, indexed=indexed)
+    result = taken(source, indexed, indices)
     return with_gradient(result, "Index", [source], indices, gradient)
 
 
@@ -227,6 +256,8 @@ def _set_item(self: Tensor, index: Any, value: Any) -> None:
         value = view.new_full((), check_fits("__setitem__", number, view.dtype))
     if entries:
         check_no_overlap("index_put_", view, value, any_shared=True)
+        if _written_to_memory(view, entries, value):
+            return
         result = _written(view, entries, value, accumulate=False)
         if key is not None and view is self and entries[0].tensor.dtype not in MASK_TYPES:
             row_writes.learn(key, result)

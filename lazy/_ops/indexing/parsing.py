@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from lazy._core.modes import modes
 from lazy._core.record import apply, from_host
 from lazy._core.tensor import is_tensor
 from lazy._core.transfers import move, peek
@@ -143,12 +144,9 @@ def checked(
     One that is out of range raises now if it is on the host, and otherwise at the next read.
     """
     what = what or f"index {{}} is out of bounds for dimension {dim}"
-    known = peek(index)
-    if known is not None and known.size and type(size) is int:
-        known = known if ignored is None else known[known != ignored]
-        for extreme in (int(known.max()), int(known.min())) if known.size else ():
-            if not (-size if wrap else 0) <= extreme < size:
-                raise checks.index_error(extreme, size=size, what=what, error=error)
+    known = None if modes.tracer is None else peek(index)
+    if known is not None and type(size) is int and (bad := known[checks.outside(known, size, wrap, ignored)]).size:
+        raise checks.index_error(int(bad[0]), size=size, what=what, error=error)
     if size == 0 and index._meta.type.size:
         raise error(f"cannot index dimension {dim}, which has size 0")
     return apply(checks.check_index, index, size=size, wrap=wrap, ignored=ignored, what=what, error=error)

@@ -21,7 +21,13 @@ _plans: Memo[tuple[Plan, Plan]] = Memo()
 
 def key_of(target: Tensor, index: Any, value: Any) -> Any:
     """The signature of a write with grad off, at whole slices and then one computed index. None for any other."""
-    if modes.grad or type(index) is not tuple or not index or isinstance(value, Selection):
+    if (
+        modes.grad
+        or type(index) is not tuple
+        or not index
+        or isinstance(value, Selection)
+        or target._storage.array is not None
+    ):
         return None
     last = index[-1]
     if not (isinstance(last, TensorState) and isinstance(value, TensorState)):

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import threading
-import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial, wraps
+from operator import is_
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 from weakref import WeakSet
 
-from lazy._core import pytree, sharding
+import lazy
+from lazy._core import pytree, sharding, shared
 from lazy._core.device import name_of
 from lazy._core.modes import modes
 from lazy._core.promotion import get_default_dtype
@@ -17,13 +21,14 @@ from lazy._core.sites import user_line
 from lazy._core.step import local
 from lazy._core.tape import edge_of
 from lazy._ops.define import precision
+from lazy._tracing.compile import purity
 from lazy._tracing.compile.guards import Guards
 from lazy._tracing.compile.replay import Replay
-from lazy._tracing.compile.trace import Trace, trace_of
+from lazy._tracing.compile.trace import attributes_of, trace_of
 from lazy._tracing.compile.tracer import CompileTracer
 from lazy.nn.modules.module import Module
 from lowering.ir.lru import LRU
-from lowering.runtime import config, history
+from lowering.runtime import DeferredInterrupts, config, history
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -32,23 +37,35 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MOST_SIGNATURES = 512
 _MOST_VARIANTS = 8
-#: After how many calls in a row without a replay there is a warning.
-_PATIENCE = 16
+#: After so many recordings in a row with no replay, plain calls come between them, twice as many each time.
+_PATIENCE, _LONGEST_PAUSE = 4, 128
 _functions: WeakSet[Compiled] = WeakSet()
 
 
 class _Entry(NamedTuple):
     guards: Guards
     replay: Replay
+    #: The arguments that are equal to others which they may differ from.
+    objects: list[Any] | None
+
+
+@dataclass
+class _Variants:
+    """The recordings of one signature."""
+
+    entries: list[_Entry] = field(default_factory=list)
+    misses: int = 0
+    #: How many calls that find no entry are still to be plain ones.
+    pause: int = 0
 
 
 def _described(tensor: Tensor) -> Any:
-    if tensor._view is None and tensor._edge is None:
+    if tensor._view is None and tensor._edge is None and type(tensor) is lazy.Tensor:
         return tensor._meta
     chain = [] if tensor._view is None else tensor._view.chain()
     # A view at a computed index is a key by itself: its position cannot be replaced.
     steps = [view.op if view.index is None else view for view in chain]
-    return tensor._meta, tensor.requires_grad, tensor.is_leaf, tensor._base is None, *steps
+    return tensor._meta, type(tensor), tensor.requires_grad, tensor.is_leaf, tensor._base is None, *steps
 
 
 def _signature(spec: pytree.TreeSpec, tensors: list[Tensor]) -> tuple[Any, ...]:
@@ -69,116 +86,179 @@ def _signature(spec: pytree.TreeSpec, tensors: list[Tensor]) -> tuple[Any, ...]:
     return spec, *map(_described, tensors), aliases, name_of(None), *settings
 
 
+def _by_itself(tensor: Tensor) -> Tensor:
+    """The same memory as a storage of its own. A replay takes whole storages, and would copy a data set for a batch."""
+    part = None if tensor._view is None or tensor.requires_grad else shared.large_window(tensor)
+    return tensor if part is None or not part.size else shared.sharing(part)
+
+
+def _has_own_equality(value: Any) -> bool:
+    return not isinstance(value, purity.VALUES) and type(value).__eq__ is not object.__eq__
+
+
 class Compiled:
     """A function with its recordings."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], is_fullgraph: bool = False) -> None:
         self.__wrapped__ = function
-        self._entries: LRU[list[_Entry]] = LRU(_MOST_SIGNATURES)
-        #: The last recording that was not trusted, because it may have depended on what the guards cannot see.
-        self._doubted: tuple[tuple[Any, ...], Trace] | None = None
-        self._misses = 0
+        #: Why the latest call was not replayed, or None.
+        self.fallback_reason: str | None = None
+        self._is_fullgraph = is_fullgraph
+        self._variants: LRU[_Variants] = LRU(_MOST_SIGNATURES)
+        #: Whether a gradient has needed a tape, which a plain call makes at less cost.
+        self._needs_tape = False
         self._lock = threading.RLock()
         _functions.add(self)
 
     def forget(self) -> None:
         with self._lock:
-            self._entries.clear()
-            self._doubted = None
+            self._variants.clear()
+            self._needs_tape = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self.__wrapped__,)
+        return Compiled, (self.__wrapped__, self._is_fullgraph)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if modes.tracer is not None or modes.generator is not None or modes.draw is not None:
+        if modes.tracer is not None or modes.draw is not None or modes.anomalies is not None:
+            return self.__wrapped__(*args, **kwargs)
+        if self._needs_tape and modes.grad:
+            self.fallback_reason = "its gradient has been differentiated, or has followed a write through .data"
             return self.__wrapped__(*args, **kwargs)
         tensors: list[Tensor] = []
-        signature = _signature(pytree.flatten((args, kwargs) if kwargs else args, tensors), tensors)
+        spec = pytree.flatten((args, kwargs) if kwargs else args, tensors)
+        if any(x._view is not None and x._storage.array is not None for x in tensors):
+            args, kwargs = pytree.map_tensors(_by_itself, (args, kwargs))
+            spec = pytree.flatten((args, kwargs) if kwargs else args, tensors := [])
+        signature = _signature(spec, tensors)
         with self._lock:
             try:
-                entries = self._entries.get(signature) or []
+                variants = self._variants.get(signature) or self._variants.put(signature, _Variants())
             except TypeError as error:
-                self._missed(f"an argument cannot be compared with an earlier one ({error})")
-                return self.__wrapped__(*args, **kwargs)
-            difference: str | None = "an argument's shape, dtype or Python value"
-            for guards, replay in entries:
-                difference = guards.changed() or replay.fits(tensors)
-                if difference is None:
-                    self._misses = 0
-                    return replay(tensors, self)
-            return self._record(signature, args, kwargs, tensors, f"{difference} keeps changing")
+                self._fall_back(f"an argument cannot be compared with an earlier one ({error})")
+            else:
+                difference = None
+                for guards, replay, objects in variants.entries:
+                    change = guards.change()
+                    difference = replay.fits(tensors) if change is None else f"`{change.name}`"
+                    if difference is None and (not objects or all(map(is_, pytree.others(signature[0]), objects))):
+                        if not replay.may_fail(tensors):
+                            variants.misses, self.fallback_reason = 0, None
+                            return replay(tensors, self)
+                        break
+                else:
+                    if not variants.pause:
+                        with ExitStack() as signals:
+                            return self._record(variants, signature, args, kwargs, tensors, signals)
+                    variants.pause -= 1
+                    self.fallback_reason = f"{difference} keeps changing" if difference else self.fallback_reason
+        return self.__wrapped__(*args, **kwargs)
 
-    def _missed(self, reason: str) -> None:
-        self._misses += 1
-        if self._misses == _PATIENCE:
-            self._misses = -(2**63)
-            warnings.warn(
-                f"the compiled function called at {user_line()} is not being replayed: {reason}", stacklevel=2
-            )
+    def _fall_back(self, reason: str, may_settle: bool = False) -> None:
+        self.fallback_reason = reason if re.match(r".*:\d+ ", reason) else f"{user_line()} calls it, and {reason}"
+        if self._is_fullgraph and not may_settle:
+            raise RuntimeError(f"compile: with fullgraph=True, the function cannot be replayed: {self.fallback_reason}")
 
-    def _record(self, signature: tuple[Any, ...], args: Any, kwargs: Any, tensors: list[Tensor], reason: str) -> Any:
-        step = local.step
+    def _record(
+        self, variants: _Variants, signature: Any, args: Any, kwargs: Any, tensors: list[Tensor], signals: ExitStack
+    ) -> Any:
+        variants.misses += 1
+        if variants.misses >= _PATIENCE and not self._is_fullgraph:
+            variants.pause = min(2 << min(variants.misses - _PATIENCE, 16), _LONGEST_PAUSE)
+        step, arguments, objects = local.step, (args, kwargs) if kwargs else args, pytree.others(signature[0])
         was_between_calls = step.is_between_calls
         with step.calling(self):
             recording, edges = CompileTracer(tensors), [edge_of(x) for x in tensors]
-            guards = recording.guards
-            guards.watch(self.__wrapped__, "the function")
-            guards.watch(pytree.others(signature[0]), "an argument")
             try:
                 with recording:
-                    result = self.__wrapped__(*args, **kwargs)
+                    kinds = map(type, [*tensors, *pytree.containers(arguments)])
+                    recording.note_callee(self.__wrapped__, "the function")
+                    recording.note_callee((lazy.Tensor, *objects, *kinds), "an argument")
+                    result = recording.call(self.__wrapped__, args, kwargs)
+                    # A handler that read a tensor would turn part of the recording into a constant.
+                    signals.enter_context(DeferredInterrupts())
             except BaseException:
                 # Ctrl-C can land in the exit of the `with`.
                 modes.tracer = None
+                recording.stop_observing()
                 recording.run_effects()
                 raise
-        after: list[Tensor] = []
-        is_rebound = pytree.flatten((args, kwargs) if kwargs else args, after) != signature[0]
-        if is_rebound or any(old is not new for old, new in zip(tensors, after)):
-            recording.fall_back("it changes a list or a dictionary that it is given")
-        elif _signature(signature[0], tensors) != signature:
-            recording.fall_back("it changes a mode, or the shape or requires_grad of an argument")
-        if fallback_reason := guards.fallback_reason(bool(recording.constants)):
-            recording.fall_back(fallback_reason)
+        if not recording.fallback_reason:
+            _check_arguments(recording, signature, arguments, result)
         trace = None if recording.fallback_reason else trace_of(recording, edges, result)
+        change = None if recording.fallback_reason else recording.reach.finished().change()
+        if change is not None:
+            site = recording.sites.get(change.name)
+            recording.fall_back(f"{site or 'it'} changes `{change.name}`")
         if trace is None or recording.fallback_reason:
-            self._missed(recording.fallback_reason or reason)
-            recording.run_effects()
-            if recording.ends_step:
-                del recording
+            reason, ends_step = recording.fallback_reason, recording.ends_step
+            del recording, trace
+            if ends_step:
                 local.step.flush()
+            self._fall_back(str(reason), change is not None and change.is_first and variants.misses < _PATIENCE)
             return result
 
-        is_ragged = self._entries.get(signature) is None and self._is_ragged(signature[0], tensors)
-        replay = Replay(trace, is_launched=trace.ends_step or not is_ragged)
-        if not is_ragged:
-            self._missed(reason)
-        self._remember(signature, _Entry(guards, replay), bool(recording.constants))
+        is_ragged = not variants.entries and self._is_ragged(signature[0], tensors)
+        guards = recording.reach.guards
+        rerun = partial(self._rerun, guards, signature[0], bool(kwargs))
+        replay = Replay(trace, trace.ends_step or not is_ragged, rerun)
+        entry = _Entry(guards, replay, objects if any(map(_has_own_equality, objects)) else None)
+        variants.entries = [entry, *variants.entries][:_MOST_VARIANTS]
+        self.fallback_reason = None
         recording.undo()
         del recording, result
         step.call_undone(self, was_between_calls)
         return replay(tensors, self)
+
+    def _rerun(self, guards: Guards, spec: pytree.TreeSpec, has_keywords: bool, tensors: list[Tensor]) -> Any:
+        self._needs_tape = True
+        if (change := guards.change()) is not None:
+            raise RuntimeError(
+                f"compile: this gradient needs the function to be called again, but `{change.name}` has changed since "
+                "the call. Take the gradient first, or leave the function uncompiled."
+            )
+        arguments = pytree.unflatten(spec, iter(tensors))
+        return self.__wrapped__(*arguments[0], **arguments[1]) if has_keywords else self.__wrapped__(*arguments)
 
     def _is_ragged(self, spec: pytree.TreeSpec, tensors: list[Tensor]) -> bool:
         """Whether the arguments keep coming in new shapes, each of which is recorded though few are compiled."""
         outline, shapes = (spec, *[(x._meta.dtype, x.ndim) for x in tensors]), tuple([x._meta.shape for x in tensors])
         return history.is_ragged(self, outline, shapes) and config.is_padding_enabled
 
-    def _remember(self, signature: tuple[Any, ...], entry: _Entry, has_host_data: bool) -> None:
-        """A function that changes Python state, or takes data from the host, has to record the same graph twice."""
-        guards, trace = entry.guards, entry.replay.trace
-        if has_host_data or guards.changed():
-            doubted, self._doubted = self._doubted, (signature, trace)
-            if doubted is None or doubted[0] != signature or not trace.does_the_same_as(doubted[1]):
-                return
-            guards.forget_changes()
-        self._doubted = None
-        guards.settle()
-        self._entries.put(signature, [entry, *(self._entries.get(signature) or [])][:_MOST_VARIANTS])
+
+def _check_arguments(recording: CompileTracer, signature: tuple[Any, ...], arguments: Any, result: Any) -> None:
+    """Falls back if the call has depended on more of its arguments than their signature shows, or has changed that."""
+    tensors, after = recording.arguments, list["Tensor"]()
+    if pytree.flatten(arguments, after) != signature[0] or not all(map(is_, tensors, after)):
+        recording.fall_back("it changes a list or a dictionary that it is given")
+    elif _signature(signature[0], tensors) != signature:
+        recording.fall_back("it changes a mode, or the shape or requires_grad of an argument")
+    elif pytree.loses_attributes(arguments) or any(
+        name in recording.reach.attributes for x in tensors for name in attributes_of(x)
+    ):
+        recording.fall_back("it may use a Python attribute of an argument")
+    elif {id(x) for x in pytree.containers(arguments) if not isinstance(x, tuple)} & {
+        *map(id, pytree.containers(result))
+    }:
+        recording.fall_back("it returns a container that it is given")
+
+
+def fallback_reason(function: Any) -> str | None:
+    """Why the latest call of a compiled function or module ran the plain way, or None if it was replayed.
+
+    >>> f = lazy.compile(lambda x: x * x.sum().item())
+    >>> y = f(lazy.ones(2))
+    >>> lazy.compiler.fallback_reason(f)
+    "train.py:1 needs a tensor's value on the host"
+    """
+    forward = vars(function).get("forward") if isinstance(function, Module) else None
+    compiled = getattr(forward, "func", None) or getattr(function, "_compiled", None)
+    if not isinstance(compiled, Compiled):
+        raise TypeError(f"fallback_reason: expected what lazy.compile returns, got {type(function).__name__}")
+    return compiled.fallback_reason
 
 
 def reset() -> None:
-    """Makes each compiled function record again, and so see whatever its recordings had frozen."""
+    """Drops the recordings of each compiled function."""
     for function in list(_functions):
         function.forget()
 
@@ -190,11 +270,11 @@ def _call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
 class OptimizedModule(Module):
     """A module whose calls are compiled. Its other attributes are those of `_orig_mod`, as in PyTorch."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, is_fullgraph: bool = False) -> None:
         super().__init__()
         del vars(self)["training"]
         self._modules["_orig_mod"] = module
-        vars(self)["_compiled"] = Compiled(_call)
+        vars(self)["_compiled"] = Compiled(_call, is_fullgraph)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._compiled(self._modules["_orig_mod"], *args, **kwargs)
@@ -222,7 +302,8 @@ def compile(model: None = None, **hints: Any) -> Callable[[F], F]: ...
 def compile(model: Any = None, **hints: Any) -> Any:
     """A function or a module that is recorded once and then replayed, with no Python run for each op.
 
-    `backend`, `mode`, `options`, `dynamic` and `fullgraph` tune PyTorch's compiler and change nothing here.
+    A call that is not shown to be safe to replay runs the plain way, or with `fullgraph=True` raises. `backend`,
+    `mode`, `options` and `dynamic` tune PyTorch's compiler and change nothing here.
     """
     unknown = hints.keys() - {"backend", "mode", "options", "dynamic", "fullgraph", "disable", "name"}
     if unknown:
@@ -236,11 +317,12 @@ def compile(model: Any = None, **hints: Any) -> Any:
     if hints.get("disable") or isinstance(model, OptimizedModule):
         return model
     if isinstance(model, Module):
-        return OptimizedModule(model)
-    compiled = Compiled(model)
+        return OptimizedModule(model, bool(hints.get("fullgraph")))
+    compiled = Compiled(model, bool(hints.get("fullgraph")))
 
     @wraps(model)
     def call(*args: Any, **kwargs: Any) -> Any:
         return compiled(*args, **kwargs)
 
+    vars(call)["_compiled"] = compiled
     return call

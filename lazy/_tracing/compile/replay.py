@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
-import lazy
-from lazy._core import pytree
+from lazy._core import pytree, shared
 from lazy._core.meta import meta_of
-from lazy._core.modes import modes
 from lazy._core.sites import user_stack
 from lazy._core.step import local
 from lazy._core.storage import Storage
-from lazy._core.tape import GradFn, Gradients, clock, edge_of
+from lazy._core.tape import clock, edge_of
 from lazy._core.tensor import node_of, on_storage, pending
 from lazy._core.transfers import move
 from lazy._core.views import View, ViewStep
-from lazy._core.writes import store
-from lazy._tracing.compile.trace import Backward, Holder, Output, Part, Trace, ViewOutput
+from lazy._core.writes import replaced, store
+from lazy._tracing.compile.backward import CompiledBackward, Rerun, called
+from lazy._tracing.compile.trace import Holder, Output, Trace, ViewOutput
 from lowering.ir.graph import Node
-from lowering.primitives.structure import call, getters
-from lowering.runtime import Launch, without_unused
+from lowering.runtime import DeferredInterrupts, Launch, host_code
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -34,14 +31,6 @@ def _held(holder: Holder, arguments: list[Tensor]) -> Any:
 def _position(key: tuple[int, int], arguments: list[Any]) -> Node:
     position: Node = arguments[key[0]]._view.chain()[key[1]].positions[0]
     return position
-
-
-def _called(parts: list[Part], values: Sequence[Any]) -> list[Node]:
-    results: dict[int, Node] = {}
-    for part in parts:
-        packed = (Node(part.op, tuple([values[index] for index in part.operands])),)
-        results.update(zip(part.results, [Node(getter, packed) for getter in part.getters]))
-    return [results[index] for index in range(len(results))]
 
 
 def _viewed(recipe: ViewOutput, outputs: list[Tensor]) -> Tensor:
@@ -61,62 +50,18 @@ def _viewed(recipe: ViewOutput, outputs: list[Tensor]) -> Tensor:
     return result
 
 
-class CompiledBackward(GradFn):
-    """The tape's entry for a replay. It keeps the function's operands, and none of its intermediate values."""
-
-    __slots__ = ("trace", "plan")
-
-    def __init__(self, trace: Trace, plan: Backward, arguments: list[Tensor], values: list[Any]) -> None:
-        edges = [edge_of(arguments[edge]) if isinstance(edge, int) else edge for edge in plan.edges]
-        super().__init__(edges, [value for value in values if value is not None], len(plan.outputs))
-        self.trace, self.plan = trace, plan
-
-    def backward(self, cotangents: Gradients) -> Gradients:
-        if modes.grad:
-            raise RuntimeError("compile: create_graph=True cannot go back through a compiled function. Call it inside.")
-        saved, values = iter(self.saved_values()), []
-        for source in self.trace.sources:
-            if source.kind != "cotangent":
-                values.append(next(saved))
-            elif (given := cotangents[source.key]) is not None:
-                values.append(node_of(given))
-            else:
-                output: Any = self.trace.outputs[self.plan.outputs[source.key]]
-                values.append(
-                    node_of(lazy.zeros(output.meta.shape, dtype=output.meta.dtype, device=output.meta.device_name))
-                )
-        present = frozenset(index for index, given in enumerate(cotangents) if given is not None)
-        parts = self.plan.parts if len(present) == len(cotangents) else self._parts_for(present)
-        return [
-            pending(node, meta_of(node.op.types[0])) if present & outputs else None
-            for node, outputs in zip(_called(parts, values), self.plan.reached_from)
-        ]
-
-    def _parts_for(self, present: frozenset[int]) -> list[Part]:
-        def narrowed(part: Part) -> Part:
-            sources = enumerate(self.trace.sources[index] for index in part.operands)
-            is_given = {at: source.key in present for at, source in sources if source.kind == "cotangent"}
-            body = without_unused(part.op.params["body"], is_given)
-            op = call.bind(part.op.operands, (("body", body),), part.op.device)
-            return part._replace(op=op, getters=getters(op))
-
-        if present not in self.plan.partial:
-            self.plan.partial[present] = list(map(narrowed, self.plan.parts))
-        return self.plan.partial[present]
-
-
 class Replay:
     """A trace, with what makes it quick to repeat.
 
     Unless it `is_launched` it always joins the pending graph, so that the work around it needs no programs of its own.
     """
 
-    def __init__(self, trace: Trace, is_launched: bool) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, is_launched: bool, rerun: Rerun) -> None:
+        self.trace, self._rerun = trace, rerun
         self.is_launched = is_launched and trace.backward is None and len(trace.parts) == 1
         sources = trace.sources
         self._storages: list[Any] = [s.key if s.kind in ("state", "constant") else None for s in sources]
-        self._state = {source.key for source in sources if source.kind == "state"}
+        self._state = {source.key for source in sources if source.kind == "state"} | trace.watched
         self._found = [(index, *s[:2]) for index, s in enumerate(sources) if s.kind in ("argument", "gradient", "move")]
         self._changing = [(index, *s[:2]) for index, s in enumerate(sources) if s.kind in ("live", "position")]
         self._views = [index for index, x in enumerate(trace.outputs) if isinstance(x, ViewOutput)]
@@ -128,13 +73,26 @@ class Replay:
             storage, pinned = argument._storage, self.trace.pinned.get(index)
             if storage is not pinned and (pinned is not None or storage in self._state):
                 return "an argument that the function also reaches in another way"
+            if not self.trace.attributes.isdisjoint(vars(argument)):
+                return "an attribute of an argument"
+        for index, argument in self.trace.same.items():
+            if arguments[index] is not argument:
+                return "an argument that the function also reaches in another way"
         for holder, expected in self.trace.expected_gradients:
             gradient = _held(holder, arguments)._grad
             if (None if gradient is None else (gradient._meta, gradient._view)) != expected:
                 return "whether a .grad is None"
         return None
 
+    def may_fail(self, arguments: list[Tensor]) -> bool:
+        """Whether an argument on the host has a bad index, for which a plain call raises at the right line."""
+        return any(host_code(op, node_of(arguments[index])) for index, op in self.trace.checks)
+
     def __call__(self, arguments: list[Tensor], caller: object) -> Any:
+        with DeferredInterrupts():
+            return self._replayed(arguments, caller)
+
+    def _replayed(self, arguments: list[Tensor], caller: object) -> Any:
         trace, step = self.trace, local.step
         for draws in trace.draws:
             draws.advance()
@@ -156,10 +114,11 @@ class Replay:
             step.module_returned()
             values = self._values(storages, arguments)
             results = self._recorded(storages, values)
-            entry = trace.backward and CompiledBackward(trace, trace.backward, arguments, values)
+            entry = trace.backward and CompiledBackward(trace, trace.backward, arguments, values, self._rerun)
             del values
             if trace.ends_step:
                 local.step.flush()
+        shared.publish()
         outputs: list[Tensor] = []
         for x in trace.outputs:
             if isinstance(x, Output):
@@ -189,12 +148,12 @@ class Replay:
 
     def _recorded(self, storages: list[Any], values: list[Any]) -> list[Storage]:
         results = []
-        for node, old in zip(_called(self.trace.parts, values), self.trace.overwrites):
+        for node, old in zip(called(self.trace.parts, values), self.trace.overwrites):
             if old is None:
                 results.append(pending(node, meta_of(node.op.types[0]))._storage)
             else:
-                storages[old].node.overwritten = next(clock)
-                store(storages[old], node)
+                replaced(storages[old].node, storages[old], next(clock), old not in self.trace.untracked)
+                store(storages[old], node, old not in self.trace.untracked)
                 results.append(storages[old])
         return results
 
@@ -223,15 +182,18 @@ class Replay:
         results: list[Any] = [None] * len(self._targets)
 
         def replace(nodes: list[Node]) -> None:
-            now = next(clock)
+            now, untracked = next(clock), self.trace.untracked
             for node, (result, old) in zip(nodes, self._targets):
                 if old is None:
                     storage = results[result] = Storage(node)
                 else:
                     storage = storages[old]
-                    storage.node.overwritten = now
+                    if old in untracked:
+                        replaced(storage.node, storage, now, tracked=False)
+                    else:
+                        storage.node.overwritten = now
+                        storage.version += 1
                     storage.set(node)
-                    storage.version += 1
                 node.owner = ref(storage)
 
         launch(lambda: [storages[index].node for index in self._inputs], replace)

@@ -6,25 +6,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from lazy._core import pytree
 from lazy._core.meta import Meta, meta_like, meta_of
 from lazy._core.storage import Storage, storage_of
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, Pullback, edge_of, shares_history
-from lazy._core.tensor import node_of, on_storage, wrap
+from lazy._core.tensor import node_of, on_storage, tensor_class, wrap
 from lazy._core.views import View
 from lazy._tracing.compile.tracer import CompileTracer, Draws
 from lazy.autograd._engine import propagate_to_horizon
 from lowering.ir.body import cut
 from lowering.ir.graph import INPUT, Node
 from lowering.ir.primitive import Op
+from lowering.primitives import creation, structure, views
+from lowering.primitives.checks import check_index
 from lowering.primitives.structure import call, getters
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
 
-#: A tensor: the place of an argument, or the tensor itself.
+#: A tensor: the index of an argument, or the tensor itself.
 Holder = Any
 
 
@@ -82,6 +82,8 @@ class Backward:
     edges: list[Edge | int]
     reached_from: list[set[int]]
     parts: list[Part]
+    #: For each output, the ones whose gradients need some of the same saved values, itself included.
+    sharing: list[set[int]]
     #: The parts for each set of outputs, short of all, that has come with gradients.
     partial: dict[frozenset[int], list[Part]] = field(default_factory=dict)
 
@@ -103,27 +105,26 @@ class Trace:
     backward: Backward | None = None
     #: The arguments that the function also reaches in another way, and so has to be given again.
     pinned: dict[int, Storage] = field(default_factory=dict)
+    same: dict[int, Tensor] = field(default_factory=dict)
+    #: The storages that it can reach in another way, and the attributes that it would find on an argument.
+    watched: set[Storage] = field(default_factory=set)
+    attributes: set[str] = field(default_factory=set)
+    #: The sources that it writes through `.data`, and the checks of indices that are part of each argument.
+    untracked: set[int] = field(default_factory=set)
+    checks: list[tuple[int, Op]] = field(default_factory=list)
     draws: list[Draws] = field(default_factory=list)
     effects: list[Callable[[], None]] = field(default_factory=list)
     ends_step: bool = False
     #: What lays out each argument on a mesh.
     marks: list[tuple[int, Callable[[Tensor], None]]] = field(default_factory=list)
 
-    def does_the_same_as(self, other: Trace) -> bool:
-        """Whether two recordings made the same graph, with the same constants."""
-        return (self.parts, self.overwrites, self.spec) == (other.parts, other.overwrites, other.spec) and all(
-            a.kind == b.kind and _constant_of(a) == _constant_of(b) for a, b in zip(self.sources, other.sources)
-        )
-
-
-def _constant_of(source: Source) -> Any:
-    if source.kind == "constant":
-        return np.asarray(source.key.node.value).tobytes()
-    return repr(source.leaf.value) if source.kind == "number" and source.leaf else source.kind == "state" and source.key
-
 
 def _chain(tensor: Tensor) -> list[View]:
     return [] if tensor._view is None else tensor._view.chain()
+
+
+def _keeps_values(op: Op) -> bool:
+    return isinstance(op.primitive, views.View) or op.primitive in (structure.copy, creation.convert)
 
 
 class _Builder:
@@ -136,11 +137,13 @@ class _Builder:
         self._outputs: dict[Tensor, int] = {}
         self._known: dict[Any, Source] = {}
         self._edges = {edge: index for index, edge in reversed(list(enumerate(edges))) if edge is not None}
-        self._watched = set(recording.guards.tensors)
-        watched = {tensor._storage for tensor in self._watched}
+        self._watched = set(recording.reach.guards.tensors)
+        watched = self.trace.watched = {tensor._storage for tensor in self._watched}
         for index, argument in enumerate(recording.arguments):
             if argument._storage in watched or argument._storage.is_persistent:
                 self.trace.pinned[index] = argument._storage
+            if argument in self._watched:
+                self.trace.same[index] = argument
             self._known.setdefault(argument._storage, Source("argument", index))
             for depth, view in enumerate(_chain(argument)):
                 self._known.update((leaf, Source("position", (index, depth), leaf)) for leaf in view.positions)
@@ -199,7 +202,20 @@ class _Builder:
         return len(self.roots) - 1
 
     def write(self, storage: Storage) -> None:
-        self.result(storage.node, self._index_of_storage(storage))
+        self.result(storage.node, index := self._index_of_storage(storage))
+        if not self.recording.before[storage].overwritten:
+            self.trace.untracked.add(index)
+
+    def checks(self) -> None:
+        arguments = {self._first_value(x._storage): at for at, x in enumerate(self.recording.arguments)}
+        for check in self.recording.checks:
+            node = check.inputs[0] if check.op.primitive is check_index else None
+            while node is not None and node not in arguments and node.inputs and _keeps_values(node.op):
+                node = node.inputs[0]
+            if node in self.recording.moves:
+                node = self.recording.moves[node]._storage.node
+            if node in arguments and (arguments[node], check.op) not in self.trace.checks:
+                self.trace.checks.append((arguments[node], check.op))
 
     def output(self, tensor: Tensor, among: list[Tensor]) -> int:
         if tensor not in self._outputs:
@@ -270,11 +286,12 @@ class _Builder:
         roots: list[tuple[Edge, Tensor]] = []
         outputs: list[int] = []
         reached: dict[Edge, set[int]] = {}
+        saving: list[set[GradFn]] = []
         for tensor, index in self._outputs.items():
             edge = edge_of(tensor)
-            ends = (
-                None if edge is None or type(self.trace.outputs[index]) is not Output else _ends(edge, self.recording)
-            )
+            seen: set[GradFn] = set()
+            is_new = edge is not None and type(self.trace.outputs[index]) is Output
+            ends = _ends(edge, self.recording, seen) if edge is not None and is_new else None
             if edge is not None and ends is not None:
                 cotangent = Node(INPUT.of(tensor._meta.type))
                 self._known[cotangent] = Source("cotangent", len(roots))
@@ -282,6 +299,7 @@ class _Builder:
                     reached.setdefault(end, set()).add(len(roots))
                 roots.append((edge, wrap(cotangent, meta_of(tensor._meta.type))))
                 outputs.append(index)
+                saving.append({entry for entry in seen if entry.saved})
         if any(
             isinstance(entry, AccumulateGrad) and entry.time > horizon and entry.leaf() is not None
             for entry, _ in reached
@@ -290,24 +308,29 @@ class _Builder:
         if roots and not self.recording.fallback_reason:
             try:
                 with self.recording:
-                    arrived = propagate_to_horizon(roots, horizon)
+                    arrived = self.recording.call(propagate_to_horizon, (roots, horizon), {})
             except RuntimeError as error:
                 # The caller may never ask for this gradient.
                 self.recording.fall_back(f"a backward pass from what it returns would fail: {error}")
                 return
             edges = [self._edges.get(edge, edge) for edge, _ in arrived]
             parts = self.parts([node_of(gradient) for _, gradient in arrived])
-            self.trace.backward = Backward(outputs, edges, [reached[edge] for edge, _ in arrived], parts)
+            sharing = [{at for at, other in enumerate(saving) if own is other or own & other} for own in saving]
+            self.trace.backward = Backward(outputs, edges, [reached[edge] for edge, _ in arrived], parts, sharing)
+
+
+def attributes_of(tensor: Tensor) -> set[str]:
+    """Those that the user has given it."""
+    return {name for name in vars(tensor) if not hasattr(type(tensor), name)}
 
 
 def _has_history(tensor: Tensor) -> bool:
     return edge_of(tensor) is not None
 
 
-def _ends(edge: Edge, recording: CompileTracer) -> set[Edge] | None:
+def _ends(edge: Edge, recording: CompileTracer, seen: set[GradFn]) -> set[Edge] | None:
     """The leaves and outside edges that an edge leads to, or None if a backward pass has used its history up."""
     ends: set[Edge] = set()
-    seen: set[GradFn] = set()
     stack = [edge]
     while stack:
         entry = (edge := stack.pop())[0]
@@ -336,12 +359,21 @@ def trace_of(recording: CompileTracer, edges: Sequence[Edge | None], result: Any
     trace.spec = pytree.flatten(result, returned)
     if not pytree.is_plain(trace.spec):
         recording.fall_back("it returns an object other than tensors, numbers and containers of them")
+    made = [x for x in returned if x not in builder._watched and not recording.is_argument(x)]
+    if pytree.loses_attributes(result) or any(type(x) is not tensor_class() or attributes_of(x) for x in made):
+        recording.fall_back("it returns something with Python attributes of its own")
+    if any(x._storage.array is not None for x in made):
+        recording.fall_back("it returns memory that is shared with NumPy")
+    if any(id(x) in recording.reach.seen for x in pytree.containers(result) if not isinstance(x, tuple)):
+        recording.fall_back("it returns a container from outside")
     for storage in recording.before:
         builder.write(storage)
     trace.returned = [builder.output(tensor, returned) for tensor in returned]
     builder.gradients(returned)
+    builder.checks()
     trace.parts = builder.parts(builder.roots)
     builder.backward()
+    trace.attributes = {name for name in recording.reach.attributes.names if not hasattr(tensor_class(), name)}
     trace.draws = list(recording.draws.values())
     trace.effects, trace.ends_step, trace.marks = recording.effects, recording.ends_step, recording.marks
     return trace

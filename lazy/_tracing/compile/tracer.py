@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from lazy._core.generator import Generator
 from lazy._core.modes import modes
+from lazy._core.shared import LARGEST_COPIED_WHOLE
 from lazy._core.sites import user_line
 from lazy._core.step import local
 from lazy._core.storage import Storage
 from lazy._core.tape import AccumulateGrad, clock
-from lazy._tracing.compile.guards import Guards
+from lazy._tracing.compile.bytecode import Uses
+from lazy._tracing.compile.guards import Live
+from lazy._tracing.compile.observer import Observer
+from lazy._tracing.compile.reach import Reach, Unsafe
 from lazy._tracing.tracer import Tracer
 from lowering import runtime
 from lowering.ir.graph import Node
@@ -26,10 +30,18 @@ if TYPE_CHECKING:
 class CompileTracer(Tracer):
     """The pending graph that it leaves is the one that a plain call would, until `undo` takes the call back."""
 
+    runs_for_real = True
+
     def __init__(self, arguments: list[Tensor]) -> None:
         super().__init__("compile")
         self.arguments = arguments
-        self.guards = Guards()
+        self.reach = Reach()
+        #: Only while the function runs, or the cycle would keep the old weights from being donated.
+        self._observer: Observer | None = None
+        self.sites: dict[str, str] = {}
+        #: The storages that the function has made on arrays, and the checks that it has recorded.
+        self._sharing: set[Storage] = set()
+        self.checks: list[Node] = []
         #: Why a replay would not do what a call does.
         self.fallback_reason: str | None = None
         self.horizon = next(clock)
@@ -52,12 +64,58 @@ class CompileTracer(Tracer):
         for draws in self.draws.values():
             draws.span = draws.generator._draws - draws.start
 
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        try:
+            if self.fallback_reason is None:
+                self._observer = Observer(self.reach, self.sites, self.fall_back)
+                self._observer.start()
+            return function(*args, **kwargs)
+        finally:
+            self.stop_observing()
+
+    def stop_observing(self) -> None:
+        observer, self._observer = self._observer, None
+        if observer is not None and not observer.stop():
+            self.fall_back("its lines could not be followed")
+
     def fall_back(self, reason: str) -> None:
+        """The rest of the call is a plain one."""
         self.fallback_reason = self.fallback_reason or reason
+        self.stop_observing()
+        if modes.tracer is self:
+            modes.tracer = None
+        self.run_effects()
+
+    def evaluate(self, node: Node) -> None:
+        if modes.tracer is self and self._is_unknown(node, self.is_input):
+            self.fall_back(f"{user_line()} needs a tensor's value on the host")
+            local.step.materialize(node)
+        else:
+            super().evaluate(node)
+
+    def note_check(self, node: Node) -> None:
+        self.checks.append(node)
+        if self._observer is not None and self._observer.is_in_try():
+            self.fall_back(f"{user_line()} may raise an error that the function catches")
+
+    def note_sharing(self, storage: Storage) -> None:
+        self._sharing.add(storage)
+
+    def note_shared(self, storage: Storage) -> None:
+        if storage.array.nbytes > LARGEST_COPIED_WHOLE and not any(x._storage is storage for x in self.arguments):
+            self.fall_back(f"{user_line()} reads a large array that is shared with NumPy")
+
+    def note_snapshot(self, storage: Storage, node: Node) -> None:
+        if storage in self._sharing:
+            self.note_constant(node)
+
+    def note_write(self, storage: Storage) -> None:
+        if storage.array is not None:
+            self.fall_back(f"{user_line()} writes to memory that is shared with NumPy")
+        super().note_write(storage)
 
     def note_state(self, storage: Storage) -> None:
         self.constants.discard(storage.node)
-        self.guards.new_state.add(storage)
 
     def note_history(self, tensor: Tensor) -> None:
         if self.is_outside(tensor._storage):
@@ -76,24 +134,29 @@ class CompileTracer(Tracer):
         self.gradients.setdefault(tensor, (tensor._grad, is_read))
 
     def note_hooks(self, entry: AccumulateGrad) -> None:
-        self.guards.watch(vars(entry), "a gradient hook")
-        if (leaf := entry.leaf()) is not None:
-            self.guards.watch_attribute(leaf, "_accumulation_hooks", "a gradient hook")
+        if entry.time < self.horizon and (leaf := entry.leaf()) is not None:
+            for owner, name in ((entry, "hooks"), (leaf, "_accumulation_hooks")):
+                self.note_callee(self.reach.guards.add_variable("a gradient hook", vars(owner).get, name), "a hook")
 
-    def note_module(self, module: object) -> None:
-        self.guards.watch(module, type(module).__name__)
+    def note_callee(self, callee: object, name: str) -> None:
+        try:
+            if self.fallback_reason is None:
+                self.reach.add(callee, name)
+        except Unsafe as unsafe:
+            self.fall_back(f"{user_line()} {unsafe}")
 
     def watch(self, label: str, view: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
+        self.reach.guards.add_items(label, Live(view) if callable(view) else view)
+
+    def note_rate(self, rates: Callable[[], Iterable[Any]]) -> None:
         if self.effects:
-            self.fall_back("it uses a rate after a scheduler's step")
-            self.run_effects()
-        self.guards.add(label, view)
+            self.fall_back(f"{user_line()} uses a rate after a scheduler's step")
+        self.watch("a scheduler's rate", rates)
 
     def note_live(self, node: Node, provider: Callable[[], Any]) -> None:
         super().note_live(node, provider)
         if self.effects and not isinstance(provider, _Key):
-            self.fall_back("a scheduler steps before the optimizer does")
-            self.run_effects()
+            self.fall_back(f"{user_line()} takes an optimizer's step after a scheduler's")
             node.value = provider()
 
     def key_provider(self, generator: Generator) -> Callable[[], int]:
@@ -102,9 +165,22 @@ class CompileTracer(Tracer):
         draws.count += 1
         return _Key(draws, before + 1 - draws.start)
 
-    def defer(self, effect: Callable[[], None]) -> bool:
-        self.effects.append(effect)
-        return True
+    def defer(self, effect: Callable[[], None], attributes: set[str], changed: Sequence[object]) -> bool:
+        def before_line(uses: Uses) -> None:
+            used = self.reach.attributes
+            if (
+                uses.stores
+                or any(name in used for name in attributes)
+                or any(id(x) in self.reach.seen for x in changed)
+            ):
+                self.fall_back(f"{site} steps a scheduler, whose state the function may also use")
+
+        site = user_line()
+        before_line(Uses())
+        if self._observer is not None:
+            self.effects.append(effect)
+            self._observer.before_line.append(before_line)
+        return self._observer is not None
 
     def run_effects(self) -> None:
         effects, self.effects = self.effects, []

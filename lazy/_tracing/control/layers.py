@@ -113,7 +113,7 @@ def scan_layers(layers: Iterable[Module], x: Any, *args: Any, **kwargs: Any) -> 
         if not isinstance(layer, Module):
             raise TypeError(f"scan_layers: expected Modules, got {type(layer).__name__}")
         if modes.tracer is not None:
-            modes.tracer.note_module(layer)
+            modes.tracer.note_callee(layer, "a layer")
     if not stack:
         return x
     with local.step.calling(stack[0]):

@@ -12,7 +12,7 @@ from lazy._core.record import Plan, apply_plan, planned, scalar
 from lazy._ops.define import autocast
 from lazy._ops.define.arguments import broadcast, check_floating
 from lazy._ops.define.operator import operator
-from lazy._ops.define.precision import matmul_precision
+from lazy._ops.define.precision import FUSED_ATTENTION, matmul_precision, switches
 from lazy._ops.matmul import product_dtype
 from lowering.ir import dtypes
 from lowering.ir.types import Shape, broadcast_shapes
@@ -67,7 +67,9 @@ def scaled_dot_product_attention(
     """`softmax(query @ key.T * scale + mask) @ value`. A bool mask is true where attention is allowed."""
     given = [query, key, value] if attn_mask is None else [query, key, value, attn_mask]
     mask = None if attn_mask is None else "learned" if attn_mask.requires_grad else "fixed"
-    signature = *[x._meta for x in given], mask, dropout_p, is_causal, scale, enable_gqa, autocast.product_modes()
+    may_fuse = switches.banned_attention != FUSED_ATTENTION
+    options = mask, dropout_p, is_causal, scale, enable_gqa, may_fuse
+    signature = *[x._meta for x in given], options, autocast.product_modes()
     if plan := _plans.get(signature):
         return apply_plan(plan, given)
     dtype, shape, device = product_dtype(_NAME, query, key, value), query._meta.shape, query._meta.device_name
@@ -97,6 +99,7 @@ def scaled_dot_product_attention(
         scale=scale,
         dtype=dtype,
         precision=precision,
+        **({} if may_fuse else {"may_fuse": False}),
     )
     if len(batch) == 2 and len(operands) == len(given) and all(map(is_, operands, given)):
         _plans.keep(signature, plan)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lazy._core.record import apply, different_devices, with_gradient
+from lazy._core.record import different_devices, with_gradient
 from lazy._core.tape import Gradients
 from lazy._ops.define.operator import operator
-from lazy._ops.indexing.advanced import gathered, scattered
+from lazy._ops.indexing.advanced import gathered, scattered, taken
 from lazy._ops.indexing.parsing import checked
 from lowering.ir import dtypes
-from lowering.primitives import indexing
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
@@ -63,4 +62,4 @@ def embedding(
             cotangent = cotangent.masked_fill((rows == padding_idx % shape[0]).unsqueeze(-1), 0)
         return [scattered(cotangent.new_zeros(shape), _ROWS, [rows], cotangent, accumulate=True)]
 
-    return with_gradient(apply(indexing.index, weight, rows, indexed=_ROWS), "Embedding", [weight], [rows], gradient)
+    return with_gradient(taken(weight, _ROWS, [rows]), "Embedding", [weight], [rows], gradient)

@@ -97,8 +97,6 @@ class Module(Stateful):
         step = local.step
         step.module_called(self)
         try:
-            if modes.tracer is not None:
-                modes.tracer.note_module(self)
             if modes.origins is not None:
                 return modes.origins.call(self, self._call_with_hooks, args, kwargs)
             if self._has_hook_tables:
@@ -164,7 +162,7 @@ class Module(Stateful):
         function = self.forward.__func__ if isinstance(self.forward, MethodType) else None
         if function is not None and compile(function, **hints) is not function:
             # Unlike a closure, a partial follows the module through `deepcopy` and pickling.
-            vars(self)["forward"] = partial(Compiled(function), self)
+            vars(self)["forward"] = partial(Compiled(function, bool(hints.get("fullgraph"))), self)
 
     def train(self, mode: bool = True) -> Self:
         """Puts the tree in training mode, or in evaluation mode."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import lazy
 from lazy._core.modes import modes
+from lazy._core.sites import user_line
 from lazy._core.tensor import is_tensor
 
 if TYPE_CHECKING:
@@ -39,9 +40,12 @@ def _following_replays(step: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(step)
     def call(self: LRScheduler, *args: Any, **kwargs: Any) -> None:
-        tracer = modes.tracer
-        if tracer is None or args or kwargs or self._is_initial or not tracer.defer(partial(step, self)):
-            step(self, *args, **kwargs)
+        if (tracer := modes.tracer) is not None:
+            if args or kwargs:
+                tracer.fall_back(f"{user_line()} steps a scheduler with an argument")
+            elif tracer.defer(partial(step, self), vars(self).keys() - {"optimizer"}, self.optimizer.param_groups):
+                return
+        step(self, *args, **kwargs)
 
     return call
 
@@ -123,7 +127,7 @@ class LRScheduler:
     def get_last_lr(self) -> list[Rate]:
         """The rate that this scheduler last gave each parameter group."""
         if modes.tracer is not None:
-            modes.tracer.watch("a scheduler's rate", lambda: self._last_lr)
+            modes.tracer.note_rate(lambda: self._last_lr)
         return self._last_lr
 
     @_following_replays

@@ -2,7 +2,7 @@
 
 from lazy.utils.data import distributed as distributed
 from lazy.utils.data._collate import default_collate, default_convert
-from lazy.utils.data._workers import get_worker_info
+from lazy.utils.data._worker import get_worker_info
 from lazy.utils.data.dataloader import DataLoader
 from lazy.utils.data.dataset import (
     ChainDataset,

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 import lazy
 from lazy._core.record import from_host
+from lazy._core.shared import large_window
 from lazy._core.step import local
 from lazy._core.tensor import is_tensor, wrap
 from lazy._core.transfers import fetch, in_host_memory, is_plain_data
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 def settle(sample: Any) -> Any:
     """Starts computing the storages in a sample or a batch, so that they join no other program. Returns it."""
     if is_tensor(sample):
-        local.step.materialize_alone(sample._storage.node)
+        if sample._storage.array is None:
+            local.step.materialize_alone(sample._storage.node)
     elif isinstance(sample, tuple | list | dict):
         parts = sample.values() if isinstance(sample, dict) else sample
         if not isinstance(sample, list) or not sample or not isinstance(sample[0], int | float | str):
@@ -36,8 +38,8 @@ def settle(sample: Any) -> Any:
 
 def rows(tensor: Tensor, indices: NDArray[np.int64]) -> Tensor:
     """`tensor[indices]`, which needs no program if the tensor is on the CPU."""
-    if is_plain_data(tensor) and in_host_memory(tensor):
-        return from_host(np.ascontiguousarray(fetch(tensor)[indices]), "cpu")
+    if is_plain_data(tensor) and ((memory := large_window(tensor)) is not None or in_host_memory(tensor)):
+        return from_host(np.ascontiguousarray((fetch(tensor) if memory is None else memory)[indices]), "cpu")
     return settle(tensor)[indices].contiguous()  # type: ignore[no-any-return]
 
 

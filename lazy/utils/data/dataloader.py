@@ -2,65 +2,25 @@
 
 from __future__ import annotations
 
+import multiprocessing
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from itertools import chain, islice, repeat, takewhile
+from itertools import repeat, takewhile
+from multiprocessing.context import BaseContext
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import numpy as np
-
-from lazy._core.step import local
 from lazy.utils.data._collate import default_collate as default_collate
-from lazy.utils.data._collate import default_convert, rows, settle
-from lazy.utils.data._workers import EXHAUSTED, Pool, Prefetcher, Task
-from lazy.utils.data.dataset import IterableDataset, Subset, TensorDataset
+from lazy.utils.data._collate import default_convert
+from lazy.utils.data._fetching import Collate, Exhausted, Fetcher
+from lazy.utils.data._pool import Pool, Prefetcher
+from lazy.utils.data.dataset import IterableDataset
 from lazy.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, _batch_count, _host_random
 
 if TYPE_CHECKING:
     from lazy import Generator
 
 _T_co = TypeVar("_T_co", covariant=True)
-Collate = Callable[[Any], Any]
 
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
-
-
-def _indexes_as(dataset: Any, cls: type[Any]) -> bool:
-    """Whether a data set gives its samples as `cls` does, with no override."""
-    return getattr(type(dataset), "__getitem__", None) is cls.__getitem__ and not hasattr(dataset, "__getitems__")
-
-
-def _load_batch(indices: Any, dataset: Any, *, collate: Collate) -> Any:
-    while _indexes_as(dataset, Subset):
-        dataset, indices = dataset.dataset, [dataset._outer(index) for index in indices]
-    if callable(getattr(dataset, "__getitems__", None)):
-        return settle(collate(settle(dataset.__getitems__(indices))))
-    if collate is default_collate and _indexes_as(dataset, TensorDataset):
-        indices = list(indices)
-        if indices and all(type(index) is int or isinstance(index, np.integer) for index in indices):
-            return settle([rows(tensor, np.array(indices, np.int64)) for tensor in dataset.tensors])
-    return settle(collate([settle(dataset[index]) for index in indices]))
-
-
-def _load_sample(index: Any, dataset: Any, *, collate: Collate) -> Any:
-    return settle(collate(dataset[index]))
-
-
-class _Stream:
-    """One pass over an `IterableDataset`. Each call gives the next batch; the first begins the pass."""
-
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        self._size, self._drop_last, self._collate = loader.batch_size, loader.drop_last, loader.collate_fn
-        self._samples: Iterator[Any] | None = None
-
-    def __call__(self, dataset: Any) -> Any:
-        if self._samples is None:
-            # A chain goes on after an exception, and never asks a stream that has ended, which might start again.
-            self._samples = chain(map(settle, dataset))
-        batch = list(islice(self._samples, self._size or 1))
-        if not batch or (self._drop_last and len(batch) != self._size):
-            return EXHAUSTED
-        return settle(self._collate(batch[0] if self._size is None else batch))
 
 
 class _Pass(Iterator[Any]):
@@ -78,10 +38,9 @@ class _Pass(Iterator[Any]):
 
 
 class DataLoader(Generic[_T_co]):
-    """Gives a data set's samples in batches, always in the sampler's order.
+    """Gives a data set's samples in batches. Workers are processes, which compute with the interpreter.
 
-    Workers are threads, not processes: each has its own shallow copy of the data set and its own lazy random state,
-    but they share Python's and NumPy's. `pin_memory`, `multiprocessing_context` and `in_order` change nothing.
+    `pin_memory` changes nothing.
     """
 
     def __init__(
@@ -107,7 +66,7 @@ class DataLoader(Generic[_T_co]):
     ) -> None:
         is_stream = isinstance(dataset, IterableDataset)
         is_ordered = bool(shuffle) or sampler is not None
-        is_threaded = prefetch_factor is not None or persistent_workers or multiprocessing_context is not None
+        has_options = prefetch_factor is not None or persistent_workers or multiprocessing_context is not None
         mistakes = {
             f"num_workers must not be negative, got {num_workers}": num_workers < 0,
             f"timeout must not be negative, got {timeout}": timeout < 0,
@@ -115,7 +74,7 @@ class DataLoader(Generic[_T_co]):
                 prefetch_factor is not None and prefetch_factor < 1
             ),
             "prefetch_factor, persistent_workers and multiprocessing_context need num_workers > 0": (
-                is_threaded and not num_workers
+                has_options and not num_workers
             ),
             "an IterableDataset has its own order, so it takes no shuffle, sampler or batch_sampler": (
                 is_stream and (is_ordered or batch_sampler is not None)
@@ -131,6 +90,10 @@ class DataLoader(Generic[_T_co]):
         for message, is_made in mistakes.items():
             if is_made:
                 raise ValueError(f"DataLoader: {message}")
+        if isinstance(multiprocessing_context, str):
+            multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
+        if not isinstance(multiprocessing_context, BaseContext | None):
+            raise TypeError(f"DataLoader: expected a start method or a context, got {multiprocessing_context!r}")
         if sampler is None:
             sampler = RandomSampler(dataset, generator=generator) if shuffle else SequentialSampler(dataset)
         if batch_sampler is not None:
@@ -173,23 +136,17 @@ class DataLoader(Generic[_T_co]):
     def __iter__(self) -> Iterator[Any]:
         # Drawn even with no workers, so that their number does not change the shuffle or any later draw.
         seed = int(_host_random(self.generator).integers(2**62))
-        if isinstance(self.dataset, IterableDataset):
-            streams = [_Stream(self) for _ in range(self.num_workers or 1)]
-            if self.num_workers:
-                return self._prefetch(streams.__getitem__, seed)
-            # `iter(function, sentinel)` would compare each batch with `==`.
-            batches = map(streams[0], repeat(self.dataset))
-            return _Pass(self, takewhile(lambda batch: batch is not EXHAUSTED, batches))
-        load = partial(_load_sample if self.batch_sampler is None else _load_batch, collate=self.collate_fn)
+        fetcher = Fetcher(
+            self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last
+        )
+        keys = repeat(None) if isinstance(self.dataset, IterableDataset) else iter(self._keys)
         if not self.num_workers:
-            return _Pass(self, map(partial(load, dataset=self.dataset), self._keys))
-        tasks = (partial(load, key) for key in self._keys)
-        return self._prefetch(lambda worker: next(tasks, None), seed)
-
-    def _prefetch(self, task_for: Callable[[int], Task | None], seed: int) -> Iterator[Any]:
-        # A worker cannot tell which of this thread's pending values are kept, and would compute them for each sample.
-        local.step.flush_as_initializers()
-        pool = self._pool or Pool(self.dataset, self.num_workers, seed, self.worker_init_fn)
+            # `iter(function, sentinel)` would compare each batch with `==`.
+            return _Pass(self, takewhile(lambda batch: batch is not Exhausted, map(fetcher, keys)))
+        pool = self._pool
+        if pool is None or not pool.workers:
+            context = self.multiprocessing_context or multiprocessing
+            pool = Pool(context, fetcher, self.num_workers, seed, self.worker_init_fn)
         if self.persistent_workers:
             self._pool = pool
-        return _Pass(self, Prefetcher(pool, task_for, self.prefetch_factor or 2, self.timeout))
+        return _Pass(self, Prefetcher(pool, keys, self.prefetch_factor or 2, self.timeout, self.in_order))

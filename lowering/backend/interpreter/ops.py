@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from lowering.backend import traces
 from lowering.backend.emit import lower_op
 from lowering.backend.interpreter import direct, rules  # noqa: F401
 from lowering.backend.interpreter.direct.table import CHECKS, FORMS, GRADIENTS
@@ -61,6 +62,7 @@ def traced(op: Op) -> Function:
 
 
 def _routine(lower: Callable[..., Any], op: Op, elementwise: bool = False) -> Callable[..., Sequence[Any]]:
+    traces.note_garbage()
     with target.tracing(target.INTERPRETER):
         return translate(jax.make_jaxpr(lower)(*specs(op.operands)), elementwise=elementwise)
 

@@ -53,7 +53,8 @@ def test_a_hit_neither_compiles_nor_traces(folder, monkeypatch):
 
 def test_a_second_process_compiles_nothing(tmp_path):
     script = (
-        "import lazy; x = lazy.tensor([[2.0, 0.0], [0.0, 4.0]]); x *= 2; print(x.tolist());"
+        "import lazy; lazy.set_interpreter_enabled(False);"
+        "x = lazy.tensor([[2.0, 0.0], [0.0, 4.0]]); x *= 2; print(x.tolist());"
         "print(lazy.linalg.inv(x).tolist()); print(lazy.metrics().compilations, lazy.metrics().disk_hits)"
     )
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}

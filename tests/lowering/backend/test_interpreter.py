@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -41,8 +42,13 @@ CASES = {name: case for group in GROUPS.values() for name, case in group.items()
     ],
     "bits": lambda x, new, n, m: (~(x > 0) | (x < 1), x.int() & 3),
     "counts": lambda x, new, n, m: x.flatten().abs().long().bincount(),
+    "one factor": lambda x, new, n, m: [
+        solve(lazy.linalg.cholesky(x[0].T @ x[0] + lazy.eye(4)), x[1, :4])
+        for solve in (lambda a, b: b.cholesky_solve(a), partial(lazy.linalg.solve_triangular, upper=False))
+    ],
     "a solution": lambda x, new, n, m: lazy.linalg.solve(x[1, :4], x[0, :4]),
     "layers": lambda x, new, n, m: lazy.scan_layers([Layer(), Layer()], x),
+    "draws in a loop": lambda x, new, n, m: lazy.scan(lambda h, row: (F.dropout(h + row), h), x[0], x),
     "short rows": lambda x, new, n, m: (new(300, 3).sum(1), new(300, 2).sum(1, True)),
 }
 

@@ -11,7 +11,7 @@ from benchmarks.endurance.training import Training, run_distinct_program
 from lowering import runtime
 from lowering.backend.executable import Executable
 from lowering.device import devices
-from lowering.planner import cache, config
+from lowering.planner import cache
 from tests.compare import counting
 
 TRAININGS = [
@@ -65,16 +65,20 @@ def test_a_program_that_leaves_the_cache_is_freed_here_and_in_jax(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*keeps recompiling")
 @pytest.mark.parametrize("uses_jax", [False, True])
-def test_the_traces_of_dropped_programs_go_unless_the_user_has_some_too(monkeypatch, uses_jax):
+def test_the_traces_of_dropped_programs_go_and_the_users_own_stay(monkeypatch, uses_jax):
     monkeypatch.setattr(cache.executables, "capacity", 2)
-    monkeypatch.setattr(config, "DROPS_OF_A_SWEEP", 4)
+    monkeypatch.setattr("lowering.backend.traces.USES_OF_A_SWEEP", 4)
     monkeypatch.setattr(devices, "is_jax_used_directly", lambda: uses_jax)
-    traces = []
+    traces, calls = [], []
+    own = jax.jit(lambda x: calls.append(1) or jax.numpy.sin(x))
+    own(1.0)
     for first in range(100 + 20 * uses_jax, 112 + 20 * uses_jax, 4):
         for number in range(first, first + 4):
             run_distinct_program(number)
         traces.append(census()["Jaxpr"])
-    assert (traces[2] > traces[1]) == uses_jax
+    assert traces[2] <= traces[1]
+    own(1.0)
+    assert len(calls) == 1 or not uses_jax
     with counting() as done:
         run_distinct_program(number)
     assert done.compilations == 0

@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 import math
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from lowering.backend.interpreter.direct.table import form, gradient, is_plain
+from lowering.backend.interpreter.direct.table import factors, form, gradient, is_plain
 from lowering.backend.interpreter.numerics import summing, unbroadcasting
 from lowering.backend.interpreter.routine import Function
 from lowering.ir.primitive import Op
-from lowering.primitives import products, solvers
+from lowering.primitives import products
 from lowering.primitives.gradient import Mask
-
-
-def _kept(needs: Mask, operands: tuple[Any, ...]) -> list[Any]:
-    """A product's operands and then the cotangent, from those of its `vjp`. One that is not kept is None."""
-    given = list(operands)
-    if sum(needs) == 1:
-        given.insert(needs.index(True), None)
-    return given
 
 
 @form(products.matmul)
@@ -37,7 +28,7 @@ def _matmul_back(forward: Op, needs: Mask) -> Function | None:
     of_a, of_b = (unbroadcasting(type.shape[:-2] + x.shape[-2:], type.dtype.numpy, x.shape) for x in forward.operands)
 
     def gradients(*operands: Any) -> Any:
-        a, b, cotangent = _kept(needs, operands)
+        a, b, cotangent = factors(needs, operands)
         found = [of_a(cotangent @ b.mT)] if needs[0] else []
         found += [of_b(a.mT @ cotangent)] if needs[1] else []
         return found if len(found) > 1 else found[0]
@@ -68,7 +59,7 @@ def _linear_back(forward: Op, needs: Mask) -> Function | None:
     of_bias = summing((count, features), forward.types[0].dtype.numpy, [0])
 
     def gradients(*operands: Any) -> Any:
-        x, weight, *_, cotangent = _kept(needs, operands)
+        x, weight, *_, cotangent = factors(needs, operands)
         rows = cotangent.reshape(count, features)
         found = [(rows @ weight).reshape(source)] if needs[0] else []
         found += [rows.T @ x.reshape(count, width)] if needs[1] else []
@@ -76,17 +67,3 @@ def _linear_back(forward: Op, needs: Mask) -> Function | None:
         return found if len(found) > 1 else found[0]
 
     return gradients
-
-
-@form(solvers.solve)
-def _solve(op: Op) -> Function | None:
-    dtype = op.types[0].dtype
-    if dtype.name not in ("float32", "float64") or op.types[0].rank > 2 or not op.types[0].size:
-        return None
-    getrf, getrs = import_module("scipy.linalg").get_lapack_funcs(["getrf", "getrs"], dtype=dtype.numpy)
-
-    def solved(a: Any, b: Any) -> tuple[Any, Any]:
-        factors, pivots, info = getrf(a)
-        return getrs(factors, pivots, b)[0], np.int32(info)
-
-    return solved

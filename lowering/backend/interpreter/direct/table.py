@@ -35,3 +35,17 @@ def is_plain(op: Op) -> bool:
     """Whether the operands and results have one dtype, of those for which NumPy needs no help."""
     dtype = op.types[0].dtype
     return dtype.name in ("float32", "float64") and all(type.dtype is dtype for type in op.operands)
+
+
+def factors(needs: Mask, operands: tuple[Any, ...]) -> list[Any]:
+    """A product's operands and then the cotangent, from those of its `vjp`. One that is not kept is None."""
+    given = list(operands)
+    if sum(needs) == 1:
+        given.insert(needs.index(True), None)
+    return given
+
+
+def needed(needs: Mask, *gradients: Callable[[], Any]) -> Any:
+    """What a `vjp` returns, from a function for each operand's gradient."""
+    found = [gradient() for gradient, need in zip(gradients, needs) if need]
+    return found if len(found) > 1 else found[0]

@@ -1,0 +1,104 @@
+"""Follows the Python that runs while a function is recorded, a line at a time."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from lazy._tracing.compile import purity
+from lazy._tracing.compile.bytecode import Uses, catches, uses_of
+from lazy._tracing.compile.reach import Reach, Unsafe
+
+_NOTHING = Uses()
+
+
+def _site(frame: FrameType) -> str:
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _is_installed(package: str, file: str) -> bool:
+    return package in sys.stdlib_module_names or package.startswith("namedtuple_") or f"-packages{os.sep}" in file
+
+
+class Observer:
+    """Tells `reach` of each line before it runs, and `fall_back` of the first that is not shown to be safe.
+
+    It takes the place of a debugger's trace function until it is stopped.
+    """
+
+    def __init__(self, reach: Reach, sites: dict[str, str], fall_back: Callable[[str], None]) -> None:
+        """`sites` gets, for each name, the last line that assigned on it or else the first that used it."""
+        self._reach, self._sites, self._fall_back = reach, sites, fall_back
+        #: Each is called before each line.
+        self.before_line: list[Callable[[Uses], None]] = []
+        self._lines: set[tuple[int, int | None]] = set()
+        self._previous = sys.gettrace()
+        self._on_call: Any = self._called
+        self._on_line: Any = self._stepped
+
+    def start(self) -> None:
+        sys.settrace(self._on_call)
+
+    def stop(self) -> bool:
+        """Whether nothing has taken its place meanwhile."""
+        has_seen_all = sys.gettrace() is self._on_call
+        sys.settrace(self._previous)
+        self._on_call = self._on_line = None
+        self.before_line = []
+        return has_seen_all
+
+    def is_in_try(self) -> bool:
+        """Whether a function that is running could catch an error."""
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        return any(frame.f_trace is self._on_line and catches(frame.f_code) for frame in frames)
+
+    def _called(self, frame: Any, event: str, argument: Any) -> Any:
+        module, caller = frame.f_globals.get("__name__"), frame.f_back
+        package, is_from_observed = purity.package_of(module), caller is not None and caller.f_trace is self._on_line
+        code = frame.f_code
+        if package in purity.TRUSTED:
+            if is_from_observed and package == "lazy" and not purity.may_call_ours(module, code.co_name):
+                self._fall_back(f"{_site(caller)} calls {code.co_qualname}, which a replay would not")
+            return None
+        if self._reach.knows(code):
+            self._observe(frame, None)
+            return self._on_line
+        if is_from_observed or not _is_installed(package, code.co_filename):
+            self._fall_back(f"{_site(frame)} runs, in {code.co_qualname}, and nothing that is guarded leads there")
+        return None
+
+    def _stepped(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "line" and self._on_line:
+            self._observe(frame, frame.f_lineno)
+        return self._on_line
+
+    def _observe(self, frame: FrameType, line: int | None) -> None:
+        code = frame.f_code
+        is_new = (id(code), line) not in self._lines
+        if not (is_new or self.before_line):
+            return
+        uses = uses_of(code, code.co_firstlineno).get(line, _NOTHING)
+        if is_new:
+            self._lines.add((id(code), line))
+            for name in (*uses.attributes, *uses.globals, *uses.cells):
+                if uses.stores or name not in self._sites:
+                    self._sites[name] = _site(frame)
+            try:
+                self._reach.enter(code)
+                self._reach.run_line(frame, uses)
+            except Unsafe as unsafe:
+                self._fall_back(f"{self._users_site(frame)} {unsafe}")
+        for check in self.before_line:
+            check(uses)
+
+    def _users_site(self, frame: Any) -> str:
+        """The line that has called into the standard library, if a frame is there."""
+        while purity.package_of(frame.f_globals.get("__name__")) in sys.stdlib_module_names:
+            if frame.f_back.f_trace is not self._on_line:
+                break
+            frame = frame.f_back
+        return _site(frame)

@@ -1,0 +1,27 @@
+"""Drops the traces that JAX keeps of its own functions, about 30 kB for each program or op with new shapes."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+
+import jax
+
+from lowering.device import devices
+
+USES_OF_A_SWEEP = 1024
+_uses = itertools.count(1)
+
+
+def note_garbage() -> None:
+    """To be called when the traces of a program or of an op are of no more use."""
+    if next(_uses) % USES_OF_A_SWEEP:
+        return
+    if not devices.is_jax_used_directly():
+        jax.clear_caches()
+        return
+    # That would have the user's own `jax.jit` compile again. The traces that pile up are those of `jax.numpy`.
+    jitted = type(jax.jit(abs))
+    for function in [x for x in gc.get_objects() if type(x) is jitted]:
+        if str(function.__module__).startswith(("jax.", "lowering.")):
+            function.clear_cache()
