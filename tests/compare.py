@@ -19,6 +19,7 @@ DEVICE = os.environ.get("LAZY_TEST_DEVICE", "cpu")
 on_the_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="about what PyTorch does on the CPU alone")
 since_2_13 = pytest.mark.skipif(not torch or torch.__version__ < "2.13", reason="an older PyTorch behaves otherwise")
 planned, on_both_tiers = pytest.mark.tiers("planned"), pytest.mark.tiers("xla", "interpreter")
+deferred = pytest.mark.usefixtures("checks_on_the_device")
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-4, "complex64": 1e-4}
 
 
@@ -83,6 +84,31 @@ def compare(function, *arrays, grad=False, tolerance=None):
 def compared(function):
     """Makes a test of `function(T)`, by `compare`."""
     return lambda: compare(function)
+
+
+def _plain(value):
+    if isinstance(value, dict | tuple | list):
+        return [_plain(item) for item in (value.values() if isinstance(value, dict) else value)]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def as_in_pytorch(function):
+    """Makes a test of a program `function(T)` on the CPU, whose results need not be tensors."""
+
+    def test():
+        expected = leaves(_plain(function(torch)))
+        assert leaves(_plain(function(lazy))) == pytest.approx(expected, rel=2e-4, abs=2e-5, nan_ok=True)
+
+    return test
+
+
+def linear(T, inputs=2, outputs=1):
+    """A layer with the same weights in both libraries."""
+    layer = T.nn.Linear(inputs, outputs)
+    with T.no_grad():
+        layer.weight.copy_(T.arange(inputs * outputs).float().reshape(outputs, inputs) * 0.1 + 0.1)
+        layer.bias.zero_()
+    return layer
 
 
 def compare_errors(function, *arrays):

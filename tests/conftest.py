@@ -59,3 +59,9 @@ def on_the_device():
     """Makes `LAZY_TEST_DEVICE` the default device of lazy and of JAX."""
     with lazy.device(DEVICE), jax.default_device(jax.devices(DEVICE)[0]):
         yield
+
+
+@pytest.fixture
+def checks_on_the_device(monkeypatch):
+    """No value is checked on the host, as none is that a model has computed."""
+    monkeypatch.setattr("lowering.runtime.host_checks._LARGEST_CHECKED", -1)

@@ -32,16 +32,16 @@ def check_node(op: Op, inputs: tuple[Node, ...]) -> Node:
     tracer, code = modes.tracer, None
     if op.primitive in runtime.CHECKED_ON_HOST and (tracer is None or tracer.runs_for_real):
         code = runtime.host_code(op, inputs[-1])
-    if code:
-        assert op.primitive.error is not None
-        raise op.primitive.error(code, **op.params)
     if tracer is not None or code is not None:
         node = Node(op, inputs, user_line())
         if tracer is not None:
             tracer.note_check(node)
+        if code:
+            assert op.primitive.error is not None
+            raise op.primitive.error(code, **op.params)
         return node
     deferred = _Deferred(op, inputs, user_line())
-    deferred.dropped = local.step.dropped_checks
+    deferred.dropped = local.step.dropped_checks()
     return deferred
 
 
@@ -52,7 +52,7 @@ def _report_at_exit() -> None:
         return
     step = local.step
     pending = [node for node in walk(step.pending_nodes())[0] if type(node) is _Deferred]
-    for node in (*step.dropped_checks, *pending):
+    for node in (*step.dropped_checks(), *pending):
         if not (node.is_checked or node.op.is_leaf):
             runtime.evaluate([node], {})
     if (error := runtime.unreported_failure()) is not None:

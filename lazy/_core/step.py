@@ -61,8 +61,7 @@ class Step:
         #: How many module calls are under way.
         self._depth = 0
         self._control_dependencies: ControlDependencies | None = None
-        #: The checks that have yet to run, though nothing needs their results any more.
-        self.dropped_checks: list[Node] = []
+        self._dropped_checks: list[Node] = []
 
     # What is recorded
 
@@ -77,6 +76,10 @@ class Step:
         self._has_taped = True
         if entry.saved:
             self._tape.append(ref(entry))
+
+    def dropped_checks(self) -> list[Node]:
+        """Where a check that has not run puts itself when nothing needs its result any more."""
+        return self._dropped_checks
 
     def has_recorded(self, storage: Storage) -> bool:
         return any(made() is storage for made in self._pending)
@@ -321,9 +324,9 @@ class Step:
             roots = [target]
         else:
             roots = [target, *(s.node for s in storages if s.gradient or evaluated(s.previous))]
-        if self.dropped_checks and not is_aside:
-            roots += self.dropped_checks
-            self.dropped_checks.clear()
+        if self._dropped_checks and not is_aside:
+            roots += self._dropped_checks
+            self._dropped_checks.clear()
         held = held_by(storages, self._tape)
         caller, is_read = user_stack if warns else None, target is not None
         for group in meshes.by_device_set(roots):
@@ -351,7 +354,7 @@ class Step:
             is_state = storage.is_persistent or storage.is_weight or storage.node.op.primitive.guarded
             if is_state and (old := evaluated(storage.previous)) and (skips_updates or sums_up_more(storage.node)):
                 storage.restore(old)
-        self._pending, self._tape, self._limit, self.dropped_checks = [], [], PLAIN_BUDGET, []
+        self._pending, self._tape, self._limit, self._dropped_checks = [], [], PLAIN_BUDGET, []
         self._forget_calls()
 
     def _check_budget(self) -> None:

@@ -31,6 +31,10 @@ Group = dict[str, Any]
 Parameters = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
 
 
+#: The class of a group in the pickles of an earlier release.
+_Group = dict
+
+
 class _Required:
     def __repr__(self) -> str:
         return "<required parameter>"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -93,9 +94,12 @@ def to_dlpack(tensor: Tensor) -> Any:
 def from_dlpack(ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
     """A tensor of another library's array, or of a capsule."""
     source = ext_tensor if hasattr(ext_tensor, "__dlpack__") else _Capsule(ext_tensor)
-    try:
-        array = np.from_dlpack(source)
-    except (BufferError, RuntimeError):
+    array = None
+    if source.__dlpack_device__()[0] != dlpack.DEVICE_TYPES["cuda"]:
+        # NumPy has no bfloat16.
+        with suppress(BufferError, RuntimeError):
+            array = np.from_dlpack(source)
+    if array is None:
         _refuse_sharing(copy)
         tensor = operand(dlpack.adopt(source))
     else:

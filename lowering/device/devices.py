@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import time
@@ -23,7 +24,7 @@ SMALL_BYTES = 1 << 20
 # step. Without it a ResNet-50 step holds the calling thread for 15 ms. It holds for the whole process, and is safe
 # only with the waits that we add around compilation and DLPack, so a program that uses JAX itself goes without it.
 _ASYNC_DISPATCH = "PJRT_GPU_ENABLE_ASYNC_DISPATCH"
-
+_M_ARENA_MAX = -8
 
 is_forked = False
 
@@ -59,8 +60,18 @@ def is_jax_used_directly() -> bool:
     return any(type(value) is ModuleType and value.__name__.partition(".")[0] == "jax" for value in values)
 
 
+def _spare_address_space() -> None:
+    """glibc reserves 64 MiB for each of XLA's threads, which under a limit leaves none to start the next one with."""
+    if sys.platform == "linux":
+        import resource
+
+        if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+
+
 @cache
 def _find(platform: str) -> tuple[tuple[Any, ...], str]:
+    _spare_address_space()
     is_ours = _ASYNC_DISPATCH not in os.environ and not is_jax_used_directly()
     if is_ours:
         os.environ[_ASYNC_DISPATCH] = "1"

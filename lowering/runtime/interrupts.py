@@ -26,18 +26,20 @@ def _note(number: int, frame: FrameType | None) -> None:
         _handlers[number](number, frame)
 
 
-def _release() -> None:
+def _put_back() -> None:
     """A handler may raise at any point of this. One that is not put back still works, through `_note`."""
     for number, handler in _handlers.items():
         if _signal.getsignal(number) is _note:
             _signal.signal(number, handler)
-    while _due:
+
+
+def _run_due() -> None:
+    if _due:
         number = next(iter(_due))
         try:
             _handlers[number](number, _due.pop(number))
-        except BaseException:
-            _release()
-            raise
+        finally:
+            _run_due()
 
 
 class DeferredInterrupts:
@@ -54,25 +56,35 @@ class DeferredInterrupts:
     def __enter__(self) -> None:
         # Handlers run only in the main thread.
         self._is_open = threading.get_ident() == threading.main_thread().ident
-        if self._is_open:
-            if not _open:
+        if not self._is_open:
+            return
+        try:
+            _open.append(self)
+            if len(_open) == 1:
                 for number in list(compress(_SIGNALS, map(callable, map(_signal.getsignal, _SIGNALS)))):
                     if (handler := _signal.getsignal(number)) is not _note:
                         _handlers[number] = handler
                         _signal.signal(number, _note)
-            _open.append(self)
+        except BaseException:
+            self.__exit__()
+            raise
 
     def __exit__(self, *exception: object) -> None:
         if self._is_open and self in _open:
-            del _open[_open.index(self) :]
-            if not _open:
-                _release()
+            depth = _open.index(self)
+            try:
+                if not depth:
+                    _put_back()
+            finally:
+                del _open[depth:]
+                if _due and not depth:
+                    _run_due()
 
 
 def _after_fork() -> None:
     _open.clear()
     _due.clear()
-    _release()
+    _put_back()
 
 
 if hasattr(os, "register_at_fork"):

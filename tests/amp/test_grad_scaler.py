@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import lazy
-from tests.compare import assert_same, compare_errors, counting, normal
+from tests.compare import assert_same, compare_errors, counting, deferred, normal
 
 FACTORS = [math.inf, 1, 2, 1, math.nan, 1, 1e36, 1, 1, 1, 1]
 
@@ -73,6 +73,7 @@ def test_state_carries_over_and_the_scale_stays_finite(options):
     assert run(lazy) == run(torch)
 
 
+@deferred
 def test_a_failed_check_does_not_spoil_the_scale():
     weight, optimizer, scaler = setup(lazy)
     scaler.scale(weight[lazy.tensor([1]) + 7].sum()).backward()

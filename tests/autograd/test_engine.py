@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.compare import compare, compare_errors, compared, normal, planned
+from tests.compare import as_in_pytorch, compare, compare_errors, compared, normal, planned
 
 pytestmark = planned
 
@@ -105,3 +105,22 @@ def test_equal_valued_leaves_get_separate_gradients(T):
     u, v = T.ones(3, requires_grad=True), T.ones(3, requires_grad=True)
     (a + 4 * b + (u.exp() - 2 * v.exp()).sum()).backward()
     return a.grad, b.grad, u.grad, v.grad
+
+
+@as_in_pytorch
+def test_a_view_keeps_its_history_when_its_base_is_detached(T):
+    base = T.ones(4, requires_grad=True)
+    part = base[1:3]
+    base.detach_()
+    return (part.requires_grad, part.grad_fn is not None)
+
+
+@as_in_pytorch
+def test_a_hook_on_a_view_lapses_when_its_base_is_written(T):
+    leaf = T.ones(2, requires_grad=True)
+    base = leaf.clone()
+    a, b = (base[:], base[:])
+    (a.register_hook(lambda g: g * 10), b.register_hook(lambda g: g * 100))
+    a.mul_(2)
+    (a + b).sum().backward()
+    return leaf.grad

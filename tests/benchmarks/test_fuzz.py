@@ -3,6 +3,7 @@
 import pytest
 
 import lazy
+from benchmarks.fuzz import python_state
 from benchmarks.fuzz.search import finding
 from benchmarks.fuzz.verdict import check
 from tests.compare import DEVICE
@@ -49,3 +50,14 @@ def test_rounding_is_excused_but_a_small_error_is_not(monkeypatch):
     monkeypatch.setattr(lazy.Tensor, "tanh", lambda self: lazy.tanh(self) * 1.0001)
     with pytest.raises(AssertionError, match="the value of `v3`"):
         check(program, device=DEVICE)
+
+
+def test_compiling_changes_nothing_whatever_the_python_state():
+    for seed in range(150):
+        script = python_state.finding(seed)
+        assert script is None, script
+
+
+def test_a_blind_guard_is_found(monkeypatch):
+    monkeypatch.setattr("lazy._tracing.compile.guards.Namespace.change", lambda self: None)
+    assert any(map(python_state.finding, range(150)))

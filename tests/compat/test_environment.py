@@ -1,6 +1,7 @@
 """What scripts touch in passing: devices, switches, limits, typed constructors, DLPack and missing names."""
 
 import importlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import torch
 import lazy
 from lazy._ops.define.precision import switches
 from lowering.ir import dtypes
-from tests.compare import assert_same, compare_errors, normal, planned
+from tests.compare import DEVICE, assert_same, compare, compare_errors, normal, planned
 
 pytestmark = planned
 
@@ -111,22 +112,23 @@ def test_an_event_waits_for_pending_work():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "bfloat16", "bool"])
 @pytest.mark.parametrize("capsule", [False, True])
-def test_dlpack_copies_in_both_directions(dtype, capsule):
+def test_dlpack_shares_in_both_directions_what_numpy_can_hold(dtype, capsule):
     source = torch.tensor(X).to(getattr(torch, dtype)).t()
     expected = source.clone()
     ours = lazy.from_dlpack(torch.to_dlpack(source) if capsule else source)
+    twin = ours.clone()
     source.zero_()
-    for exported in (ours, ours.clone()):
-        back = torch.from_dlpack(lazy.to_dlpack(exported) if capsule else exported)
-        assert torch.equal(back, expected)
-        back.zero_()
-        assert_same(exported, expected)
+    assert_same(ours, expected if dtype == "bfloat16" else source)
+    back = torch.from_dlpack(lazy.to_dlpack(twin) if capsule else twin)
+    assert torch.equal(back, expected)
+    back.zero_()
+    assert_same(twin, expected if dtype == "bfloat16" else back)
 
 
 def test_numpy_exchanges_views_by_dlpack():
     np.testing.assert_array_equal(np.from_dlpack(lazy.from_dlpack(X[::-1, ::2])[1:]), X[::-1, ::2][1:])
     with pytest.raises(BufferError, match="copy=False"):
-        lazy.from_dlpack(X, copy=False)
+        lazy.from_dlpack(torch.ones(2).bfloat16(), copy=False)
 
 
 @pytest.mark.parametrize(
@@ -142,3 +144,32 @@ def test_numpy_exchanges_views_by_dlpack():
 def test_using_torch_distributed_points_to_spmd(use):
     with pytest.raises(RuntimeError, match=r"lazy\.spmd"):
         use()
+
+
+@pytest.mark.tiers("xla")
+@pytest.mark.parametrize(
+    "switch", [lazy.use_deterministic_algorithms, partial(setattr, lazy.backends.cudnn, "deterministic")]
+)
+def test_an_embeddings_gradient_repeats_to_the_bit_once_that_is_asked_for(switch):
+    table = lazy.nn.Embedding(8, 64).to(DEVICE)
+    rows, cotangent = lazy.randint(8, (1 << 15,)).to(DEVICE), lazy.randn(1 << 15, 64).to(DEVICE)
+
+    def gradient():
+        return lazy.autograd.grad(table(rows), table.weight, cotangent)[0].cpu().numpy().tobytes()
+
+    gradient(), gradient()
+    switch(True)
+    try:
+        assert len({gradient() for _ in range(5)}) == 1
+    finally:
+        switch(False)
+
+
+def test_attention_has_a_second_derivative_under_the_math_kernel():
+    def slopes(T, x):
+        x = x.to(T.bfloat16).requires_grad_()
+        with T.nn.attention.sdpa_kernel(T.nn.attention.SDPBackend.MATH):
+            y = T.nn.functional.scaled_dot_product_attention(x, x, x)
+        return T.autograd.grad(T.autograd.grad(y.sum(), x, create_graph=True)[0].square().sum(), x)[0] / 8
+
+    compare(slopes, normal(1, 2, 4, 16) / 4, tolerance=0.2)

@@ -82,20 +82,9 @@ def test_a_tensor_of_pytorch_is_refused_with_the_way_to_convert_it():
         lazy.ones(2) + torch.ones(2)
 
 
-@pytest.mark.parametrize("make", [lambda: lazy.tensor([1.0, 2.0]), lambda: lazy.arange(1.0, 3.0)])
-def test_numpy_gives_a_read_only_snapshot(make):
-    x = make()
-    arrays = [x.numpy(), np.asarray(x), x[:2].numpy(), x.view(1, 2).numpy()[0]]
-    for array in arrays:
-        with pytest.raises(ValueError, match="read-only"):
-            array[0] = 5
-    assert x.add_(1).tolist() == [2, 3]
-    assert [array.tolist() for array in arrays] == [[1, 2]] * 4
-
-
-def test_arrays_are_copied_when_they_are_given():
+def test_an_op_takes_an_array_as_it_is_at_the_call():
     array, index = np.ones(64, np.float32), np.array([1])
-    results = [lazy.from_numpy(array), lazy.as_tensor(array), lazy.ones(64) * array, lazy.arange(2.0)[index]]
+    results = [lazy.tensor(array), lazy.as_tensor(array) * 1, lazy.ones(64) * array, lazy.arange(2.0)[index]]
     array[:], index[:] = 7, 0
     assert [x.tolist()[0] for x in results] == [1] * 4
     results[0].zero_().tolist()

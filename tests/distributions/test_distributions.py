@@ -7,7 +7,7 @@ import pytest
 
 import lazy
 from lazy import distributions
-from tests.compare import compare, compare_errors, counting, normal
+from tests.compare import compare, compare_errors, counting, deferred, normal
 
 A, B = normal(2, 3), normal(3, seed=1)
 COINS, CLASSES = np.array([[[0, 1, 1]], [[1, 0, 0]]], np.float32), np.array([[0, 2], [1, 1], [2, 0]])
@@ -126,6 +126,7 @@ def test_rejects_what_pytorch_rejects(mistake):
         lambda x: distributions.Categorical(lazy.ones(2)).log_prob(x),
     ],
 )
+@deferred
 def test_a_computed_value_is_checked_at_the_next_read(use):
     with counting() as work:
         result = use(lazy.tensor([1.0, 3.0]) - 2)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, counting, normal
+from tests.compare import compare, compare_errors, counting, deferred, normal
 
 SINGULAR = np.array([[1.0, 2.0, 4.0], [2.0, 4.0, 8.0], [1.0, 0.0, 1.0]])
 
@@ -19,9 +19,12 @@ SINGULAR = np.array([[1.0, 2.0, 4.0], [2.0, 4.0, 8.0], [1.0, 0.0, 1.0]])
         (lambda a: lazy.linalg.svdvals(a / 0), "non-finite"),
     ],
 )
-def test_a_matrix_with_no_answer_raises_at_the_read(call, message):
+@deferred
+def test_a_matrix_with_no_answer_raises_at_the_call_or_after_a_replay_at_the_read(call, message):
+    with pytest.raises(lazy.linalg.LinAlgError, match=message):
+        call(lazy.tensor(SINGULAR))
     with counting() as work:
-        result = call(lazy.tensor(SINGULAR))
+        result = lazy.compile(call, fullgraph=True)(lazy.tensor(SINGULAR))
     assert work.reads == 0
     with pytest.raises(lazy.linalg.LinAlgError, match=message):
         result.tolist()

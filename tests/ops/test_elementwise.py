@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, counting, normal, since_2_13
+from tests.compare import compare, compare_errors, counting, deferred, normal, since_2_13
 
 INF, NAN = np.inf, np.nan
 EDGES = np.array([0, -0.0, 1, -1, 0.5, -0.5, 2.5, -2.5, 3.5, 1e-3, 20, -100, 1e30, INF, -INF, NAN], np.float32)
@@ -92,6 +92,7 @@ def test_gcd_and_lcm_take_the_least_integer_and_wrap_as_in_pytorch(dtype):
 @pytest.mark.parametrize(
     "divide", [operator.floordiv, operator.mod, lazy.fmod, lambda a, b: a.div(b, rounding_mode="trunc"), operator.imod]
 )
+@deferred
 def test_integer_division_by_zero_raises(divide):
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         divide(lazy.tensor([7]), 0)

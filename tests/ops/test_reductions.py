@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, compared, normal
+from tests.compare import compare, compare_errors, compared, normal, on_the_cpu
 from tests.programs import compare_program
 
 TIES = np.array([[1, 3, 3, 1], [0, 0, 0, 0], [-inf, 2, -inf, 2], [5, nan, 7, nan]], np.float32)
@@ -230,3 +230,9 @@ def test_norm_gradient_at_zero_vector(T):
     rows = T.tensor([[0.0, 0.0], [5.0, -12.0]], requires_grad=True)
     (origin.norm() + rows.norm(dim=1).sum()).backward()
     return origin.grad, rows.grad
+
+
+@on_the_cpu
+@pytest.mark.parametrize("scale", [1e25, 1e-25])
+def test_std_neither_overflows_nor_underflows(scale):
+    compare(lambda T, x: (x * scale).std(1) / scale, normal(2, 9))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lazy
-from tests.compare import compare, compare_errors, counting, normal
+from tests.compare import compare, compare_errors, counting, deferred, normal
 
 X, ROWS = normal(4, 3), np.array([1, 1, 3, 1])
 INDEX = np.repeat(ROWS[:, None], 3, 1)
@@ -92,6 +92,7 @@ def test_a_known_index_out_of_range_raises_at_the_call(name, bad):
 
 
 @pytest.mark.parametrize("name", ["gather", "scatter_reduce", "index_fill"])
+@deferred
 def test_a_computed_index_out_of_range_raises_at_the_read(name):
     result = BY_INDEX[name](lazy, lazy.tensor(X), lazy.tensor([2]) * 2)
     with pytest.raises((IndexError, RuntimeError), match="index 4"):
@@ -131,3 +132,9 @@ def test_only_the_size_of_a_selection_is_read():
         x.gather(0, index), x.scatter(0, index, 1), x.masked_scatter(x > 0, x), x.nonzero_static(size=3)
         x.repeat_interleave(index[:, 0], 0, output_size=6)
     assert work.executions == 0
+
+
+def test_the_second_derivative_of_a_product_with_two_zeros_is_the_true_one():
+    x = lazy.tensor([0.0, 0.0, 3.0], requires_grad=True)
+    (slope,) = lazy.autograd.grad(lazy.ones(1).scatter_reduce(0, lazy.zeros(3).long(), x, "prod"), x, create_graph=True)
+    assert lazy.autograd.grad(slope[0], x)[0].tolist() == [0, 3, 0]

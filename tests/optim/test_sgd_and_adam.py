@@ -6,7 +6,17 @@ import pytest
 import torch
 
 import lazy
-from tests.compare import DEVICE, assert_same, compare, compare_errors, compared, normal, on_both_tiers
+from tests.compare import (
+    DEVICE,
+    as_in_pytorch,
+    assert_same,
+    compare,
+    compare_errors,
+    compared,
+    linear,
+    normal,
+    on_both_tiers,
+)
 
 pytestmark = on_both_tiers
 
@@ -174,3 +184,23 @@ def test_sgd_weight_decay_and_first_dampened_step(T):
         (a.square() + b.square()).sum().backward()
         opt.step()
     return a.detach(), b.detach()
+
+
+@as_in_pytorch
+def test_the_given_groups_are_the_optimizers_own(T):
+    m = linear(T)
+    g = [{"params": list(m.parameters()), "lr": 0.1}]
+    opt = T.optim.SGD(g)
+    g[0]["lr"] = 0.0
+    m(T.ones(1, 2)).sum().backward()
+    opt.step()
+    return m.weight
+
+
+@as_in_pytorch
+def test_a_parameter_that_is_listed_twice_is_updated_twice(T):
+    m = linear(T)
+    opt = T.optim.SGD([m.weight, m.weight], lr=0.1)
+    m(T.ones(1, 2)).sum().backward()
+    opt.step()
+    return m.weight

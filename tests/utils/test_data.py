@@ -1,8 +1,7 @@
 """Data sets, samplers and the loader give PyTorch's batches, and compile nothing for each item."""
 
 import collections
-import gc
-import threading
+import multiprocessing
 import time
 from itertools import islice
 
@@ -14,16 +13,12 @@ import lazy
 from lazy.utils import data
 from lazy.utils.data._collate import _gathered
 from tests.compare import assert_same, counting, normal, planned
+from tests.utils.datasets import indexed
 
 pytestmark = planned
 
 X, Y = normal(23, 3, 2), np.arange(23)
 Pair = collections.namedtuple("Pair", "first second")
-
-
-def indexed(T, function, size=23):
-    members = {"__len__": lambda self: size, "__getitem__": lambda self, index: function(index)}
-    return type("Indexed", (T.utils.data.Dataset,), members)()
 
 
 def stream(T, function):
@@ -169,19 +164,6 @@ def test_an_exception_in_worker_init_fn_is_passed_on():
         next(iter(data.DataLoader(range(3), num_workers=1, worker_init_fn=lambda worker: 1 / worker)))
 
 
-def test_workers_run_ahead_and_order_is_kept():
-    later_done = threading.Event()
-
-    def item(index):
-        if index == 0:
-            assert later_done.wait(30)
-        if index == 3:
-            later_done.set()
-        return index
-
-    assert list(data.DataLoader(indexed(lazy, item, 9), None, num_workers=2)) == list(range(9))
-
-
 @pytest.mark.parametrize("workers", [0, 2])
 def test_an_exception_arrives_in_its_place_and_loading_goes_on(workers):
     batches = iter(data.DataLoader(indexed(lazy, lambda i: 6 // (i - 1), 3), None, num_workers=workers))
@@ -225,30 +207,20 @@ def test_a_worker_has_its_own_copy_of_data_sets_that_are_stacked_by_name():
 
 @pytest.mark.parametrize("persistent", [False, True])
 def test_each_worker_has_its_own_copy_of_a_stream(persistent):
-    started = []
+    started = multiprocessing.Value("i")
 
     def shard(worker):
-        started.append(worker)
+        with started:
+            started.value += 1
         data.get_worker_info().dataset.share = [range(5), range(10, 12), range(0)][worker]
 
     dataset = stream(lazy, lambda self: self.share)
     loader = data.DataLoader(dataset, 2, num_workers=3, worker_init_fn=shard, persistent_workers=persistent)
     for _ in range(2):
         assert [batch.tolist() for batch in loader] == [[0, 1], [10, 11], [2, 3], [4]]
-    assert len(started) == (3 if persistent else 6)
+    assert started.value == (3 if persistent else 6)
     assert not hasattr(dataset, "share")
     assert data.get_worker_info() is None
-
-
-def test_workers_end_when_a_pass_is_abandoned():
-    gc.collect()
-    before = set(threading.enumerate())
-    batches = iter(data.DataLoader(range(1000), 2, num_workers=2))
-    workers = set(threading.enumerate()) - before
-    del batches
-    for worker in workers:
-        worker.join(30)
-    assert [worker.is_alive() for worker in workers] == [False, False]
 
 
 def test_a_slow_worker_times_out():

@@ -16,6 +16,7 @@ _VARIABLE = r"LOAD_(?:FAST\w*|DEREF|GLOBAL)"
 _WRITTEN_OUT = re.compile(
     rf"(?P<owner>{_VARIABLE} (?:LOAD_ATTR )*)LOAD_CONST (?P<third>(?:{_VARIABLE}|LOAD_CONST|LOAD_SMALL_INT) )?CALL "
 )
+_ENDS = "RETURN_VALUE", "RETURN_CONST", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD"
 _PADDING = "PUSH_NULL", "PRECALL", "EXTENDED_ARG"
 
 
@@ -44,12 +45,34 @@ def _written_name(following: list[dis.Instruction]) -> str | None:
 
 
 @lru_cache(4096)
-def uses_of(code: CodeType, first_line: int) -> dict[int | None, Uses]:
-    """By line number. None has what belongs to no line. Code objects can be equal and differ in `first_line`."""
+def failing_parts(code: CodeType) -> frozenset[int]:
+    """The offsets from which every path leads to a `raise`, on lines that have another path too, as an `assert` has."""
+    steps, doomed = list(dis.get_instructions(code)), set[int]()
+    for step, following in zip(steps[::-1], [None, *steps[:0:-1]]):
+        nexts = [step.argval] if step.opcode in dis.hasjrel else []
+        if following is not None and not step.opname.startswith(_ENDS):
+            nexts.append(following.offset)
+        if step.opname == "RAISE_VARARGS" or (nexts and doomed.issuperset(nexts)):
+            doomed.add(step.offset)
+    going_on = {_line_of(step) for step in steps if step.offset not in doomed}
+    return frozenset(step.offset for step in steps if step.offset in doomed and _line_of(step) in going_on)
+
+
+def _line_of(step: dis.Instruction) -> int | None:
+    return step.positions.lineno if step.positions else None
+
+
+@lru_cache(4096)
+def uses_of(code: CodeType, lines_table: bytes) -> dict[int | None, Uses]:
+    """By line number, but for the `failing_parts`. None has what belongs to no line.
+
+    Code objects can be equal and differ in their `lines_table`.
+    """
     lines: dict[int | None, Uses] = defaultdict(Uses)
-    steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
+    failing = failing_parts(code)
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING and step.offset not in failing]
     for at, step in enumerate(steps):
-        uses, opname, name = lines[step.positions.lineno if step.positions else None], step.opname, step.argval
+        uses, opname, name = lines[_line_of(step)], step.opname, step.argval
         uses.stores |= opname.startswith(("STORE_", "DELETE_")) and "FAST" not in opname
         if opname == "LOAD_GLOBAL" and name in _BY_NAME and (written := _written_name(steps[at + 1 : at + 12])):
             uses.attributes.add(written)

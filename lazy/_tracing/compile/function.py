@@ -185,7 +185,9 @@ class Compiled:
         if not recording.fallback_reason:
             _check_arguments(recording, signature, arguments, result)
         trace = None if recording.fallback_reason else trace_of(recording, edges, result)
-        change = None if recording.fallback_reason else recording.reach.finished().change()
+        guards = recording.reach.finished()
+        guards.adopt(recording.new_state)
+        change = None if recording.fallback_reason else guards.change()
         if change is not None:
             site = recording.sites.get(change.name)
             recording.fall_back(f"{site or 'it'} changes `{change.name}`")
@@ -198,7 +200,6 @@ class Compiled:
             return result
 
         is_ragged = not variants.entries and self._is_ragged(signature[0], tensors)
-        guards = recording.reach.guards
         rerun = partial(self._rerun, guards, signature[0], bool(kwargs))
         replay = Replay(trace, trace.ends_step or not is_ragged, rerun)
         entry = _Entry(guards, replay, objects if any(map(_has_own_equality, objects)) else None)

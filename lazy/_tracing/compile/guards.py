@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazy._core.tensor import TensorState
+from lazy._core.tensor import TensorState, tensor_class
 
 MISSING: Any = object()
 #: Follows the items of each view, or one that moved to the next view would not show.
@@ -86,6 +86,14 @@ class Guards:
     def add_namespace(self, namespace: Namespace, names: set[str] | None) -> None:
         """It must not gain any of `names`. With None, it is checked as a whole."""
         self._namespaces.append((namespace, names))
+
+    def adopt(self, storages: set[Any]) -> None:
+        """Takes tensors on these storages, which we have made once and for all, to have been there at the start."""
+        for namespace, _ in self._namespaces if storages else ():
+            for name, value in namespace.mapping.items():
+                if type(value) is tensor_class() and value._storage in storages and namespace.old.get(name) is None:
+                    namespace.old[name] = value
+                    self.add_tensor(value)
 
     def add_items(self, name: str, view: Iterable[Any], is_mapping: bool = False) -> None:
         self._items.append((name, view, tuple(view), is_mapping))

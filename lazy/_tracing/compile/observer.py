@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 from lazy._tracing.compile import purity
-from lazy._tracing.compile.bytecode import Uses, catches, uses_of
+from lazy._tracing.compile.bytecode import Uses, catches, failing_parts, uses_of
 from lazy._tracing.compile.reach import Reach, Unsafe
 
 _NOTHING = Uses()
@@ -74,6 +74,10 @@ class Observer:
     def _stepped(self, frame: FrameType, event: str, argument: Any) -> Any:
         if event == "line" and self._on_line:
             self._observe(frame, frame.f_lineno)
+        elif (
+            event == "exception" and self._on_line and failing_parts(frame.f_code) and argument[0] is not StopIteration
+        ):
+            self._fall_back(f"{_site(frame)} raises an error")
         return self._on_line
 
     def _observe(self, frame: FrameType, line: int | None) -> None:
@@ -81,7 +85,7 @@ class Observer:
         is_new = (id(code), line) not in self._lines
         if not (is_new or self.before_line):
             return
-        uses = uses_of(code, code.co_firstlineno).get(line, _NOTHING)
+        uses = uses_of(code, code.co_linetable).get(line, _NOTHING)
         if is_new:
             self._lines.add((id(code), line))
             for name in (*uses.attributes, *uses.globals, *uses.cells):

@@ -316,7 +316,8 @@ class Reach:
         self._own(members, _OfInstance(self.attributes, frozenset(implicit | _read_by_us(kind))))
 
     def _visit_instance(self, value: Any, kind: type, name: str) -> None:
-        if issubclass(kind, Generator):
+        if issubclass(kind, Generator) or (purity.is_ours(kind) and "__wrapped__" in getattr(value, "__dict__", ())):
+            self._queue.append((getattr(value, "__wrapped__", None), name))
             return
         if base := next((base for base in purity.CONTAINERS if issubclass(kind, base)), None):
             self._visit_container(value, base, name)
@@ -327,11 +328,7 @@ class Reach:
         self._queue.append((self.guards.add_variable(name, type, value), name))
         if kind.__dictoffset__:
             attributes = _dictionary_of(value)
-            ours = _read_by_us(kind) | {"__wrapped__"}
-            if purity.is_ours(kind) and kind.__module__.startswith(_SELF_CONTAINED[1]):
-                self._own(attributes, {"__wrapped__"}, "named")
-            else:
-                self._own(attributes, _OfInstance(self.attributes, ours))
+            self._own(attributes, _OfInstance(self.attributes, _read_by_us(kind) | {"__wrapped__"}))
             if not any(map(purity.is_ours, kind.__mro__)):
                 self.guards.add_variable(name, _dictionary_of, value)
         members = (member for base in kind.__mro__ if not purity.is_in_c(base) for member in vars(base).values())

@@ -373,6 +373,8 @@ def trace_of(recording: CompileTracer, edges: Sequence[Edge | None], result: Any
     builder.checks()
     trace.parts = builder.parts(builder.roots)
     builder.backward()
+    if trace.backward and recording.effects:
+        recording.fall_back("it steps a scheduler, and leaves a backward pass for later")
     trace.attributes = {name for name in recording.reach.attributes.names if not hasattr(tensor_class(), name)}
     trace.draws = list(recording.draws.values())
     trace.effects, trace.ends_step, trace.marks = recording.effects, recording.ends_step, recording.marks

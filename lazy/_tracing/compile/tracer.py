@@ -39,6 +39,8 @@ class CompileTracer(Tracer):
         #: Only while the function runs, or the cycle would keep the old weights from being donated.
         self._observer: Observer | None = None
         self.sites: dict[str, str] = {}
+        #: The storages that we have made during the call, and that later calls will find, such as a `GradScaler`'s.
+        self.new_state: set[Storage] = set()
         #: The storages that the function has made on arrays, and the checks that it has recorded.
         self._sharing: set[Storage] = set()
         self.checks: list[Node] = []
@@ -116,6 +118,7 @@ class CompileTracer(Tracer):
 
     def note_state(self, storage: Storage) -> None:
         self.constants.discard(storage.node)
+        self.new_state.add(storage)
 
     def note_history(self, tensor: Tensor) -> None:
         if self.is_outside(tensor._storage):

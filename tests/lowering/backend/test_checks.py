@@ -8,9 +8,9 @@ import lazy
 from lazy import nn
 from lazy.nn import functional as F
 from lowering.backend import checks
-from tests.compare import DEVICE, on_both_tiers
+from tests.compare import DEVICE, deferred, on_both_tiers
 
-pytestmark = on_both_tiers
+pytestmark = [on_both_tiers, deferred]
 
 
 @pytest.fixture(autouse=True)

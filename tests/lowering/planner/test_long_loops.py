@@ -11,7 +11,7 @@ from lazy._core import step
 from lowering.planner import config
 from lowering.planner.plans import Run
 from lowering.runtime import evaluation
-from tests.compare import assert_same, counting, normal, planned
+from tests.compare import assert_same, counting, deferred, normal, planned
 from tests.lowering.planner.planning import plan_of
 
 
@@ -120,6 +120,7 @@ def test_each_partition_writes_in_place_and_keeps_what_is_held(short, monkeypatc
     assert (work.executions, copies, buffer.is_deleted(), x.tolist()) == (0, [], True, [200] * 5)
 
 
+@deferred
 def test_a_failed_check_in_an_early_partition_spoils_the_result(short):
     table, total = lazy.arange(4.0), lazy.zeros(1)
     total = total + table[lazy.arange(1) + 9]

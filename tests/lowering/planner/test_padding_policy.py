@@ -10,7 +10,7 @@ import torch
 import lazy
 from lowering.planner import config
 from lowering.planner.buckets import bucket
-from tests.compare import DEVICE, assert_same, counting, normal
+from tests.compare import DEVICE, assert_same, counting, deferred, normal
 
 pytestmark = [pytest.mark.usefixtures("on_the_device"), pytest.mark.filterwarnings("ignore:.*keeps recompiling")]
 
@@ -150,6 +150,7 @@ def test_a_padded_buffer_shows_only_its_true_part(way, tmp_path):
     assert_same(WAYS_OUT[way](x, tmp_path), torch.tensor(normal(11, 3)) * 2)
 
 
+@deferred
 def test_an_index_inside_the_padding_is_an_error_with_the_true_size():
     def read(length, index):
         return (lazy.tensor(normal(length)) * 2)[lazy.tensor([index, 0]) + 0].tolist()
@@ -161,6 +162,7 @@ def test_an_index_inside_the_padding_is_an_error_with_the_true_size():
     assert (work.compilations, work.padded_executions) == (0, 1)
 
 
+@deferred
 def test_a_bad_target_in_a_padded_step_leaves_the_weights_alone():
     layer = lazy.nn.Linear(3, 4)
     optimizer = lazy.optim.SGD(layer.parameters(), 0.1)

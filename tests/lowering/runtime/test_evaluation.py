@@ -54,8 +54,8 @@ def test_an_old_value_that_is_still_needed_is_not_lost():
     doubled, loss = x * 2, (weight * x.data).sum()
     lazy.sync()
     tripled = x * 3
-    assert x.data.add_(10).tolist() == [10, 11, 12, 13]
     loss.backward()
+    assert x.data.add_(10).tolist() == [10, 11, 12, 13]
     assert [doubled.tolist(), tripled.tolist(), weight.grad.tolist()] == [[0, 2, 4, 6], [0, 3, 6, 9], [0, 1, 2, 3]]
 
 

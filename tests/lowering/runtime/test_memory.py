@@ -67,7 +67,7 @@ def test_a_program_that_leaves_the_cache_is_freed_here_and_in_jax(monkeypatch):
 @pytest.mark.parametrize("uses_jax", [False, True])
 def test_the_traces_of_dropped_programs_go_and_the_users_own_stay(monkeypatch, uses_jax):
     monkeypatch.setattr(cache.executables, "capacity", 2)
-    monkeypatch.setattr("lowering.backend.traces.USES_OF_A_SWEEP", 4)
+    monkeypatch.setattr("lowering.backend.traces.USES_OF_A_SWEEP", 1)
     monkeypatch.setattr(devices, "is_jax_used_directly", lambda: uses_jax)
     traces, calls = [], []
     own = jax.jit(lambda x: calls.append(1) or jax.numpy.sin(x))
@@ -76,7 +76,7 @@ def test_the_traces_of_dropped_programs_go_and_the_users_own_stay(monkeypatch, u
         for number in range(first, first + 4):
             run_distinct_program(number)
         traces.append(census()["Jaxpr"])
-    assert traces[2] <= traces[1]
+    assert traces[2] == traces[1]
     own(1.0)
     assert len(calls) == 1 or not uses_jax
     with counting() as done:

@@ -15,5 +15,5 @@ def _on_device():
 def recordings(monkeypatch):
     made = []
     record = function.Compiled._record
-    monkeypatch.setattr(function.Compiled, "_record", lambda *args: made.append(args[-1]) or record(*args))
+    monkeypatch.setattr(function.Compiled, "_record", lambda *args: made.append(None) or record(*args))
     return made

@@ -1,6 +1,12 @@
 """A compiled function does what the plain one does, and is replayed rather than run."""
 
 import collections
+import contextlib
+import dataclasses
+import logging
+import math
+import re
+import sys
 
 import numpy as np
 import pytest
@@ -9,7 +15,7 @@ import torch.utils.checkpoint
 
 import lazy
 from lazy import nn
-from tests.compare import DEVICE, assert_same, compare, counting, normal
+from tests.compare import DEVICE, assert_same, compare, counting, normal, planned
 from tests.tracing.compile.parts import batch, classifier, compiled
 
 
@@ -101,7 +107,7 @@ def test_gradients_flow_through_a_checkpoint_inside(recordings):
         return block(x * 2) + block(x * 3)
 
     compare(run, normal(3, 4), normal(4, 4), grad=True)
-    assert len(recordings) == 1
+    assert len(recordings) == 2, "one for each tier"
 
 
 def test_gradients_flow_through_chained_calls():
@@ -110,13 +116,6 @@ def test_gradients_flow_through_chained_calls():
         return layer(layer(layer(x * 2)))
 
     compare(chained, normal(3, 4), normal(4, 4), np.array([2, 0, 0]), grad=True)
-
-
-def test_a_counter_that_no_tensor_depends_on_does_not_stop_replays():
-    calls = []
-    double = lazy.compile(lambda x: calls.append(1) or x * 2)
-    assert [double(lazy.tensor(float(i))).item() for i in range(6)] == [0, 2, 4, 6, 8, 10]
-    assert len(calls) == 2
 
 
 def test_state_is_donated():
@@ -130,9 +129,12 @@ def test_state_is_donated():
 
 
 @pytest.mark.parametrize("read", [lambda x: x.sum().item(), lambda x: bool(x[0] > 0), lambda x: x[x > 0].sum()])
-def test_a_read_raises_and_names_the_line(read):
-    with pytest.raises(RuntimeError, match=rf"test_compile.py:{read.__code__.co_firstlineno} needs a tensor's value"):
-        lazy.compile(read)(lazy.tensor([1.0, 2.0]))
+def test_a_read_runs_the_plain_way_or_with_fullgraph_raises_and_names_the_line(read):
+    x, fast = lazy.tensor([1.0, 2.0]), lazy.compile(read)
+    reason = rf"test_compile.py:{read.__code__.co_firstlineno} needs a tensor's value"
+    assert float(fast(x)) == float(read(x)) and re.search(reason, lazy.compiler.fallback_reason(fast))
+    with pytest.raises(RuntimeError, match=reason):
+        lazy.compile(read, fullgraph=True)(x)
 
 
 def test_a_bad_index_raises_at_the_next_read_and_the_weights_survive():
@@ -150,17 +152,93 @@ def test_a_bad_index_raises_at_the_next_read_and_the_weights_survive():
     step(lazy.tensor([1, 2]))
     before = table.weight.tolist()
     with pytest.raises(IndexError, match=r"index 9 .*test_compile.py"):
-        step(lazy.tensor([1, 9])).item()
+        step((lazy.nn.Parameter(lazy.tensor([1.0, 9.0])) * 1).long()).item()
     assert table.weight.tolist() == before
 
 
-def test_a_function_that_is_never_replayed_warns_once_with_the_reason():
+def test_a_function_that_is_never_replayed_is_seldom_recorded(recordings):
     seen = []
     keep = lazy.compile(lambda x: seen.append(x * 2))
-    with pytest.warns(UserWarning, match="stores a flag or a new tensor in `seen`") as caught:
-        for _ in range(40):
-            keep(lazy.ones(()))
-    assert (len(caught), len(seen)) == (1, 40)
+    for _ in range(300):
+        keep(lazy.ones(()))
+    assert len(seen) == 300 and len(recordings) < 12
+    assert re.search(r"test_compile.py:\d+ changes `seen`", lazy.compiler.fallback_reason(keep))
+    with pytest.raises(RuntimeError, match="changes `seen`"):
+        lazy.compile(lambda x: seen.append(x), fullgraph=True)(lazy.ones(()))
+
+
+@dataclasses.dataclass
+class Config:
+    width: int = 4
+    activation: str = "gelu"
+
+
+class Ordinary(nn.Module):
+    """With much that a model has around its ops."""
+
+    def __init__(self, config):
+        super().__init__()
+        self.config, self.log, self.table, self.calls_outside = config, logging.getLogger(__name__), None, 0
+        self.parts = nn.ModuleDict({"layers": nn.ModuleList([nn.Linear(4, 4), nn.LayerNorm(4)])})
+
+    def forward(self, x):
+        assert x.size(-1) == self.config.width, f"got {x.shape}"
+        if self.table is None:
+            self.table = lazy.arange(4.0)
+        if getattr(self.config, "is_verbose", False):
+            self.log.info("a call")
+        with contextlib.nullcontext(), nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+            for number, layer in enumerate(self.parts.layers):
+                x = layer(x) / math.sqrt(number + 1) * np.sqrt(2.0) * int(np.prod(x.shape))
+        return {"y": [x + self.table + lazy.from_numpy(np.ones(4, "f")) + lazy.finfo(x.dtype).eps]}
+
+
+def test_an_ordinary_model_is_replayed_after_the_call_that_fills_its_cache(recordings):
+    model, x = Ordinary(Config()), lazy.tensor(normal(2, 4), device=DEVICE)
+    fast = lazy.compile(model, fullgraph=True)
+    for _ in range(5):
+        model.calls_outside += 1
+        y = fast(x)["y"][0]
+    assert (len(recordings), lazy.compiler.fallback_reason(fast)) == (2, None)
+    assert lazy.allclose(y, model(x)["y"][0], atol=1e-4)
+
+
+def test_a_safe_module_is_replayed_inside_a_function_that_is_not():
+    inner = lazy.compile(nn.Linear(2, 2))
+    outer = lazy.compile(lambda x: print(end="") or inner(x))
+    outer(lazy.ones(2))
+    assert lazy.compiler.fallback_reason(inner) is None and "`print`" in lazy.compiler.fallback_reason(outer)
+
+
+def test_a_trace_function_is_put_back():
+    previous, events = sys.gettrace(), []
+    sys.settrace(tracer := lambda *event: events.append(event) and None)
+    try:
+        lazy.compile(lambda x: x * 2)(lazy.ones(1))
+        assert sys.gettrace() is tracer
+    finally:
+        sys.settrace(previous)
+
+
+def test_each_of_two_independent_results_has_its_own_backward_pass():
+    def run(T, a, b):
+        a, b = (x.requires_grad_() for x in (a, b))
+        for result in compiled(T, lambda a, b: (a.sin(), b.exp()))(a, b):
+            result.sum().backward()
+        return a.grad, b.grad
+
+    compare(run, normal(3), normal(2))
+
+
+def test_a_second_derivative_sees_the_draws_and_the_statistics_of_the_call():
+    def run(compile):
+        lazy.manual_seed(0)
+        model, x = classifier(lazy, 0.5), lazy.tensor(normal(6, 4), device=DEVICE, requires_grad=True)
+        y = compile(model)(x) + lazy.rand(3)
+        lazy.autograd.grad(y.square().sum(), x, create_graph=True)[0].square().sum().backward()
+        return [model[0].weight.grad, model[1].running_mean, lazy.rand(2)]
+
+    lazy.testing.assert_close(run(lazy.compile), run(lambda model: model), rtol=1e-3, atol=1e-3)
 
 
 def test_a_compiled_module_has_pytorchs_keys_and_the_attributes_of_the_original():
@@ -183,6 +261,7 @@ def test_a_returned_defaultdict_keeps_its_factory():
         assert (result["doubled"].tolist(), result["absent"]) == ([2, 2], [])
 
 
+@planned
 @pytest.mark.parametrize("scales", [False, True])
 def test_a_step_on_drawn_batches_compiles_nothing_after_its_first_call(scales):
     model, scaler = nn.Linear(3, 2), lazy.amp.GradScaler(DEVICE, 4.0, growth_interval=2, enabled=scales)

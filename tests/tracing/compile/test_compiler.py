@@ -1,7 +1,6 @@
 """The other ways to turn compiling on and off."""
 
 import copy
-import os
 
 import torch
 
@@ -9,41 +8,35 @@ import lazy
 from tests.compare import assert_same
 
 
-def test_a_module_compiled_in_place_keeps_its_keys_and_is_copied_with_its_own_weights():
-    calls = []
-
+def test_a_module_compiled_in_place_keeps_its_keys_and_is_copied_with_its_own_weights(recordings):
     class Scale(lazy.nn.Module):
         def __init__(self):
             super().__init__()
             self.weight = lazy.nn.Parameter(lazy.tensor(2.0))
 
         def forward(self, x):
-            calls.append(1)
             return x * self.weight
 
     model = Scale()
     model.compile(mode="default")
     assert [model(lazy.tensor(float(i))).item() for i in range(5)] == [0, 2, 4, 6, 8]
-    assert (len(calls), list(model.state_dict())) == (2, ["weight"])
+    assert (len(recordings), list(model.state_dict())) == (1, ["weight"])
     twin = copy.deepcopy(model)
     twin.weight.data.fill_(3)
     assert [each(lazy.tensor(1.0)).item() for each in (twin, model)] == [3, 2]
 
 
-def test_an_object_that_holds_its_own_compiled_method_is_replayed():
-    calls = []
-
+def test_an_object_that_holds_its_own_compiled_method_is_replayed(recordings):
     class Trainer:
         def __init__(self):
             self.fast = lazy.compile(self.double)
 
         def double(self, x):
-            calls.append(1)
             return x * 2
 
     trainer = Trainer()
     assert [trainer.fast(lazy.tensor(float(i))).item() for i in range(5)] == [0, 2, 4, 6, 8]
-    assert len(calls) == 2
+    assert len(recordings) == 1
 
 
 def test_a_disabled_function_may_read_and_runs_on_every_call():
@@ -70,12 +63,12 @@ def test_is_compiling_is_true_inside_only():
     assert (lazy.compiler.is_compiling(), lazy.compile(lambda: lazy.compiler.is_compiling())()) == (False, True)
 
 
-def test_reset_lets_a_function_see_what_it_had_frozen(monkeypatch):
-    scale = lazy.compile(lambda x: x * int(os.environ["FACTOR"]))
-    for factor in (2, 3):
-        monkeypatch.setenv("FACTOR", str(factor))
+def test_reset_drops_the_recordings(recordings):
+    double = lazy.compile(lambda x: x * 2)
+    for _ in range(2):
         lazy.compiler.reset()
-        assert scale(lazy.tensor(1.0)).item() == factor
+        assert [double(lazy.tensor(1.0)).item() for _ in range(2)] == [2, 2]
+    assert len(recordings) == 2
 
 
 def test_guards_follow_a_chain_of_functions_past_the_recursion_limit():

@@ -16,7 +16,7 @@ import lazy.nn.functional as F
 from lowering.ir.primitive import Primitive
 from lowering.primitives import indexing, updates
 from lowering.primitives.elementwise import Elementwise
-from tests.compare import leaves
+from tests.compare import deferred, leaves
 from tests.lowering.primitives.padding.cases import GROUPS, ints
 from tests.lowering.primitives.padding.poison import compare_padded
 
@@ -143,6 +143,7 @@ def test_the_table_pads_every_primitive_that_has_a_rule():
     ],
     ids=["index", "from the end", "target"],
 )
+@deferred
 def test_an_index_in_the_padding_is_out_of_bounds(read):
     def function(n, reach):
         return {"read": read(lazy.arange(float(n)), ints(1, n + 1) + reach)}
