@@ -112,7 +112,8 @@ def others(spec: TreeSpec) -> list[Any]:
 
 def containers(tree: Any) -> list[Any]:
     """The containers in a tree, itself included."""
-    container = None if isinstance(tree, TensorState) else _container_of(type(tree))
+    kind: Any = type(tree)
+    container = _container_of(kind)
     return [tree, *(x for item in container.split(tree)[1] for x in containers(item))] if container else []
 
 

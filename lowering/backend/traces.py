@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import itertools
+from typing import Any
 
 import jax
 
@@ -21,7 +22,7 @@ def note_garbage() -> None:
         jax.clear_caches()
         return
     # That would have the user's own `jax.jit` compile again. The traces that pile up are those of `jax.numpy`.
-    jitted = type(jax.jit(abs))
+    jitted: Any = type(jax.jit(abs))
     for function in [x for x in gc.get_objects() if type(x) is jitted]:
         if str(function.__module__).startswith(("jax.", "lowering.")):
             function.clear_cache()

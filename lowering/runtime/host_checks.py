@@ -30,8 +30,8 @@ def _known(node: Node) -> Any:
         return node.op.types[0].dtype.numpy.type(value) if type(value) in (bool, int, float, complex) else None
     if type(value) is np.ndarray or node.host is not None:
         return value if node.host is None else node.host
-    is_here = node.op.device == "cpu" and isinstance(value, jax.Array) and not node.op.params and value.is_ready()
-    return np.asarray(value) if is_here else None
+    is_here = node.op.device == "cpu" and isinstance(value, jax.Array) and not node.op.params
+    return np.asarray(value) if is_here and node.value.is_ready() else None
 
 
 def _is_cheap(node: Node) -> bool:

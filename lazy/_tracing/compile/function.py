@@ -93,7 +93,7 @@ def _by_itself(tensor: Tensor) -> Tensor:
 
 
 def _has_own_equality(value: Any) -> bool:
-    return not isinstance(value, purity.VALUES) and type(value).__eq__ is not object.__eq__
+    return not isinstance(value, purity.VALUES) and any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 
 class Compiled:
@@ -154,7 +154,7 @@ class Compiled:
         return self.__wrapped__(*args, **kwargs)
 
     def _fall_back(self, reason: str, may_settle: bool = False) -> None:
-        self.fallback_reason = reason if re.match(r".*:\d+ ", reason) else f"{user_line()} calls it, and {reason}"
+        self.fallback_reason = reason if re.match(r".*:\d+ ", reason) else f"{reason} (in the call at {user_line()})"
         if self._is_fullgraph and not may_settle:
             raise RuntimeError(f"compile: with fullgraph=True, the function cannot be replayed: {self.fallback_reason}")
 

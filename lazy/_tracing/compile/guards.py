@@ -91,9 +91,12 @@ class Guards:
         """Takes tensors on these storages, which we have made once and for all, to have been there at the start."""
         for namespace, _ in self._namespaces if storages else ():
             for name, value in namespace.mapping.items():
-                if type(value) is tensor_class() and value._storage in storages and namespace.old.get(name) is None:
+                parts = value if type(value) is tuple and value else [value]
+                is_new = namespace.old.get(name) is None
+                if is_new and all(type(x) is tensor_class() and x._storage in storages for x in parts):
                     namespace.old[name] = value
-                    self.add_tensor(value)
+                    for tensor in parts:
+                        self.add_tensor(tensor)
 
     def add_items(self, name: str, view: Iterable[Any], is_mapping: bool = False) -> None:
         self._items.append((name, view, tuple(view), is_mapping))

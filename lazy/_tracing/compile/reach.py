@@ -315,7 +315,7 @@ class Reach:
         implicit = {*_IMPLICIT, *special, *(key for key, member in members.items() if type(member) in methods)}
         self._own(members, _OfInstance(self.attributes, frozenset(implicit | _read_by_us(kind))))
 
-    def _visit_instance(self, value: Any, kind: type, name: str) -> None:
+    def _visit_instance(self, value: Any, kind: Any, name: str) -> None:
         if issubclass(kind, Generator) or (purity.is_ours(kind) and "__wrapped__" in getattr(value, "__dict__", ())):
             self._queue.append((getattr(value, "__wrapped__", None), name))
             return

@@ -123,6 +123,6 @@ def test_a_loop_with_no_read_keeps_few_flags_and_still_raises():
     for step in range(5 * checks.ROWS):
         picked = x[computed(7 if step == 3 else 1)]
         lazy.sync()
-    assert len(checks._queue.runs) <= 2 * checks.ROWS
+    assert len(checks._local.queue.runs) <= 2 * checks.ROWS
     with pytest.raises(IndexError, match="index 7"):
         picked.item()

@@ -69,6 +69,7 @@ def test_the_traces_of_dropped_programs_go_and_the_users_own_stay(monkeypatch, u
     monkeypatch.setattr(cache.executables, "capacity", 2)
     monkeypatch.setattr("lowering.backend.traces.USES_OF_A_SWEEP", 1)
     monkeypatch.setattr(devices, "is_jax_used_directly", lambda: uses_jax)
+    gc.unfreeze()
     traces, calls = [], []
     own = jax.jit(lambda x: calls.append(1) or jax.numpy.sin(x))
     own(1.0)

@@ -166,7 +166,7 @@ def _attention_weights(op: Op) -> Function | None:
         if mask is not None:
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(scores.dtype)
         if op.params["causal"]:
-            scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+            scores = np.where(np.tri(*scores.shape[-2:]) > 0, scores, -np.inf)
         powers = np.exp(scores - scores.max(-1, keepdims=True, initial=np.finfo(scores.dtype).min))
         total = powers.sum(-1, keepdims=True)
         return powers / np.where(total == 0, 1, total)
