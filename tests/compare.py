@@ -89,7 +89,7 @@ def compared(function):
 def _plain(value):
     if isinstance(value, dict | tuple | list):
         return [_plain(item) for item in (value.values() if isinstance(value, dict) else value)]
-    return value.tolist() if hasattr(value, "tolist") else value
+    return value.tolist() if hasattr(value, "tolist") else "None" if value is None else value
 
 
 def as_in_pytorch(function):

@@ -10,9 +10,11 @@ import traceback
 from lazy._core.modes import modes
 from lazy._core.sites import user_line
 from lazy._core.step import local
+from lazy._core.tensor import TensorState, node_of
 from lowering import runtime
 from lowering.ir.graph import Node, walk
 from lowering.ir.primitive import Op
+from lowering.primitives.checks import require
 
 
 class _Deferred(Node):
@@ -43,6 +45,14 @@ def check_node(op: Op, inputs: tuple[Node, ...]) -> Node:
     deferred = _Deferred(op, inputs, user_line())
     deferred.dropped = local.step.dropped_checks()
     return deferred
+
+
+def fails_on_the_host(valid: TensorState) -> bool:
+    """Whether a check that is yet to be recorded is already known to fail."""
+    if modes.tracer is not None:
+        return False
+    op = require.bind((valid._meta.type,) * 2, (("message", ""), ("error", RuntimeError)))
+    return bool(runtime.host_code(op, node_of(valid)))
 
 
 @atexit.register

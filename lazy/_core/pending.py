@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from operator import call
+from operator import attrgetter, call
 from typing import TYPE_CHECKING
 from weakref import ref
 
 import numpy as np
 
-from lazy._core.storage import Storage
+from lazy._core.storage import Storage, storage_of
 from lowering.ir.graph import INPUT, Node, walk
+from lowering.primitives.creation import constant
 
 if TYPE_CHECKING:
     from lazy._core.tape import GradFn
@@ -21,6 +22,7 @@ Held = dict[Node, "ref[Node] | None"]
 _LARGEST_INITIALIZER = 64
 #: The most nodes of a side computation, and the most elements that one of them computes.
 _LONGEST_ASIDE, _LARGEST_ASIDE = 256, 1 << 20
+_AMONG_THE_LARGEST = 2
 
 
 def held_by(storages: Iterable[Storage], tape: list[ref[GradFn]]) -> Held:
@@ -88,10 +90,24 @@ def is_initializer(storage: Storage) -> bool:
     return bool(nodes)
 
 
-def sums_up_more(node: Node) -> bool:
-    """Whether a value is computed from a larger pending one, as batch norm's statistics are."""
-    size = node.op.types[0].size
-    return any(not x.op.is_leaf and not x.op.multiple and x.op.types[0].size > size for x in walk([node])[0])
+def past_the_largest(storages: Iterable[Storage]) -> set[Node]:
+    """The pending values that are among the largest, or are computed from one that is."""
+    nodes = sorted((x for x in walk(s.node for s in storages)[0] if not x.op.is_leaf), key=attrgetter("time"))
+    largest, found = max((type.size for node in nodes for type in node.op.types), default=0), set[Node]()
+    for node in nodes:
+        if node.op.types[0].size * _AMONG_THE_LARGEST >= largest or not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
+def last_outside(storage: Storage, failed: set[Node]) -> Node | None:
+    """The value that a storage had before the writes that are among `failed`. A new gradient had zeros."""
+    own = (x for x in walk([storage.node])[0] if x not in failed and storage_of(x) is storage)
+    old = max(own, key=attrgetter("time"), default=evaluated(storage.previous))
+    if old is None and storage.gradient:
+        type = storage.node.op.types[0]
+        return Node(constant.bind((), (("value", 0), ("shape", type.shape), ("dtype", type.dtype)), type.device))
+    return old
 
 
 def count_ops(storages: Iterable[Storage]) -> int:

@@ -59,8 +59,8 @@ _SEQUENCE = Container(
 _MAPPING = Container(lambda tree: (tuple(tree), tree.values(), None), _mapping)
 _DATACLASS = Container(_fields, _record)
 #: The containers that can be rebuilt with nothing lost. A subclass may have more to it than its items.
-_PLAIN: dict[type, Container] = {tuple: _SEQUENCE, list: _SEQUENCE, dict: _MAPPING}
-_registry = {**_PLAIN}
+PLAIN: dict[type, Container] = {tuple: _SEQUENCE, list: _SEQUENCE, dict: _MAPPING}
+_registry = {**PLAIN}
 
 
 @lru_cache(1024)
@@ -91,16 +91,16 @@ def flatten(tree: Any, tensors: list[Tensor], find: Callable[[Any], Container | 
     return (tree.hex(), tree if tree == tree else math.nan) if kind is float else (kind, tree)
 
 
-def unflatten(spec: TreeSpec, tensors: Iterator[Any]) -> Any:
+def unflatten(spec: TreeSpec, tensors: Iterator[Any], find: Callable[[Any], Container | None] = _container_of) -> Any:
     """The tree with these tensors in it."""
     if spec is None:
         return next(tensors)
     if len(spec) == 2:
         return spec[1]
     kind, keys, children, context = spec
-    container = _container_of(kind)
+    container = find(kind)
     assert container is not None
-    return container.join(kind, keys, [unflatten(child, tensors) for child in children], context)
+    return container.join(kind, keys, [unflatten(child, tensors, find) for child in children], context)
 
 
 def others(spec: TreeSpec) -> list[Any]:
@@ -108,22 +108,6 @@ def others(spec: TreeSpec) -> list[Any]:
     if spec is None:
         return []
     return [spec[1]] if len(spec) == 2 else [leaf for child in spec[2] for leaf in others(child)]
-
-
-def containers(tree: Any) -> list[Any]:
-    """The containers in a tree, itself included."""
-    kind: Any = type(tree)
-    container = _container_of(kind)
-    return [tree, *(x for item in container.split(tree)[1] for x in containers(item))] if container else []
-
-
-def loses_attributes(tree: Any) -> bool:
-    """Whether a container in a tree has attributes that it would not have if it were put together again."""
-    tensors: list[Tensor] = []
-    if not any(getattr(container, "__dict__", None) for container in containers(tree)):
-        return False
-    pairs = zip(containers(tree), containers(unflatten(flatten(tree, tensors), iter(tensors))))
-    return any(getattr(old, "__dict__", {}).keys() != getattr(new, "__dict__", {}).keys() for old, new in pairs)
 
 
 def is_plain(spec: TreeSpec) -> bool:
@@ -134,4 +118,4 @@ def is_plain(spec: TreeSpec) -> bool:
 def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
     """`tree` with `function` applied to each tensor in its plain tuples, lists and dicts. Other objects stay."""
     tensors: list[Tensor] = []
-    return unflatten(flatten(tree, tensors, _PLAIN.get), iter([function(tensor) for tensor in tensors]))
+    return unflatten(flatten(tree, tensors, PLAIN.get), iter([function(tensor) for tensor in tensors]))

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from lazy._core.storage import Storage
 from lazy._core.tensor import node_of
 from lowering.ir.graph import Node
 from lowering.ir.primitive import Saves
@@ -25,7 +24,7 @@ _NORMS = layer_norm.layer_norm, channel_norms.batch_norm, channel_norms.frozen_b
 _SELF_SUFFICIENT = pooling.max_pool, pooling.max_pool_with_indices
 
 
-def note(old: Node, storage: Storage, now: int) -> None:
+def note(old: Node, storage: object, now: int) -> None:
     global latest
     old.rewritten, latest = storage, now
 

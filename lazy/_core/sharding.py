@@ -127,7 +127,7 @@ def shard_like(tensor: Tensor, source: TensorState) -> Tensor:
 
 def resharded_like(target: Tensor, source: Tensor) -> Tensor:
     """`source` as it is best copied to a marked `target`: each device gets its own part of a value from elsewhere."""
-    sharding, node = marked_sharding(target), source._storage.node
+    sharding = marked_sharding(target)
     is_taped = modes.grad and edge_of(source) is not None
     if sharding is None or source._meta.shape != target._meta.shape or is_taped or modes.tracer is not None:
         return source
@@ -135,6 +135,7 @@ def resharded_like(target: Tensor, source: Tensor) -> Tensor:
         copy = from_host(np.array(array, order="C", copy=None), target._meta.device_name)
         _set_sharding(copy._storage, sharding)
         return copy
+    node = source._storage.node
     if source._view is not None or node.op.primitive is not INPUT or meshes.of_leaf(node.op) == sharding:
         return source
     sent = Node(meshes.leaf(node.op.on(target._meta.device_name), sharding), (), devices.put(unpadded(node), sharding))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 from sys import getrefcount
 from typing import TYPE_CHECKING, Any
-from weakref import ref
+from weakref import WeakSet, ref
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lazy._core import rewrites
 from lazy._core.meta import Meta, meta_of, strides_in_order
 from lazy._core.modes import modes
 from lazy._core.step import local
@@ -31,12 +32,14 @@ LARGEST_COPIED_WHOLE = 1 << 16
 _slot: Any = vars(Storage)["node"]
 
 
-class _Unpublished(threading.local):
+class _Local(threading.local):
     def __init__(self) -> None:
-        self.storages: list[SharedStorage] = []
+        self.unpublished: list[SharedStorage] = []
+        #: Those that have been read in grad mode since the last backward pass.
+        self.snapshots: WeakSet[Node] = WeakSet()
 
 
-_unpublished = _Unpublished()
+_local = _Local()
 
 
 def _holders(array: NDArray[Any]) -> int:
@@ -46,10 +49,32 @@ def _holders(array: NDArray[Any]) -> int:
 _ALONE = _holders(np.empty(1)[...])
 
 
-def leaf_of(array: NDArray[Any]) -> Node:
-    """A value with a copy of an array's present contents."""
-    type = tensor_type(array.shape, dtypes.from_numpy(array.dtype), "cpu")
-    return Node(INPUT.of(type), (), np.array(array, order="C"))
+def _leaf(snapshot: NDArray[Any]) -> Node:
+    return Node(INPUT.of(tensor_type(snapshot.shape, dtypes.from_numpy(snapshot.dtype), "cpu")), (), snapshot)
+
+
+class _Source:
+    """The memory of which a node is a snapshot. To the tape it stands for a storage, whose `node` is the value now."""
+
+    def __init__(self, storage: Storage, memory: NDArray[Any], snapshot: NDArray[Any]) -> None:
+        self.storage, self.version, self.memory, self.snapshot = ref(storage), storage.version, memory, snapshot
+
+    @property
+    def node(self) -> Node:
+        return _leaf(np.array(self.memory, order="C"))
+
+
+def note_changes() -> None:
+    """Before a backward pass: tells the tape of the snapshots that it may hold and whose memory has changed since."""
+    if _local.snapshots:
+        taken, _local.snapshots = _local.snapshots, WeakSet()
+        for node in taken:
+            source = node.source
+            if source and not node.overwritten and not _has_same_bits(source.memory, source.snapshot):
+                if (storage := source.storage()) is not None and storage.version != source.version:
+                    node.overwritten = next(clock)
+                elif node.rewritten is None:
+                    rewrites.note(node, source, next(clock))
 
 
 def _has_same_bits(a: NDArray[Any], b: NDArray[Any]) -> bool:
@@ -84,6 +109,10 @@ class SharedStorage(Storage):
                 modes.tracer.note_snapshot(self, _slot.__get__(self))
             if is_alone:
                 self._unshare()
+            elif modes.grad and self._seen is not None:
+                seen, snapshot = self._seen
+                seen.source = seen.source or _Source(self, array, snapshot)
+                _local.snapshots.add(seen)
         node: Node = _slot.__get__(self)
         return node
 
@@ -94,14 +123,16 @@ class SharedStorage(Storage):
         if self._is_ahead and not self.array.flags.writeable:
             self._unshare()
         elif self._is_ahead:
-            _unpublished.storages.append(self)
+            _local.unpublished.append(self)
 
     def _take(self, snapshot: NDArray[Any]) -> None:
-        node = Node(INPUT.of(tensor_type(snapshot.shape, dtypes.from_numpy(snapshot.dtype), "cpu")), (), snapshot)
+        node = _leaf(snapshot)
         node.owner, self._seen = ref(self), (node, snapshot)
         self.set(node)
 
     def _unshare(self) -> None:
+        if self._seen is not None:
+            self._seen[0].source = None
         for name in ("array", "_seen", "_is_ahead"):
             vars(self).pop(name, None)
         self.__class__ = Storage  # type: ignore[assignment]
@@ -120,17 +151,26 @@ class SharedStorage(Storage):
 
     def shown(self, view: View) -> Node:
         """What a view shows now."""
-        if self.array.nbytes > LARGEST_COPIED_WHOLE and modes.tracer is None:
-            part = window(self, view)
-            if part is not None and part.size < self.array.size:
-                return leaf_of(part)
-        return view.applied_to(self.node)
+        if self.array.nbytes <= LARGEST_COPIED_WHOLE or modes.tracer is not None or self._is_ahead:
+            return view.applied_to(self.node)
+        part, rest = self.array, view.chain()
+        while rest and (smaller := _through(part, rest[0])) is not None:
+            part, rest = smaller, rest[1:]
+        if part.size >= self.array.size:
+            return view.applied_to(self.node)
+        node = _leaf(np.array(part, order="C"))
+        if modes.grad:
+            node.source = _Source(self, part, node.value)
+            _local.snapshots.add(node)
+        for step in rest:
+            node = Node(step.op, (node, *step.positions))
+        return node
 
 
 def publish() -> None:
     """Lets NumPy see what this thread has written."""
-    while _unpublished.storages and modes.tracer is None:
-        storage = _unpublished.storages.pop(0)
+    while _local.unpublished and modes.tracer is None:
+        storage = _local.unpublished.pop(0)
         if type(storage) is SharedStorage and storage._is_ahead:
             storage._publish()
 
@@ -166,6 +206,13 @@ def _through(array: NDArray[Any], view: View) -> NDArray[Any] | None:
         return part[tuple(map(slice, shape))] if shape else part
     if primitive is views.permute:
         return array.transpose(params["order"])
+    if primitive is views.unfold:
+        every = (*[slice(None)] * params["axis"], slice(None, None, params["step"]))
+        return np.asarray(np.lib.stride_tricks.sliding_window_view(array, params["size"], params["axis"])[every])
+    if primitive is views.as_real and array.size:
+        return array[..., None].view(array.real.dtype)
+    if primitive is views.bitcast and (params["dtype"].itemsize == array.itemsize or array.flags.c_contiguous):
+        return np.asarray(array.view(params["dtype"].numpy))
     if primitive is views.reshape:
         reshaped = array.reshape(shape)
         return reshaped if np.may_share_memory(reshaped, array) else None
@@ -175,20 +222,14 @@ def _through(array: NDArray[Any], view: View) -> NDArray[Any] | None:
 def window(storage: Storage, view: View | None, meta: Meta | None = None) -> NDArray[Any] | None:
     """The memory that a view of a shared storage shows, or None. With the view's `meta` there is one more way."""
     array = storage.array
-    if array is None or getattr(storage, "_is_ahead", False):
+    if array is None or getattr(storage, "_is_ahead", False) or (meta and not meta.type.size):
         return None
+    if view and meta and view.plain and (memory := array.transpose(view.root.order)).flags.c_contiguous:
+        strides = [stride * array.itemsize for stride in meta.strides]
+        return np.ndarray(meta.shape, array.dtype, memory, view.offset * array.itemsize, strides)
     part = array[...]
     for step in view.chain() if view else ():
         part = None if part is None else _through(part, step)
-    if (
-        part is None
-        and view
-        and meta
-        and view.plain
-        and (memory := array.transpose(view.root.order)).flags.c_contiguous
-    ):
-        strides = [stride * array.itemsize for stride in meta.strides]
-        return np.ndarray(meta.shape, array.dtype, memory, view.offset * array.itemsize, strides)
     return part  # type: ignore[no-any-return]
 
 
@@ -197,7 +238,7 @@ def large_window(tensor: TensorState) -> NDArray[Any] | None:
     array = tensor._storage.array
     if array is None or array.nbytes <= LARGEST_COPIED_WHOLE or modes.tracer is not None:
         return None
-    return window(tensor._storage, tensor._view)
+    return window(tensor._storage, tensor._view, tensor._meta)
 
 
 def memory_of(tensor: TensorState) -> NDArray[Any] | None:
@@ -210,8 +251,10 @@ def memory_of(tensor: TensorState) -> NDArray[Any] | None:
         array = np.empty([root.shape[axis] for axis in root.order], values.dtype).transpose(np.argsort(root.order))
         array[...] = values
         _share(storage, array)
-        # The tape has to find its saved value again. An array that is not a snapshot of ours could be donated.
-        storage._seen = node, values if type(node.value) is np.ndarray else np.array(values)  # type: ignore[attr-defined]
+        # The tape may hold this node. A view of a device's buffer would keep that from being donated.
+        snapshot = values if type(node.value) is np.ndarray else np.array(values)
+        vars(storage)["_seen"], node.source = (node, snapshot), _Source(storage, array, snapshot)
+        _local.snapshots.add(node)
     return window(storage, view, tensor._meta)
 
 

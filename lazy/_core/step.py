@@ -12,7 +12,16 @@ from typing import TYPE_CHECKING
 from weakref import ref
 
 from lazy._core.modes import modes
-from lazy._core.pending import aside, count_ops, evaluated, held_by, is_initializer, sums_up_more, with_shared
+from lazy._core.pending import (
+    aside,
+    count_ops,
+    evaluated,
+    held_by,
+    is_initializer,
+    last_outside,
+    past_the_largest,
+    with_shared,
+)
 from lazy._core.sites import user_stack
 from lazy._core.storage import Storage
 from lowering import runtime
@@ -346,14 +355,17 @@ class Step:
     def _abandon(self, skips_updates: bool, error: Exception) -> None:
         """After a program could not be started. Its values stay pending, but only a read of one tries again.
 
-        An optimizer's step that raises has not happened, and a batch that does not fit leaves no trace in a buffer. So
-        a loop can go on with a smaller one.
+        An optimizer's step that raises has not happened, and a batch that does not fit leaves no trace in a buffer,
+        a gradient or a running total. So a loop can go on with a smaller one.
         """
-        is_too_large = isinstance(error, runtime.OutOfMemoryError)
-        for storage in self._storages() if skips_updates or is_too_large else ():
+        storages = self._storages()
+        too_large = past_the_largest(storages) if isinstance(error, runtime.OutOfMemoryError) else set()
+        for storage in storages:
             is_state = storage.is_persistent or storage.is_weight or storage.node.op.primitive.guarded
-            if is_state and (old := evaluated(storage.previous)) and (skips_updates or sums_up_more(storage.node)):
+            if skips_updates and is_state and (old := evaluated(storage.previous)):
                 storage.restore(old)
+            elif storage.node in too_large and (old := last_outside(storage, too_large)):
+                storage.restore(old, storage.previous if not old.op.is_leaf else None)
         self._pending, self._tape, self._limit, self._dropped_checks = [], [], PLAIN_BUDGET, []
         self._forget_calls()
 

@@ -51,6 +51,8 @@ class GradFn:
     recompute: Callable[[list[Tensor | None]], GradFn] | None = None
     #: For each result whose `.data` has been assigned: the clock then, and unless it is a leaf its new value.
     rebound: dict[int, tuple[int, Node | None]] | None = None
+    #: Whether its gradient is the user's code.
+    calls_back = False
     #: The user's line, under anomaly detection.
     site: str | None = None
 
@@ -58,7 +60,7 @@ class GradFn:
         self.edges = edges
         self.saved: Sequence[Node] | None = saved
         self.results = results
-        self.time = next(clock)
+        self.time: float = next(clock)
         if edges:
             local.step.gradient_taped(self)
             if modes.region is not None:
@@ -72,6 +74,10 @@ class GradFn:
     def backward(self, cotangents: Gradients) -> Gradients:
         """The gradient for each edge, from that of each result."""
         raise NotImplementedError
+
+    def to_observe(self, index: int) -> Edge:
+        """The edge at which the whole gradient of a result arrives."""
+        return self, index
 
     def is_observed(self) -> bool:
         """Whether the user sees the gradients that pass through."""
@@ -239,6 +245,12 @@ def edge_of(tensor: TensorState) -> Edge | None:
             edge = view.taped(edge)
         set_edge(tensor, edge)
     return tensor._edge
+
+
+def observed_edge(tensor: TensorState, edge: Edge) -> Edge:
+    """`edge`, the tensor's own, for a hook or a gradient that is asked for. The tensor may get a finer one."""
+    tensor._edge = edge = edge[0].to_observe(edge[1])
+    return edge
 
 
 def shares_history(view: TensorState, base: TensorState) -> bool:

@@ -294,7 +294,8 @@ class CreationMethods:
 
 
 def from_sizes_or_data(args: tuple[Any, ...], options: Options) -> Tensor:
-    """What the `Tensor` constructor makes: an empty tensor of integers or a `Size`, and a copy of anything else."""
+    """What the `Tensor` constructor makes: an empty tensor of integers or a `Size`, and otherwise as `as_tensor`."""
     if len(args) == 1 and not isinstance(args[0], int | np.integer | Size | dims.SymbolicSize):
-        return tensor(args[0], **options)
+        is_shared = _can_share(args[0], options.get("dtype"), options.get("device"))
+        return from_numpy(args[0]) if is_shared else tensor(args[0], **options)
     return zeros(*args or (0,), **options)

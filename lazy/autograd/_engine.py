@@ -8,12 +8,13 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 import lazy
+from lazy._core import shared
 from lazy._core.meta import meta_like
 from lazy._core.modes import modes
 from lazy._core.record import apply, different_devices
 from lazy._core.sharding import marked_sharding, shard_like
 from lazy._core.step import local
-from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of
+from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of, observed_edge
 from lazy._core.tensor import is_tensor, node_of, pending
 from lazy._core.writes import constrained
 from lazy._ops.define.elementwise import binary, not_an_operand
@@ -35,7 +36,7 @@ def _edge(name: str, role: str, index: int, tensor: Tensor) -> Edge:
     edge = edge_of(tensor)
     if edge is None:
         raise RuntimeError(f"{name}: element {index} of {role} does not require grad and does not have a grad_fn")
-    return edge
+    return observed_edge(tensor, edge) if role == "inputs" else edge
 
 
 def _roots(name: str, outputs: list[Tensor], cotangents: list[Tensor | None]) -> list[tuple[Edge, Tensor]]:
@@ -94,13 +95,14 @@ def _propagate(
     wanted: Collection[Edge] | None,
     retain_graph: bool,
     accumulate: bool,
-    horizon: int = 0,
+    horizon: float = 0,
 ) -> list[tuple[Edge, Tensor]]:
     """The gradient at each wanted edge that the roots reach. With no `wanted`, at each leaf and retaining tensor."""
+    shared.note_changes()
     leading = None if wanted is None else _leading_to(roots, wanted)
     tracer, origins = modes.tracer, modes.origins
     cotangents: dict[GradFn, list[Tensor | None]] = {}
-    queue: list[tuple[int, GradFn]] = []
+    queue: list[tuple[float, GradFn]] = []
     arrived: list[tuple[Edge, Tensor]] = []
     watch = NanWatch() if modes.anomalies else None
 
@@ -151,7 +153,7 @@ def _propagate(
 
 
 def propagate_to_horizon(
-    roots: Sequence[tuple[Edge, Tensor]], horizon: int, create_graph: bool = False
+    roots: Sequence[tuple[Edge, Tensor]], horizon: float, create_graph: bool = False
 ) -> list[tuple[Edge, Tensor]]:
     """The gradients that leave the part of the tape that is newer than `horizon`. No hook beyond it is called."""
     with _backward_modes(create_graph):

@@ -10,7 +10,7 @@ from lazy._core import rewrites
 from lazy._core.modes import modes
 from lazy._core.sharding import shard_like
 from lazy._core.sites import user_line
-from lazy._core.tape import AccumulateGrad, Edge, GradFn, clock, edge_of
+from lazy._core.tape import AccumulateGrad, Edge, GradFn, clock, edge_of, observed_edge
 from lazy._core.tensor import TensorState, alias, is_tensor, node_of
 from lazy._ops.define.elementwise import not_an_operand
 from lazy._ops.define.operator import operator
@@ -35,7 +35,7 @@ def _taped_edge(name: str, tensor: TensorState) -> Edge:
         raise RuntimeError(f"{name}: the tensor does not require grad")
     if modes.tracer is not None and edge[0].time < modes.tracer.horizon:
         modes.tracer.fall_back(f"{user_line()} calls {name} on a tensor from before the call")
-    return edge
+    return observed_edge(tensor, edge)
 
 
 class AutogradMethods(TensorState):

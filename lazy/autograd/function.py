@@ -90,6 +90,8 @@ class _Call(GradFn):
 
     __slots__ = ("function", "ctx", "inputs", "outputs", "tensors")
 
+    calls_back = True
+
     def __init__(
         self,
         function: type[Function],

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 import lazy
+from lazy._core.checks import fails_on_the_host
 from lazy._core.meta import Size
 from lazy._core.promotion import as_number
 from lazy._core.record import require
@@ -41,6 +42,8 @@ def _undecided(constraint: Constraint, value: Tensor, message: str) -> Tensor | 
         return None
     with lazy.no_grad():
         verdict: Tensor = constraint.check(value).all()
+    if fails_on_the_host(verdict):
+        raise ValueError(message)
     return verdict
 
 

@@ -71,6 +71,8 @@ class Node:
     is_checked = False
     #: The owner of this value, if a write that autograd does not object to has replaced it.
     rewritten: Any = None
+    #: The memory of which this value is a copy, if that can change.
+    source: Any = None
     #: Where it came from, if it was recorded under `labels.labelling`.
     label: str | None = None
 

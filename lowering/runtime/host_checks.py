@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from lowering.backend import progress
 from lowering.backend.interpreter.ops import check_of, function_of, is_traced_for_each_shape
 from lowering.backend.interpreter.routine import InPlace
 from lowering.ir.graph import INPUT, Node
@@ -16,11 +17,12 @@ from lowering.primitives.views import View
 
 #: The most ops, the most elements that one of them computes, the most that are checked, and the most that are kept.
 _MOST_OPS, _LARGEST_COMPUTED, _LARGEST_CHECKED, _LARGEST_KEPT = 32, 1 << 16, 1 << 22, 1 << 12
+_LONGEST_AWAITED = 128
 CHECKED_ON_HOST = checks.check_index, checks.require
 
 
 def _known(node: Node) -> Any:
-    """A value that is there without waiting, or None."""
+    """A value that is there with no wait to speak of, or None."""
     value = node.value
     if node.fault is not None and node.fault[0].failures != {}:
         return None
@@ -31,14 +33,23 @@ def _known(node: Node) -> Any:
     if type(value) is np.ndarray or node.host is not None:
         return value if node.host is None else node.host
     is_here = node.op.device == "cpu" and isinstance(value, jax.Array) and not node.op.params
-    return np.asarray(value) if is_here and node.value.is_ready() else None
+    if not is_here:
+        return None
+    # Waiting for a model's step would keep Python from recording the next one meanwhile.
+    is_long = (last := progress.last_on("cpu")) is not None and len(last.program.instructions) > _LONGEST_AWAITED
+    return None if is_long and not node.value.is_ready() else np.asarray(value)
 
 
 def _is_cheap(node: Node) -> bool:
     op = node.op
     is_small = isinstance(op.primitive, View) or op.types[0].size <= _LARGEST_COMPUTED
-    is_plain = not (op.is_leaf or op.primitive.guarded or op.primitive.needs_xla or op.primitive is indexing.index_put)
+    is_plain = not (op.is_leaf or op.primitive.guarded or op.primitive.needs_xla)
     return is_plain and is_small and (op.primitive is structure.get or not is_traced_for_each_shape(op))
+
+
+def _subscript(op: Op, indices: list[Any]) -> tuple[Any, ...]:
+    given = iter(indices)
+    return tuple(next(given) if is_indexed else slice(None) for is_indexed in op.params["indexed"])
 
 
 def _computed(node: Node, values: dict[Node, Any]) -> Any:
@@ -47,8 +58,11 @@ def _computed(node: Node, values: dict[Node, Any]) -> Any:
         if op.primitive is structure.get:
             values[node] = operands[0][op.params["index"]]
         elif op.primitive is indexing.index:
-            indices = iter(operands[1:])
-            values[node] = operands[0][tuple(next(indices) if here else slice(None) for here in op.params["indexed"])]
+            values[node] = operands[0][_subscript(op, operands[1:])]
+        elif op.primitive is indexing.index_put:
+            written = values[node] = np.array(operands[0])
+            write: Any = np.add.at if op.params["accumulate"] else np.ndarray.__setitem__
+            write(written, _subscript(op, operands[2:]), operands[1])
         elif isinstance(function := function_of(op), InPlace):
             operands[function.operand] = np.array(operands[function.operand], order="C")
             values[node] = function.function(*operands)

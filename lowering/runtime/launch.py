@@ -15,7 +15,6 @@ from lowering.planner.plan import Caller
 from lowering.planner.plans import Partition
 from lowering.primitives.structure import getters
 from lowering.runtime import evaluation
-from lowering.runtime.interrupts import DeferredInterrupts
 
 
 class Launch:
@@ -66,8 +65,11 @@ class Launch:
             self.moved()
 
     def __call__(self, inputs: Callable[[], list[Node]], replace: Callable[[list[Node]], Any]) -> None:
-        """Runs on the evaluated nodes `inputs()`. `replace(results)` has to drop the ones that are overwritten."""
-        with DeferredInterrupts(), evaluation.lock:
+        """Runs on the evaluated nodes `inputs()`. `replace(results)` has to drop the ones that are overwritten.
+
+        The caller holds signals back.
+        """
+        with evaluation.lock:
             nodes = inputs()
             if meshes.is_used:
                 self._adopt_shardings(nodes)

@@ -176,3 +176,16 @@ def test_parts_of_a_large_memmap_are_read_and_written_with_no_copy_of_the_rest(t
     tracemalloc.stop()
     assert (sums, array[5, :5].tolist()) == ([274, 275, 536, 14, 273], [3, 3, 3, 1, 7])
     assert peak < array.nbytes / 16
+
+
+@pytest.mark.parametrize("rows", [2, 20000])
+def test_a_write_to_the_array_before_the_backward_pass_reaches_the_gradient(rows):
+    def program(T):
+        array, weight, other = np.ones((rows, 2), np.float32), T.ones(2, requires_grad=True), T.ones(2)
+        loss = (T.from_numpy(array)[1] * weight * other).sum()
+        array *= 5
+        other.numpy()[0] = 3
+        loss.backward()
+        return weight.grad
+
+    as_in_pytorch(program)()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -38,25 +39,44 @@ _plans: Memo[_Plan] = Memo()
 promotion.on_default_change.append(_plans.clear)
 
 
+def _result_or_not_implemented(primitive: Elementwise, a: Tensor, b: Any) -> Any:
+    try:
+        return elementwise(primitive, a, b)
+    except _ForeignOperand:
+        return NotImplemented
+
+
+@cache
+def infix(primitive: Elementwise) -> Callable[[Any, Any], Tensor]:
+    """The method for `tensor + other` and its like: `elementwise`, with its loops written out."""
+
+    def method(a: Tensor, b: Any) -> Any:
+        if isinstance(b, TensorState):
+            plan = _plans.get((primitive, a._meta, b._meta))
+            if plan is None:
+                return _result_or_not_implemented(primitive, a, b)
+            right = b._storage.node if b._view is None else node_of(b)
+            right_edge = b._edge if b._base is None else edge_of(b)
+        else:
+            plan = _plans.get((primitive, a._meta, type(b)))
+            if plan is None or (type(b) is int and b.bit_length() > 63):
+                return _result_or_not_implemented(primitive, a, b)
+            right, right_edge = Node(plan.number, (), b), None
+        op, meta, _, differentiable = plan
+        inputs = a._storage.node if a._view is None else node_of(a), right
+        node = Node(op, inputs)
+        left_edge = a._edge if a._base is None else edge_of(a)
+        if (left_edge or right_edge) and differentiable and modes.grad:
+            return pending(node, meta, (Pullback(op, inputs, (left_edge, right_edge), node), 0))
+        return pending(node, meta)
+
+    return method
+
+
 def binary(primitive: Elementwise, a: Tensor, b: Tensor | Number) -> Tensor:
-    """`elementwise(primitive, a, b)` for the commonest case, a tensor first, with its loops written out."""
-    if isinstance(b, TensorState):
-        plan = _plans.get((primitive, a._meta, b._meta))
-        if plan is None:
-            return elementwise(primitive, a, b)
-        right = b._storage.node if b._view is None else node_of(b)
-        right_edge = b._edge if b._base is None else edge_of(b)
-    else:
-        plan = _plans.get((primitive, a._meta, type(b)))
-        if plan is None or (type(b) is int and b.bit_length() > 63):
-            return elementwise(primitive, a, b)
-        right, right_edge = Node(plan.number, (), b), None
-    inputs = a._storage.node if a._view is None else node_of(a), right
-    node = Node(plan.op, inputs)
-    left_edge = a._edge if a._base is None else edge_of(a)
-    if (left_edge or right_edge) and plan.differentiable and modes.grad:
-        return pending(node, plan.meta, (Pullback(plan.op, inputs, (left_edge, right_edge), node), 0))
-    return pending(node, plan.meta)
+    """`elementwise(primitive, a, b)` for the commonest case, a tensor first."""
+    result = infix(primitive)(a, b)
+    return elementwise(primitive, a, b) if result is NotImplemented else result
 
 
 def of_tensors(primitive: Elementwise, *operands: Tensor) -> Tensor:
@@ -72,18 +92,6 @@ def with_a_tensor(primitive: Elementwise, a: Tensor | Number, b: Tensor | Number
     if not (is_tensor(a) or is_tensor(b)):
         raise not_an_operand(primitive.name, a, "at least one Tensor")
     return elementwise(primitive, a, b)
-
-
-def infix(primitive: Elementwise) -> Callable[[Any, Any], Tensor]:
-    """The method for `tensor + other` and its like."""
-
-    def method(self: Tensor, other: Any) -> Tensor:
-        try:
-            return binary(primitive, self, other)
-        except _ForeignOperand:
-            return NotImplemented  # type: ignore[no-any-return]
-
-    return method
 
 
 def reflected(primitive: Elementwise) -> Callable[[Any, Any], Tensor]:

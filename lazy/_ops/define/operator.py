@@ -143,8 +143,8 @@ def _fitted(name: str, result: Tensor, target: Tensor) -> Tensor:
     if result._meta.device_name != target._meta.device_name:
         raise different_devices(name, target._meta.device_name, result._meta.device_name)
     if result.dtype is target.dtype:
-        node = result._storage.node
-        return apply(structure.copy, result) if node.op.is_leaf or result._view is not None else result
+        is_old = result._view is not None or result._storage.node.op.is_leaf
+        return apply(structure.copy, result) if is_old else result
     if not can_cast(result.dtype, target.dtype):
         raise RuntimeError(
             f"{name}: result type {result.dtype} can't be cast to the desired output type {target.dtype}"

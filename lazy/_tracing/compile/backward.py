@@ -7,12 +7,13 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import lazy
-from lazy._core import pytree, rewrites
+from lazy._core import rewrites
 from lazy._core.meta import meta_of
 from lazy._core.modes import modes
 from lazy._core.storage import Storage
-from lazy._core.tape import GradFn, Gradients, clock, edge_of
+from lazy._core.tape import Edge, GradFn, Gradients, clock, edge_of
 from lazy._core.tensor import node_of, on_storage, pending
+from lazy._tracing.compile import containers
 from lazy._tracing.compile.trace import Backward, Part, Trace
 from lazy._tracing.compile.tracer import CompileTracer
 from lazy.autograd._engine import propagate_to_horizon
@@ -46,6 +47,8 @@ class CompiledBackward(GradFn):
 
     __slots__ = ("trace", "plan", "_rerun", "_arguments", "_streams", "_autocast", "_unused")
 
+    _is_taped = False
+
     def __init__(self, trace: Trace, plan: Backward, arguments: list[Tensor], values: list[Any], rerun: Rerun) -> None:
         edges = [edge_of(arguments[edge]) if isinstance(edge, int) else edge for edge in plan.edges]
         super().__init__(edges, [value for value in values if value is not None], len(plan.outputs))
@@ -55,7 +58,16 @@ class CompiledBackward(GradFn):
         #: The outputs from which PyTorch would still allow a backward pass after this one.
         self._unused = set(range(self.results))
 
+    def to_observe(self, index: int) -> Edge:
+        """Part of an inner output's gradient arises inside the call. So from now on this entry leads to its tape."""
+        if not self._is_taped and index in self.plan.inner and self.saved is not None:
+            self.edges, self._is_taped = self._taped(), True
+            self.saved, self._arguments = (), []
+        return (self._is_taped and self.edges[index]) or (self, index)
+
     def backward(self, cotangents: Gradients) -> Gradients:
+        if self._is_taped:
+            return cotangents
         present = frozenset(index for index, given in enumerate(cotangents) if given is not None)
         self._unused.difference_update(*(self.plan.sharing[index] for index in present))
         if modes.grad or (rewrites.latest > self.time and self._has_been_rewritten()):
@@ -98,7 +110,14 @@ class CompiledBackward(GradFn):
         return self.plan.partial[present]
 
     def _through_a_tape(self, cotangents: Gradients) -> Gradients:
-        """For `create_graph`, and after a write through `.data`. The function is pure, so it can be called again."""
+        """For `create_graph`, and after a write through `.data`."""
+        pairs = zip(self._taped(), cotangents)
+        roots = [(edge, given) for edge, given in pairs if edge is not None and given is not None]
+        arrived = dict(propagate_to_horizon(roots, self.time - 0.5, modes.grad))
+        return [None if edge is None else arrived.pop(edge, None) for edge in self.edges]
+
+    def _taped(self) -> list[Edge | None]:
+        """The edges that a plain call would have given the outputs. The function is pure, so it can be called again."""
         storages = {key: Storage(node) for key, node, *_ in self._arguments}
         arguments = [on_storage(storages[key], meta, view) for key, _, meta, view, _ in self._arguments]
         for argument, (*_, edge) in zip(arguments, self._arguments):
@@ -116,10 +135,15 @@ class CompiledBackward(GradFn):
             undo.callback(tracer.undo)
             with tracer:
                 returned: list[Tensor] = []
-                pytree.flatten(self._rerun([self.trace.same.get(at, x) for at, x in enumerate(arguments)]), returned)
-        rewrites.latest = next(clock)
+                containers.flatten(
+                    self._rerun([self.trace.same.get(at, x) for at, x in enumerate(arguments)]), returned
+                )
         outputs = dict(zip(self.trace.returned, returned))
         edges = [edge_of(outputs[index]) for index in self.plan.outputs]
-        roots = [(edge, given) for edge, given in zip(edges, cotangents) if edge is not None and given is not None]
-        arrived = dict(propagate_to_horizon(roots, tracer.horizon, modes.grad))
-        return [None if edge is None else arrived.pop(edge, None) for edge in self.edges]
+        # The new entries belong just before this one, since the tape goes by its clock.
+        stack, span = list(edges), next(clock) - tracer.horizon
+        while stack:
+            if (edge := stack.pop()) is not None and (entry := edge[0]).time > tracer.horizon:
+                entry.time = self.time - 0.5 + (entry.time - tracer.horizon) / span / 2
+                stack += entry.edges
+        return edges

@@ -21,11 +21,12 @@ from lazy._core.sites import user_line
 from lazy._core.step import local
 from lazy._core.tape import edge_of
 from lazy._ops.define import precision
-from lazy._tracing.compile import purity
+from lazy._tracing.compile import containers, purity
 from lazy._tracing.compile.guards import Guards
 from lazy._tracing.compile.replay import Replay
 from lazy._tracing.compile.trace import attributes_of, trace_of
 from lazy._tracing.compile.tracer import CompileTracer
+from lazy.nn import functional
 from lazy.nn.modules.module import Module
 from lowering.ir.lru import LRU
 from lowering.runtime import DeferredInterrupts, config, history
@@ -59,13 +60,25 @@ class _Variants:
     pause: int = 0
 
 
+def _has_hooks(tensor: Tensor) -> bool:
+    return tensor._edge is not None and tensor.is_leaf and bool(tensor._edge[0].hooks or tensor._accumulation_hooks)
+
+
 def _described(tensor: Tensor) -> Any:
     if tensor._view is None and tensor._edge is None and type(tensor) is lazy.Tensor:
         return tensor._meta
     chain = [] if tensor._view is None else tensor._view.chain()
     # A view at a computed index is a key by itself: its position cannot be replaced.
     steps = [view.op if view.index is None else view for view in chain]
-    return tensor._meta, type(tensor), tensor.requires_grad, tensor.is_leaf, tensor._base is None, *steps
+    return (
+        tensor._meta,
+        type(tensor),
+        _has_hooks(tensor),
+        tensor.requires_grad,
+        tensor.is_leaf,
+        tensor._base is None,
+        *steps,
+    )
 
 
 def _signature(spec: pytree.TreeSpec, tensors: list[Tensor]) -> tuple[Any, ...]:
@@ -78,6 +91,7 @@ def _signature(spec: pytree.TreeSpec, tensors: list[Tensor]) -> tuple[Any, ...]:
     settings = (
         modes.origins is None,
         modes.grad,
+        modes.inference,
         *modes.autocast.items(),
         get_default_dtype(),
         sharding.generation,
@@ -125,10 +139,14 @@ class Compiled:
             self.fallback_reason = "its gradient has been differentiated, or has followed a write through .data"
             return self.__wrapped__(*args, **kwargs)
         tensors: list[Tensor] = []
-        spec = pytree.flatten((args, kwargs) if kwargs else args, tensors)
+        try:
+            spec = containers.flatten((args, kwargs) if kwargs else args, tensors)
+        except RecursionError:
+            self._fall_back("an argument holds itself")
+            return self.__wrapped__(*args, **kwargs)
         if any(x._view is not None and x._storage.array is not None for x in tensors):
             args, kwargs = pytree.map_tensors(_by_itself, (args, kwargs))
-            spec = pytree.flatten((args, kwargs) if kwargs else args, tensors := [])
+            spec = containers.flatten((args, kwargs) if kwargs else args, tensors := [])
         signature = _signature(spec, tensors)
         with self._lock:
             try:
@@ -140,7 +158,9 @@ class Compiled:
                 for guards, replay, objects in variants.entries:
                     change = guards.change()
                     difference = replay.fits(tensors) if change is None else f"`{change.name}`"
-                    if difference is None and (not objects or all(map(is_, pytree.others(signature[0]), objects))):
+                    if difference is None and (
+                        not objects or all(map(is_, containers.objects_in(signature[0]), objects))
+                    ):
                         if not replay.may_fail(tensors):
                             variants.misses, self.fallback_reason = 0, None
                             return replay(tensors, self)
@@ -164,14 +184,16 @@ class Compiled:
         variants.misses += 1
         if variants.misses >= _PATIENCE and not self._is_fullgraph:
             variants.pause = min(2 << min(variants.misses - _PATIENCE, 16), _LONGEST_PAUSE)
-        step, arguments, objects = local.step, (args, kwargs) if kwargs else args, pytree.others(signature[0])
+        step, arguments, objects = local.step, (args, kwargs) if kwargs else args, containers.objects_in(signature[0])
         was_between_calls = step.is_between_calls
         with step.calling(self):
             recording, edges = CompileTracer(tensors), [edge_of(x) for x in tensors]
+            before = list(map(_binding_of, tensors))
             try:
                 with recording:
-                    kinds = map(type, [*tensors, *pytree.containers(arguments)])
+                    kinds = map(type, [*tensors, *containers.within(arguments)])
                     recording.note_callee(self.__wrapped__, "the function")
+                    recording.watch("nn.functional", vars(functional).values())
                     recording.note_callee((lazy.Tensor, *objects, *kinds), "an argument")
                     result = recording.call(self.__wrapped__, args, kwargs)
                     # A handler that read a tensor would turn part of the recording into a constant.
@@ -183,7 +205,10 @@ class Compiled:
                 recording.run_effects()
                 raise
         if not recording.fallback_reason:
-            _check_arguments(recording, signature, arguments, result)
+            try:
+                _check_arguments(recording, signature, arguments, before, result)
+            except RecursionError:
+                recording.fall_back("it makes a container that holds itself")
         trace = None if recording.fallback_reason else trace_of(recording, edges, result)
         guards = recording.reach.finished()
         guards.adopt(recording.new_state)
@@ -217,7 +242,7 @@ class Compiled:
                 f"compile: this gradient needs the function to be called again, but `{change.name}` has changed since "
                 "the call. Take the gradient first, or leave the function uncompiled."
             )
-        arguments = pytree.unflatten(spec, iter(tensors))
+        arguments = containers.unflatten(spec, iter(tensors))
         return self.__wrapped__(*arguments[0], **arguments[1]) if has_keywords else self.__wrapped__(*arguments)
 
     def _is_ragged(self, spec: pytree.TreeSpec, tensors: list[Tensor]) -> bool:
@@ -226,21 +251,24 @@ class Compiled:
         return history.is_ragged(self, outline, shapes) and config.is_padding_enabled
 
 
-def _check_arguments(recording: CompileTracer, signature: tuple[Any, ...], arguments: Any, result: Any) -> None:
+def _binding_of(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor._storage, tensor._view, attributes_of(tensor)
+
+
+def _check_arguments(recording: CompileTracer, signature: Any, arguments: Any, before: list[Any], result: Any) -> None:
     """Falls back if the call has depended on more of its arguments than their signature shows, or has changed that."""
     tensors, after = recording.arguments, list["Tensor"]()
-    if pytree.flatten(arguments, after) != signature[0] or not all(map(is_, tensors, after)):
+    attributes, returned = {name for *_, names in before for name in names}, containers.mutable_ids(result)
+    if containers.flatten(arguments, after) != signature[0] or not all(map(is_, tensors, after)):
         recording.fall_back("it changes a list or a dictionary that it is given")
-    elif _signature(signature[0], tensors) != signature:
-        recording.fall_back("it changes a mode, or the shape or requires_grad of an argument")
-    elif pytree.loses_attributes(arguments) or any(
-        name in recording.reach.attributes for x in tensors for name in attributes_of(x)
-    ):
+    elif _signature(signature[0], tensors) != signature or list(map(_binding_of, tensors)) != before:
+        recording.fall_back("it changes a mode, or the shape, data, attributes or requires_grad of an argument")
+    elif any(name in recording.reach.attributes for name in attributes):
         recording.fall_back("it may use a Python attribute of an argument")
-    elif {id(x) for x in pytree.containers(arguments) if not isinstance(x, tuple)} & {
-        *map(id, pytree.containers(result))
-    }:
-        recording.fall_back("it returns a container that it is given")
+    elif any(_has_hooks(x) and x in recording.gradients for x in tensors):
+        recording.fall_back("its backward pass calls a hook of an argument")
+    elif len({*returned} - {*containers.mutable_ids(arguments), *recording.reach.seen}) < len(returned):
+        recording.fall_back("it returns a container twice, or one that it has not made")
 
 
 def fallback_reason(function: Any) -> str | None:

@@ -12,8 +12,8 @@ import numpy as np
 from lazy._core.tensor import TensorState, tensor_class
 
 MISSING: Any = object()
-#: Follows the items of each view, or one that moved to the next view would not show.
-_END = (object(),)
+#: Follows the items of each list or set, or one that moved to the next would not show.
+_END, _VALUES = (object(),), type({0: 0}.values())
 #: A namespace with more names is checked only at those that were used.
 _MOST_VIEWED = 48
 
@@ -52,7 +52,7 @@ class Namespace:
 
     def change(self) -> Change | None:
         mapping, old = self.mapping, self.old
-        if len(mapping) == len(old) and all(map(is_, mapping.values(), old.values())):
+        if list(mapping) == list(old) and all(map(is_, mapping.values(), old.values())):
             return None
         for name in {**old, **mapping}:
             was = old.get(name, MISSING)
@@ -146,12 +146,13 @@ class Guards:
         for namespace, names in self._namespaces:
             mapping = namespace.mapping
             if names is None or not namespace.is_busy:
-                views.append(mapping.values())
+                # Of a module, whose attributes are most of what is checked, a name is taken to change with its value.
+                views += [mapping.values(), *([] if "_modules" in mapping or not mapping else [mapping.keys()])]
                 continue
             variables += [(mapping.get, name) for name in mapping if name in namespace.used]
             if absent := names - mapping.keys():
                 variables.append((mapping.keys().isdisjoint, absent))
         self._readers, self._keys = [read for read, _ in variables], [key for _, key in variables]
         self._empties = [view for view in views if not view]
-        self._views = [part for view in views if view for part in (view, _END)]
+        self._views = [part for view in views if view for part in ((view,) if type(view) is _VALUES else (view, _END))]
         self._expected = reduce(iadd, self._views, list(map(call, self._readers, self._keys)))

@@ -36,6 +36,7 @@ class Observer:
         #: Each is called before each line.
         self.before_line: list[Callable[[Uses], None]] = []
         self._lines: set[tuple[int, int | None]] = set()
+        self._uses: dict[int, dict[int | None, Uses]] = {}
         self._previous = sys.gettrace()
         self._on_call: Any = self._called
         self._on_line: Any = self._stepped
@@ -60,7 +61,9 @@ class Observer:
         module, caller = frame.f_globals.get("__name__"), frame.f_back
         package, is_from_observed = purity.package_of(module), caller is not None and caller.f_trace is self._on_line
         code = frame.f_code
-        if package in purity.TRUSTED:
+        if package in purity.TRUSTED or (
+            package == "dataclasses" and self._reach.uses_fields and not self._reach.knows(code)
+        ):
             if is_from_observed and package == "lazy" and not purity.may_call_ours(module, code.co_name):
                 self._fall_back(f"{_site(caller)} calls {code.co_qualname}, which a replay would not")
             return None
@@ -83,19 +86,21 @@ class Observer:
     def _observe(self, frame: FrameType, line: int | None) -> None:
         code = frame.f_code
         is_new = (id(code), line) not in self._lines
-        if not (is_new or self.before_line):
-            return
-        uses = uses_of(code, code.co_linetable).get(line, _NOTHING)
-        if is_new:
-            self._lines.add((id(code), line))
-            for name in (*uses.attributes, *uses.globals, *uses.cells):
-                if uses.stores or name not in self._sites:
-                    self._sites[name] = _site(frame)
-            try:
+        if id(code) not in self._uses:
+            self._uses[id(code)] = uses_of(code, code.co_linetable)
+        uses = self._uses[id(code)].get(line, _NOTHING)
+        try:
+            if is_new:
+                self._lines.add((id(code), line))
+                for name in (*uses.attributes, *uses.globals, *uses.cells):
+                    if uses.stores or name not in self._sites:
+                        self._sites[name] = _site(frame)
                 self._reach.enter(code)
                 self._reach.run_line(frame, uses)
-            except Unsafe as unsafe:
-                self._fall_back(f"{self._users_site(frame)} {unsafe}")
+            for variable, *attributes in uses.owners:
+                self._reach.use_whole(frame.f_locals.get(variable, frame.f_globals.get(variable)), attributes)
+        except Unsafe as unsafe:
+            self._fall_back(f"{self._users_site(frame)} {unsafe}")
         for check in self.before_line:
             check(uses)
 

@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import builtins
 import collections
+import dataclasses
+import datetime
+import decimal
 import functools
 import itertools
+import math
+import operator
 import re
+import sys
 import types
 from typing import Any
 
@@ -14,23 +20,29 @@ import numpy as np
 
 from lazy._core.device import device
 from lazy._core.meta import memory_format
+from lazy._tracing.compile.bytecode import nested_in, uses_of
 from lowering.ir.dtypes import DType
 
 #: Their code is not observed. Ours reports to the tracer, JAX's is functional, and of NumPy's only the pure is reached.
-TRUSTED = frozenset({"lazy", "lowering", "jax", "jaxlib", "numpy", "ml_dtypes", "abc", "typing", "importlib"})
+TRUSTED = frozenset({"lazy", "lowering", "jax", "jaxlib", "numpy", "ml_dtypes", "abc", "typing", "enum", "importlib"})
+#: These read only the fields of a dataclass.
+OF_FIELDS = dataclasses.fields, dataclasses.replace, dataclasses.is_dataclass
 
 #: Objects that cannot change.
 VALUES = (
     bool, int, float, complex, str, bytes, type(None), type(...), type(NotImplemented), range, slice, re.Pattern,
-    types.UnionType, types.GenericAlias, np.number, np.bool_, np.dtype, np.ufunc, DType, device, memory_format,
+    types.UnionType, types.GenericAlias, datetime.timedelta, decimal.Decimal,
+    np.number, np.bool_, np.dtype, np.ufunc, DType, device, memory_format,
 )  # fmt: skip
+#: Nor can these, though their classes can read the clock.
+DATES = datetime.date, datetime.time
 CONTAINERS = tuple, frozenset, list, set, collections.deque, collections.OrderedDict, dict
 #: The classes in C whose instances hide nothing.
 _OPEN = {*VALUES, *CONTAINERS, object, collections.defaultdict, types.SimpleNamespace}
 #: The classes in C that may be called. Some have instances that do hide state, such as an iterator's position.
 _CALLABLE = {
     *_OPEN, type, super, enumerate, zip, map, filter, reversed, property, staticmethod, classmethod, bytearray,
-    functools.partial, np.ndarray, np.generic, types.FunctionType, types.MethodType,
+    functools.partial, operator.itemgetter, np.ndarray, np.generic, types.FunctionType, types.MethodType,
     *(kind for kind in vars(itertools).values() if isinstance(kind, type)),
     *(kind for kind in vars(builtins).values() if isinstance(kind, type) and issubclass(kind, BaseException)),
 }  # fmt: skip
@@ -62,6 +74,7 @@ _REPORTING = re.compile(
 _OURS = {
     "lazy.optim": {"call", "step", "zero_grad", "get_last_lr"},
     "lazy.cuda": {"is_available", "is_bf16_supported", "device_count", "get_device_capability"},
+    "lazy.backends": {"is_available", "is_built"},
     "lazy.accelerator": {"is_available", "device_count", "current_accelerator"},
     "lazy._config": {"get_default_dtype", "get_default_device", "is_autocast_enabled", "sync"},
 }
@@ -100,7 +113,22 @@ def is_pure(function: Any) -> bool:
     if package_of(module) == "numpy":
         dispatches = type(function) is type(np.sum)
         return name in _NUMPY or (dispatches and not name.startswith("save"))
-    return module in _MODULES or (module == "builtins" and name in _BUILTINS)
+    return module in _MODULES or (module == "builtins" and name in _BUILTINS) or function is sys.exc_info
+
+
+def is_closed(function: Any, depth: int = 4) -> bool:
+    """Whether a function assigns nothing outside, and reads there only values that cannot change."""
+    if type(function) is functools.partial:
+        return all(is_closed(x, depth) for x in (function.func, *function.args, *function.keywords.values()))
+    if type(function) is not types.FunctionType or not depth:
+        is_callable = is_pure(function) or (isinstance(function, type) and function in _CALLABLE)
+        return isinstance(function, VALUES) or function is math or is_callable
+    code, scope = function.__code__, vars(builtins) | function.__globals__
+    lines = uses_of(code, code.co_linetable).values()
+    outside = [scope.get(name) for uses in lines for name in uses.globals]
+    outside += [*(cell.cell_contents for cell in function.__closure__ or ()), *(function.__defaults__ or ())]
+    is_simple = not (nested_in(code) or any(uses.stores or uses.imports for uses in lines))
+    return is_simple and all(is_closed(x, depth - 1) for x in outside)
 
 
 def may_call_ours(module: str, name: str) -> bool:

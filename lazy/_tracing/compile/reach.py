@@ -39,6 +39,7 @@ _SELF_CONTAINED = "lazy.optim", "lazy._", "lazy.onnx", "lazy.export", "lowering"
 #: The methods that run though no line names them: of any class, and of a user's.
 _IMPLICIT_OF_OURS = frozenset({"forward", "step", "__call__"})
 _IMPLICIT = {*_IMPLICIT_OF_OURS, "backward", "setup_context", "__getattr__", "__getitem__", "__len__", "__bool__"}
+_INTERNAL = "__", "_abc_"
 _NAMED_FIELD = type(Change.name)
 _PARTS: dict[type, Any] = {
     MethodType: attrgetter("__self__", "__func__"),
@@ -79,6 +80,12 @@ def _dictionary_of(owner: Any) -> Any:
     return object.__getattribute__(owner, "__dict__")
 
 
+def _own_attributes(owner: Any) -> dict[str, Any]:
+    """With a module's children."""
+    attributes = _dictionary_of(owner) if type(owner).__dictoffset__ and not isinstance(owner, type) else {}
+    return {**attributes.get("_modules", {}), **attributes}
+
+
 def _slot(slot: MemberDescriptorType, owner: Any) -> Any:
     try:
         return slot.__get__(owner)
@@ -94,7 +101,7 @@ class Attributes:
         self.is_any = False
 
     def __contains__(self, name: Any) -> bool:
-        return name in self.names or (self.is_any and not str(name).startswith(("__", "_abc_")))
+        return name in self.names or (self.is_any and not str(name).startswith(_INTERNAL))
 
 
 class _OfInstance:
@@ -126,6 +133,9 @@ class Reach:
         self.probes = False
         #: By `id`. Holding them keeps those from being used again.
         self.seen: dict[int, Any] = {}
+        self._whole: dict[int, Any] = {}
+        #: Whether it can call a function that reads the fields of any dataclass, and the names of those.
+        self.uses_fields, self._fields = False, set[str]()
         self._queue: deque[tuple[Any, str]] = deque()
         self._owners: list[Namespace] = []
         self._unguarded: list[tuple[Namespace, str]] = []
@@ -170,6 +180,22 @@ class Reach:
         self._use_attributes(uses.attributes, is_any=not purity.ANY_NAME.isdisjoint(uses.attributes))
         self._drain()
 
+    def use_whole(self, owner: Any, path: Iterable[str]) -> None:
+        """The code may use any attribute of an object, or of what `path` leads to from it."""
+        for name in path:
+            owner = _own_attributes(owner).get(name, MISSING)
+        kind = type(owner)
+        if owner is MISSING or issubclass(kind, (TensorState, type)):
+            self._use_attributes(set(), is_any=True)
+        elif id(owner) not in self._whole and not (kind is ModuleType and owner.__name__.startswith("lazy")):
+            self._whole[id(owner)] = owner
+            mappings = [vars(base) for base in kind.__mro__ if not (purity.is_in_c(base) or purity.is_ours(base))]
+            mappings += [_dictionary_of(owner)] if id(owner) in self.seen and kind.__dictoffset__ else []
+            for mapping in mappings:
+                self.guards.add_items(kind.__name__, mapping.keys(), is_mapping=True)
+            self._use_attributes({name for mapping in mappings for name in mapping if not name.startswith(_INTERNAL)})
+        self._drain()
+
     def finished(self) -> Guards:
         """The guards, once it is known which names matter."""
         names = self.attributes.names
@@ -177,6 +203,9 @@ class Reach:
         for namespace, kind in self._unguarded:
             if kind == "tensor":
                 self.guards.add_namespace(namespace, foreign if self.probes else set())
+                if self.attributes.is_any:
+                    allowed = frozenset([*dir(tensor_class()), *namespace.old])
+                    self.guards.add_variable("a tensor's attribute", allowed.issuperset, namespace.mapping)
             else:
                 is_whole = self.attributes.is_any and kind == "any"
                 ours = namespace.used._ours if isinstance(namespace.used, _OfInstance) else ()
@@ -231,7 +260,7 @@ class Reach:
             self._use_variable(sys.modules, part)
 
     def _own(self, mapping: Mapping[str, Any], used: Any, kind: str = "any") -> None:
-        namespace = Namespace(mapping, used, is_busy=kind == "tensor")
+        namespace = Namespace(mapping, used, is_busy=kind in ("tensor", "ours"))
         self._owners.append(namespace)
         self._unguarded.append((namespace, kind))
         self._follow(namespace, namespace.old)
@@ -276,20 +305,23 @@ class Reach:
             self._queue.append((getattr(value, "__wrapped__", None), name))
         elif purity.is_open(kind) or (purity.is_ours(kind) and not issubclass(kind, purity.VALUES)):
             self._visit_instance(value, kind, name)
-        elif not issubclass(kind, (*purity.VALUES, MemberDescriptorType, _NAMED_FIELD)):
+        elif not issubclass(kind, (*purity.VALUES, *purity.DATES, MemberDescriptorType, _NAMED_FIELD)):
             raise Unsafe(f"uses `{name}`, a {kind.__name__} whose state cannot be checked")
 
     def _visit_function(self, function: FunctionType, name: str) -> None:
         package = purity.package_of(function.__globals__.get("__name__"))
         if package in ("numpy", "importlib") and function.__name__ != "__getattr__" and not purity.is_pure(function):
             raise Unsafe(f"uses `{name}`, which is not known to be pure")
-        if package in purity.TRUSTED:
+        if function in purity.OF_FIELDS:
+            self.uses_fields = True
+            self._use_attributes(self._fields)
+        elif package in purity.TRUSTED:
             self._queue.append((vars(function).get("__wrapped__"), name))
-            return
-        self._own(vars(function), self.attributes)
-        self._functions[id(function.__code__)].append(function)
-        if id(function.__code__) in self._cells:
-            self._start(function)
+        else:
+            self._own(vars(function), self.attributes)
+            self._functions[id(function.__code__)].append(function)
+            if id(function.__code__) in self._cells:
+                self._start(function)
 
     def _start(self, function: FunctionType) -> None:
         """Guards a function whose code runs."""
@@ -305,10 +337,14 @@ class Reach:
         package, members = purity.package_of(kind.__module__), vars(kind)
         if purity.is_in_c(kind) or package in purity.TRUSTED - {"lazy"}:
             return
-        self._queue += [(base, name) for base in (*kind.__bases__, type(kind))]
+        # A script patches the classes that have PyTorch's names, and not those that they are made of.
+        bases = [base for base in kind.__bases__ if not (purity.is_ours(base) and "._" in base.__module__)]
+        self._queue += [(base, name) for base in (*bases, type(kind))]
         if package == "lazy":
-            self._own(members, _OfInstance(self.attributes, _IMPLICIT_OF_OURS), "named")
+            self._own(members, _OfInstance(self.attributes, _IMPLICIT_OF_OURS), "ours")
             return
+        self._fields.update(members.get("__dataclass_fields__", ()))
+        self._use_attributes(self._fields if self.uses_fields else set())
         methods = (FunctionType, staticmethod, classmethod, property)
         special = {key for key, member in members.items() if key.startswith("__") and callable(member)}
         # Python and we call methods that the user's code does not name. One that is added may hide an inherited one.
@@ -328,7 +364,7 @@ class Reach:
         self._queue.append((self.guards.add_variable(name, type, value), name))
         if kind.__dictoffset__:
             attributes = _dictionary_of(value)
-            self._own(attributes, _OfInstance(self.attributes, _read_by_us(kind) | {"__wrapped__"}))
+            self._own(attributes, _OfInstance(self.attributes, _read_by_us(kind) | {"__wrapped__", "_value_"}))
             if not any(map(purity.is_ours, kind.__mro__)):
                 self.guards.add_variable(name, _dictionary_of, value)
         members = (member for base in kind.__mro__ if not purity.is_in_c(base) for member in vars(base).values())
@@ -340,7 +376,8 @@ class Reach:
         if base.__len__(value) > _MOST_ITEMS:
             raise Unsafe(f"uses `{name}`, which has too many items to check")
         if issubclass(base, dict):
-            views = [base.keys(value), base.values(value)]
+            # Empty tables and those of parameters are most of what a replay checks. Their values tell enough.
+            views = [base.values(value), *([base.keys(value)] if base.__len__(value) and name != "_parameters" else [])]
         else:
             views = [value if type(value) is base else Live(partial(base.__iter__, value))]
         for view in views:

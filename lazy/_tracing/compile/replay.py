@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
-from lazy._core import pytree, shared
+from lazy._core import shared
 from lazy._core.meta import meta_of
 from lazy._core.sites import user_stack
 from lazy._core.step import local
@@ -15,6 +15,7 @@ from lazy._core.tensor import node_of, on_storage, pending
 from lazy._core.transfers import move
 from lazy._core.views import View, ViewStep
 from lazy._core.writes import replaced, store
+from lazy._tracing.compile import containers
 from lazy._tracing.compile.backward import CompiledBackward, Rerun, called
 from lazy._tracing.compile.trace import Holder, Output, Trace, ViewOutput
 from lowering.ir.graph import Node
@@ -73,15 +74,18 @@ class Replay:
             storage, pinned = argument._storage, self.trace.pinned.get(index)
             if storage is not pinned and (pinned is not None or storage in self._state):
                 return "an argument that the function also reaches in another way"
-            if not self.trace.attributes.isdisjoint(vars(argument)):
+            if vars(argument) and any(name in self.trace.attributes for name in vars(argument)):
                 return "an attribute of an argument"
         for index, argument in self.trace.same.items():
             if arguments[index] is not argument:
                 return "an argument that the function also reaches in another way"
+        given = [argument._storage for argument in arguments]
         for holder, expected in self.trace.expected_gradients:
             gradient = _held(holder, arguments)._grad
             if (None if gradient is None else (gradient._meta, gradient._view)) != expected:
                 return "whether a .grad is None"
+            if gradient is not None and (gradient._storage in self._state or gradient._storage in given):
+                return "a gradient that the function also reaches in another way"
         return None
 
     def may_fail(self, arguments: list[Tensor]) -> bool:
@@ -137,7 +141,7 @@ class Replay:
                 gradient._storage.gradient = True
         for effect in trace.effects:
             effect()
-        return pytree.unflatten(trace.spec, map(outputs.__getitem__, trace.returned))
+        return containers.unflatten(trace.spec, map(outputs.__getitem__, trace.returned))
 
     def _values(self, storages: list[Any], arguments: list[Tensor]) -> list[Any]:
         """The node of each source but the cotangents."""

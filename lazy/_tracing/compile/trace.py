@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazy._core import pytree
@@ -12,6 +14,8 @@ from lazy._core.storage import Storage, storage_of
 from lazy._core.tape import AccumulateGrad, Edge, GradFn, Pullback, edge_of, shares_history
 from lazy._core.tensor import node_of, on_storage, tensor_class, wrap
 from lazy._core.views import View
+from lazy._tracing.compile import containers, purity
+from lazy._tracing.compile.reach import OfTensor
 from lazy._tracing.compile.tracer import CompileTracer, Draws
 from lazy.autograd._engine import propagate_to_horizon
 from lowering.ir.body import cut
@@ -84,6 +88,8 @@ class Backward:
     parts: list[Part]
     #: For each output, the ones whose gradients need some of the same saved values, itself included.
     sharing: list[set[int]]
+    #: The outputs through which the history of another goes.
+    inner: set[int]
     #: The parts for each set of outputs, short of all, that has come with gradients.
     partial: dict[frozenset[int], list[Part]] = field(default_factory=dict)
 
@@ -108,7 +114,7 @@ class Trace:
     same: dict[int, Tensor] = field(default_factory=dict)
     #: The storages that it can reach in another way, and the attributes that it would find on an argument.
     watched: set[Storage] = field(default_factory=set)
-    attributes: set[str] = field(default_factory=set)
+    attributes: Container[str] = ()
     #: The sources that it writes through `.data`, and the checks of indices that are part of each argument.
     untracked: set[int] = field(default_factory=set)
     checks: list[tuple[int, Op]] = field(default_factory=list)
@@ -149,6 +155,8 @@ class _Builder:
                 self._known.update((leaf, Source("position", (index, depth), leaf)) for leaf in view.positions)
         for tensor, (gradient, is_read) in recording.gradients.items():
             if gradient is not None and is_read and not self._is_inner(tensor):
+                if gradient._storage in watched or gradient._storage in self._known:
+                    recording.fall_back("it reaches a gradient in two ways")
                 self._known.setdefault(gradient._storage, Source("gradient", self._holder(tensor)))
         self._storages = {node: storage for storage, node in recording.before.items()}
         self._storages.update((self._first_value(x._storage), x._storage) for x in recording.arguments)
@@ -287,6 +295,7 @@ class _Builder:
         outputs: list[int] = []
         reached: dict[Edge, set[int]] = {}
         saving: list[set[GradFn]] = []
+        passed: set[Edge | None] = set()
         for tensor, index in self._outputs.items():
             edge = edge_of(tensor)
             seen: set[GradFn] = set()
@@ -300,6 +309,7 @@ class _Builder:
                 roots.append((edge, wrap(cotangent, meta_of(tensor._meta.type))))
                 outputs.append(index)
                 saving.append({entry for entry in seen if entry.saved})
+                passed.update(earlier for entry in seen for earlier in entry.edges)
         if any(
             isinstance(entry, AccumulateGrad) and entry.time > horizon and entry.leaf() is not None
             for entry, _ in reached
@@ -316,7 +326,9 @@ class _Builder:
             edges = [self._edges.get(edge, edge) for edge, _ in arrived]
             parts = self.parts([node_of(gradient) for _, gradient in arrived])
             sharing = [{at for at, other in enumerate(saving) if own is other or own & other} for own in saving]
-            self.trace.backward = Backward(outputs, edges, [reached[edge] for edge, _ in arrived], parts, sharing)
+            inner = {at for at, (edge, _) in enumerate(roots) if edge in passed}
+            ends_of = [reached[edge] for edge, _ in arrived]
+            self.trace.backward = Backward(outputs, edges, ends_of, parts, sharing, inner)
 
 
 def attributes_of(tensor: Tensor) -> set[str]:
@@ -342,6 +354,9 @@ def _ends(edge: Edge, recording: CompileTracer, seen: set[GradFn]) -> set[Edge] 
             seen.add(entry)
             if entry.is_observed():
                 recording.fall_back("it leaves a gradient hook or a retained gradient for a later backward pass")
+            elif entry.calls_back or (entry.recompute is not None and recording.before):
+                # A replay's gradient is recorded with its forward pass, which is too early for code that has effects.
+                recording.fall_back(f"it leaves {entry.name()}, which calls its code again, for a later backward pass")
             stack += [earlier for earlier in entry.edges if earlier is not None]
     return ends
 
@@ -356,16 +371,16 @@ def trace_of(recording: CompileTracer, edges: Sequence[Edge | None], result: Any
     ):
         recording.fall_back("it changes the history of an argument")
     returned: list[Tensor] = []
-    trace.spec = pytree.flatten(result, returned)
-    if not pytree.is_plain(trace.spec):
+    trace.spec = containers.flatten(result, returned)
+    if not all(isinstance(x, (*purity.VALUES, Enum, type)) for x in containers.objects_in(trace.spec)):
         recording.fall_back("it returns an object other than tensors, numbers and containers of them")
     made = [x for x in returned if x not in builder._watched and not recording.is_argument(x)]
-    if pytree.loses_attributes(result) or any(type(x) is not tensor_class() or attributes_of(x) for x in made):
+    if any(type(x) is not tensor_class() or attributes_of(x) for x in made):
         recording.fall_back("it returns something with Python attributes of its own")
     if any(x._storage.array is not None for x in made):
         recording.fall_back("it returns memory that is shared with NumPy")
-    if any(id(x) in recording.reach.seen for x in pytree.containers(result) if not isinstance(x, tuple)):
-        recording.fall_back("it returns a container from outside")
+    if any(provider() != node.value for node, provider in recording.providers.items() if type(provider) is partial):
+        recording.fall_back("it changes an optimizer's option after the step")
     for storage in recording.before:
         builder.write(storage)
     trace.returned = [builder.output(tensor, returned) for tensor in returned]
@@ -375,7 +390,7 @@ def trace_of(recording: CompileTracer, edges: Sequence[Edge | None], result: Any
     builder.backward()
     if trace.backward and recording.effects:
         recording.fall_back("it steps a scheduler, and leaves a backward pass for later")
-    trace.attributes = {name for name in recording.reach.attributes.names if not hasattr(tensor_class(), name)}
+    trace.attributes = OfTensor(recording.reach.attributes)
     trace.draws = list(recording.draws.values())
     trace.effects, trace.ends_step, trace.marks = recording.effects, recording.ends_step, recording.marks
     return trace

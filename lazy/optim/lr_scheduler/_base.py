@@ -13,6 +13,7 @@ import lazy
 from lazy._core.modes import modes
 from lazy._core.sites import user_line
 from lazy._core.tensor import is_tensor
+from lazy._tracing.compile import purity
 
 if TYPE_CHECKING:
     from lazy.optim import Optimizer
@@ -35,6 +36,17 @@ def restore_function(function: Callable[..., Any] | None, state: dict[str, Any] 
         vars(function).update(state)
 
 
+def _is_self_contained(value: Any) -> bool:
+    """Whether a scheduler's step depends on nothing that the rest of a function could change without an assignment."""
+    if isinstance(value, LRScheduler):
+        parts = [part for name, part in vars(value).items() if name != "optimizer"]
+        return purity.is_ours(type(value)) and _is_self_contained(parts)
+    if isinstance(value, list | tuple):
+        return all(map(_is_self_contained, value))
+    is_ours = purity.package_of(getattr(value, "__module__", None)) == "lazy"
+    return not callable(value) or is_ours or purity.is_closed(value)
+
+
 def _following_replays(step: Callable[..., None]) -> Callable[..., None]:
     """Inside a compiled function, a step with no argument is put off until the end of each call."""
 
@@ -43,6 +55,8 @@ def _following_replays(step: Callable[..., None]) -> Callable[..., None]:
         if (tracer := modes.tracer) is not None:
             if args or kwargs:
                 tracer.fall_back(f"{user_line()} steps a scheduler with an argument")
+            elif not _is_self_contained(self):
+                tracer.fall_back(f"{user_line()} steps a scheduler that calls code with state of its own")
             elif tracer.defer(partial(step, self), vars(self).keys() - {"optimizer"}, self.optimizer.param_groups):
                 return
         step(self, *args, **kwargs)

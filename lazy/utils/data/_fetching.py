@@ -52,11 +52,15 @@ class Fetcher:
                 return [rows(tensor, np.array(indices, np.int64)) for tensor in dataset.tensors]
         return self.collate([settle(dataset[index]) for index in indices])
 
-    def _next_of_stream(self) -> Any:
+    def begin(self) -> Iterator[Any]:
+        """The samples of a stream, which the first call starts."""
         if self._samples is None:
             # A chain goes on after an exception, and never asks a stream that has ended, which might start again.
-            self._samples = chain(map(settle, self.dataset))
-        batch = list(islice(self._samples, self.size or 1))
+            self._samples = chain(map(settle, self.dataset) if isinstance(self.dataset, IterableDataset) else ())
+        return self._samples
+
+    def _next_of_stream(self) -> Any:
+        batch = list(islice(self.begin(), self.size or 1))
         if not batch or (self.drop_last and len(batch) != self.size):
             return Exhausted
         return settle(self.collate(batch[0] if self.size is None else batch))

@@ -89,7 +89,7 @@ class Raised(NamedTuple):
         try:
             # It would end the user's loop in silence.
             return (RuntimeError if self.kind is StopIteration else self.kind)(_Unquoted(self.message))
-        except TypeError:
+        except Exception:
             return RuntimeError(self.message)
 
 

@@ -141,6 +141,7 @@ class DataLoader(Generic[_T_co]):
         )
         keys = repeat(None) if isinstance(self.dataset, IterableDataset) else iter(self._keys)
         if not self.num_workers:
+            fetcher.begin()
             # `iter(function, sentinel)` would compare each batch with `==`.
             return _Pass(self, takewhile(lambda batch: batch is not Exhausted, map(fetcher, keys)))
         pool = self._pool

@@ -86,17 +86,19 @@ def run(sizes):
     lazy.manual_seed(0)
     model = nn.Sequential(nn.Linear(1, 4096), nn.BatchNorm1d(4096), nn.Linear(4096, 1))
     optimizer, failures = lazy.optim.SGD(model.parameters(), 1e-4, momentum=0.9), 0
+    total = lazy.zeros(())
     for size, reads in sizes:
         try:
             optimizer.zero_grad()
             loss = model(lazy.linspace(0, 1, size)[:, None]).square().mean()
+            total += loss.detach()
             if reads:
                 loss.item()
             loss.backward()
             optimizer.step()
         except lazy.OutOfMemoryError:
             failures += 1
-    lazy.save(model.state_dict(), sys.argv[2])
+    lazy.save({**model.state_dict(), "total": total}, sys.argv[2])
     return failures, lazy.load(sys.argv[2])
 small = (8, False)
 expected = run([small] * 3)[1]

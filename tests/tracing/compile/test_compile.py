@@ -98,7 +98,7 @@ def test_a_step_with_a_gradient_scaler_is_replayed_through_an_overflow(recording
         return weight, scaler.get_scale()
 
     assert_same(run(lazy), run(torch))
-    assert len(recordings) == 2
+    assert len(recordings) == 1
 
 
 def test_gradients_flow_through_a_checkpoint_inside(recordings):
@@ -190,7 +190,7 @@ class Ordinary(nn.Module):
         with contextlib.nullcontext(), nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
             for number, layer in enumerate(self.parts.layers):
                 x = layer(x) / math.sqrt(number + 1) * np.sqrt(2.0) * int(np.prod(x.shape))
-        return {"y": [x + self.table + lazy.from_numpy(np.ones(4, "f")) + lazy.finfo(x.dtype).eps]}
+        return {"y": [x + self.table + lazy.from_numpy(np.ones(1, "f"))[0] + lazy.finfo(x.dtype).eps]}
 
 
 def test_an_ordinary_model_is_replayed_after_the_call_that_fills_its_cache(recordings):

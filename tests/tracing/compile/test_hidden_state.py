@@ -1,7 +1,9 @@
 """What a function reads or changes without naming it plainly, and what it reads from tensors."""
 
 import collections
+import dataclasses
 import functools
+import logging
 import multiprocessing
 import os
 import queue
@@ -10,7 +12,9 @@ import weakref
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 
+import lazy
 from tests.compare import as_in_pytorch, linear, planned
 from tests.tracing.compile.parts import compiled
 
@@ -379,3 +383,121 @@ def test_the_environment_is_seen(T):
     with patch.dict(os.environ, SCALE="1"):
         f = compiled(T, lambda x: x * float(os.environ["SCALE"]))
         return around(f, T.ones(1), lambda: os.environ.update(SCALE="5"))
+
+
+@pytest.mark.parametrize("way", ["hook", "retain_grad", "grad"])
+def test_the_gradient_at_a_returned_feature_includes_what_arises_inside(way):
+    def program(T):
+        first, second, seen = linear(T, 2, 2), linear(T), []
+
+        def forward(x):
+            features = first(x).tanh()
+            return second(features), features
+
+        forward = compiled(T, forward)
+        for _ in range(3):
+            logits, features = forward(T.ones(2))
+            loss = logits.sum() + features.square().sum()
+            if way == "grad":
+                seen += T.autograd.grad(loss, features, retain_graph=True)
+            elif way == "hook":
+                features.register_hook(lambda gradient: gradient * 3)
+            else:
+                features.retain_grad()
+            loss.backward()
+            seen.append(features.grad if way == "retain_grad" else None)
+        return seen, first.weight.grad
+
+    as_in_pytorch(program)()
+
+
+@as_in_pytorch
+def test_a_functions_backward_runs_in_each_backward_pass_and_only_then(T):
+    seen, state = [], {"sign": 1}
+
+    class Logged(T.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, gradient):
+            seen.append(len(seen))
+            return gradient * state["sign"]
+
+    f, x = compiled(T, lambda x: Logged.apply(x)), T.ones(1, requires_grad=True)
+    for sign in (1, 1, -5):
+        state["sign"] = 1
+        y = f(x)
+        state["sign"] = sign
+        y.backward()
+    return seen, x.grad
+
+
+@as_in_pytorch
+def test_an_assignment_to_an_arguments_data_is_repeated(T):
+    weight = T.nn.Parameter(T.ones(1))
+    descend = compiled(T, lambda p: setattr(p, "data", p.data - 0.1))
+    for _ in range(5):
+        descend(weight)
+    return weight
+
+
+@as_in_pytorch
+def test_containers_keep_their_attributes_and_their_classes(T):
+    @dataclasses.dataclass
+    class Batch:
+        x: object
+        scale = 1.0
+
+    class Pair(tuple):
+        def __new__(cls, first, second):
+            return super().__new__(cls, (first, second))
+
+    f, batch = compiled(T, lambda batch: Pair(batch.x * batch.scale, batch.x)), Batch(T.ones(1))
+    results = around(f, batch, lambda: setattr(batch, "scale", 3.0))
+    return results, [type(result) is Pair for result in results]
+
+
+@as_in_pytorch
+def test_a_rate_that_is_set_for_one_step_and_put_back_is_used(T):
+    weight = T.nn.Parameter(T.ones(1))
+    optimizer = T.optim.SGD([weight], 0.1)
+
+    def step():
+        weight.square().sum().backward()
+        optimizer.param_groups[0]["lr"] = 0.01
+        optimizer.step()
+        optimizer.param_groups[0]["lr"] = 0.1
+
+    step = compiled(T, step)
+    return [(step(), weight.item()) for _ in range(4)]
+
+
+@as_in_pytorch
+def test_a_schedule_reads_its_state_at_its_own_step(T):
+    optimizer, log = T.optim.SGD([T.nn.Parameter(T.ones(1))], 1.0), []
+    scheduler = T.optim.lr_scheduler.LambdaLR(optimizer, lambda epoch: 1 / (1 + len(log)))
+
+    def step():
+        optimizer.step()
+        scheduler.step()
+        log.append(None)
+
+    step = compiled(T, step)
+    return [(step(), scheduler.get_last_lr()) for _ in range(4)]
+
+
+def test_a_name_that_is_computed_guards_its_owner_alone():
+    class Stack(lazy.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.log, self.layer0, self.scale0 = logging.getLogger(__name__), linear(lazy), 1.0
+
+        def forward(self, x):
+            return getattr(self, f"layer{0}")(x) * getattr(self, f"scale{0}") * getattr(self, f"more{0}", np.sqrt(4.0))
+
+    model = Stack()
+    fast = lazy.compile(model, fullgraph=True)
+    results = around(fast, lazy.ones(2), lambda: setattr(model, "scale0", 2.0), lambda: setattr(model, "more0", 5.0))
+    assert [y.item() for y in results] == pytest.approx([0.6] * 4 + [1.2] * 2 + [3.0] * 2)
