@@ -2,6 +2,7 @@
 
 import os
 
+import jax
 import numpy as np
 import pytest
 
@@ -20,6 +21,9 @@ on_the_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="about what PyTorch does
 since_2_13 = pytest.mark.skipif(not torch or torch.__version__ < "2.13", reason="an older PyTorch behaves otherwise")
 planned, on_both_tiers = pytest.mark.tiers("planned"), pytest.mark.tiers("xla", "interpreter")
 deferred = pytest.mark.usefixtures("checks_on_the_device")
+#: With these XLA runs all its own passes, and then makes plain machine code in a fraction of the time.
+QUICK_OPTIONS = {"xla_backend_optimization_level": 0}
+QUICK_OPTIONS |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-4, "complex64": 1e-4}
 
 
@@ -89,7 +93,7 @@ def compared(function):
 def _plain(value):
     if isinstance(value, dict | tuple | list):
         return [_plain(item) for item in (value.values() if isinstance(value, dict) else value)]
-    return value.tolist() if hasattr(value, "tolist") else "None" if value is None else value
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def as_in_pytorch(function):
@@ -97,7 +101,9 @@ def as_in_pytorch(function):
 
     def test():
         expected = leaves(_plain(function(torch)))
-        assert leaves(_plain(function(lazy))) == pytest.approx(expected, rel=2e-4, abs=2e-5, nan_ok=True)
+        assert leaves(_plain(function(lazy))) == [
+            pytest.approx(x, rel=2e-4, abs=2e-5, nan_ok=True) if isinstance(x, float) else x for x in expected
+        ]
 
     return test
 

@@ -13,7 +13,8 @@ import lazy
 from benchmarks.tiers import on_tier
 from lazy._core.step import reset_thread
 from lowering import runtime
-from tests.compare import DEVICE, torch
+from lowering.backend import executable
+from tests.compare import DEVICE, QUICK_OPTIONS, torch
 
 if torch:
     torch.set_num_threads(1)
@@ -36,6 +37,13 @@ def tier(request):
     name = getattr(request, "param", "xla")
     with contextlib.nullcontext() if name == "planned" else on_tier(name):
         yield name
+
+
+@pytest.fixture(autouse=True)
+def _quick_compilations(request, monkeypatch):
+    """The tests of lowerings and of the back end, the samples and the fuzzer keep the machine code that users get."""
+    if not {"primitives", "backend", "benchmarks"} & set(request.path.parts[-3:]):
+        monkeypatch.setitem(executable._PLATFORM_OPTIONS, "cpu", executable._PLATFORM_OPTIONS["cpu"] | QUICK_OPTIONS)
 
 
 @pytest.fixture(autouse=True)

@@ -32,7 +32,7 @@ def _known(node: Node) -> Any:
         return node.op.types[0].dtype.numpy.type(value) if type(value) in (bool, int, float, complex) else None
     if type(value) is np.ndarray or node.host is not None:
         return value if node.host is None else node.host
-    is_here = node.op.device == "cpu" and isinstance(value, jax.Array) and not node.op.params
+    is_here = node.op.device == "cpu" and isinstance(value, jax.Array) and "sharding" not in node.op.params
     if not is_here:
         return None
     # Waiting for a model's step would keep Python from recording the next one meanwhile.

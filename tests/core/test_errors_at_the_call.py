@@ -94,6 +94,13 @@ def test_raises_at_the_call(call):
     compare_errors(call)
 
 
+def test_an_index_that_has_been_evaluated_on_the_cpu_is_checked_at_the_call():
+    index = lazy.arange(5) * 2
+    lazy.sync()
+    with pytest.raises(IndexError, match="index 8"):
+        lazy.ones(3)[index]
+
+
 def test_the_forms_that_return_info_read_nothing():
     with counting() as work, lazy.device(DEVICE):
         infos = lazy.linalg.cholesky_ex(-lazy.eye(2))[1], lazy.linalg.inv_ex(lazy.ones(2, 2))[1]

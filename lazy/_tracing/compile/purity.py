@@ -54,6 +54,7 @@ ANY_NAME = {"__dict__", "__getattribute__", "__setattr__", "__delattr__", "__red
 #: Attributes that lead past the guards, or that tell apart arguments which one recording serves.
 UNSAFE_ATTRIBUTES = {
     "__globals__", "__closure__", "__subclasses__", "gi_frame", "tb_frame", "tofile", "ctypes",
+    "__code__", "__defaults__", "__kwdefaults__",
     "data_ptr", "storage_offset", "untyped_storage", "_version", "_base", "grad_fn",
 }  # fmt: skip
 

@@ -257,6 +257,19 @@ class _Builder:
             self._results[storage] = self.result(storage.node)
         return Output(True, self._results[storage], tensor._meta, view)
 
+    def separates(self, returned: list[Tensor]) -> bool:
+        """Whether a replay would give a storage of its own to one of these that shares another's, or an old one."""
+        results: dict[Storage, int] = {}
+        for tensor in returned:
+            recipe = self.trace.outputs[self._outputs[tensor]]
+            while isinstance(recipe, ViewOutput):
+                recipe = self.trace.outputs[recipe.source]
+            if isinstance(recipe, Output) and recipe.is_result:
+                is_old = self.recording.is_outside(tensor._storage) and tensor._storage.node not in self.recording.moves
+                if is_old or results.setdefault(tensor._storage, recipe.number) != recipe.number:
+                    return True
+        return False
+
     def _source_of(self, tensor: Tensor) -> Tensor | None:
         """The argument or the base from which a view's steps, and nothing else, lead to it."""
         base, edge = tensor._base, edge_of(tensor)
@@ -384,6 +397,8 @@ def trace_of(recording: CompileTracer, edges: Sequence[Edge | None], result: Any
     for storage in recording.before:
         builder.write(storage)
     trace.returned = [builder.output(tensor, returned) for tensor in returned]
+    if builder.separates(returned):
+        recording.fall_back("it returns tensors that share memory in a way that a replay cannot rebuild")
     builder.gradients(returned)
     builder.checks()
     trace.parts = builder.parts(builder.roots)

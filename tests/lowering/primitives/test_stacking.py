@@ -3,7 +3,7 @@
 import pytest
 
 import lazy
-from tests.compare import compare, normal
+from tests.compare import compare, deferred, normal
 
 
 def test_each_of_many_layers_gets_its_own_gradient():
@@ -28,6 +28,7 @@ def test_each_of_many_parameters_keeps_its_own_count_of_steps():
     compare(run, *(normal(*shape, seed=seed) for seed, shape in enumerate([(1,), *small, *large, (2,)])))
 
 
+@deferred
 def test_a_bad_index_leaves_many_small_parameters_as_they_were():
     parameters = [lazy.nn.Parameter(lazy.full((3,), float(value))) for value in range(9)]
     optimizer = lazy.optim.SGD(parameters, lr=1, momentum=0.5)

@@ -112,19 +112,17 @@ def test_a_tensor_moves_to_other_devices_while_work_that_makes_or_reads_it_is_pe
 
 
 @pytest.mark.parametrize("argument", [lambda x: x, lambda x: x[:]], ids=["whole", "view"])
-def test_marks_inside_a_compiled_function_are_replayed(argument, capsys):
+def test_marks_inside_a_compiled_function_are_replayed(argument):
     weight = lazy.tensor(VALUES)
 
     @lazy.compile
     def function(x):
-        print("recorded")
         product = mark_sharding(x, GRID, ("data", None)) @ mark_sharding(weight, GRID, (None, "model"))
         return mark_sharding(product, GRID, ("model", "data"))
 
     for shift in range(4):
-        capsys.readouterr()
         before, result = lazy.metrics(), function(argument(lazy.tensor(VALUES + shift)))
-    assert not capsys.readouterr().out
+    assert lazy.compiler.fallback_reason(function) is None
     assert (part(result), part(weight)) == ((4, 2), (8, 4))
     assert (lazy.metrics() - before).compilations == 0
     np.testing.assert_array_equal(result.numpy(), (VALUES + 3) @ VALUES)

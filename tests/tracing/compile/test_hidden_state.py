@@ -501,3 +501,17 @@ def test_a_name_that_is_computed_guards_its_owner_alone():
     fast = lazy.compile(model, fullgraph=True)
     results = around(fast, lazy.ones(2), lambda: setattr(model, "scale0", 2.0), lambda: setattr(model, "more0", 5.0))
     assert [y.item() for y in results] == pytest.approx([0.6] * 4 + [1.2] * 2 + [3.0] * 2)
+
+
+@as_in_pytorch
+def test_results_go_on_sharing_memory_with_each_other_and_with_an_argument(T):
+    def f(x):
+        y = (x * 2).sigmoid()
+        view = y.transpose(0, 1)
+        return y.transpose_(0, 1), view, x.detach()[0]
+
+    f, source = compiled(T, f), T.ones(4, 3, requires_grad=True)
+    for start in range(3):
+        y, view, row = f(source[start : start + 2])
+        y.detach().add_(1), row.add_(1)
+    return view, source

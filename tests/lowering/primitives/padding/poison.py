@@ -4,7 +4,6 @@ import dataclasses
 import math
 from contextlib import contextmanager
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -19,10 +18,8 @@ from lowering.passes.symbolic import Varying
 from lowering.planner import cache, config, padding
 from lowering.planner.buckets import DynamicDims
 from lowering.primitives.padding.rule import along, valid
+from tests.compare import QUICK_OPTIONS
 
-# Plain machine code compiles in a fraction of the time.
-_QUICK = {"xla_backend_optimization_level": 0}
-_QUICK |= {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 5e-4, "complex64": 5e-4}
 
 
@@ -133,7 +130,7 @@ def compare_padded(function, first, *others, is_excused=lambda arguments, name: 
     seen = Seen()
     runtime.reset()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(executable._PLATFORM_OPTIONS, "cpu", executable._PLATFORM_OPTIONS["cpu"] | _QUICK)
+        patch.setitem(executable._PLATFORM_OPTIONS, "cpu", executable._PLATFORM_OPTIONS["cpu"] | QUICK_OPTIONS)
         patch.setattr(config, "EXACT_SHAPES", math.inf)
         before = lazy.metrics()
         expected = [_outcome(function, arguments) for arguments in others]
