@@ -25,6 +25,7 @@ from lazy import optim as optim
 from lazy import profiler as profiler
 from lazy import random as random
 from lazy import return_types as return_types
+from lazy import serialization as serialization
 from lazy import signal as signal
 from lazy import special as special
 from lazy import spmd as spmd

@@ -1,19 +1,26 @@
-"""`save` and `load`. docs/checkpoints.md specifies the format, which every later release has to read."""
+"""`save` and `load`. docs/checkpoints.md specifies the formats, which every later release has to read."""
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
 
-from lazy._checkpoint import container, pytorch
-from lazy._checkpoint.tensors import MapLocation, Placer, TensorReader, TensorWriter
+from lazy._checkpoint import container
+from lazy._checkpoint.pytorch import archive
+from lazy._checkpoint.pytorch.pickling import pickled
+from lazy._checkpoint.pytorch.unpickling import SafeUnpickler, Unpickler
+from lazy._checkpoint.reading import Unreadable, Window
+from lazy._checkpoint.storages import MapLocation, Placer
+from lazy._checkpoint.tensors import TensorReader, TensorWriter
 from lazy._checkpoint.tree import Decoder, Encoder
+from lazy._checkpoint.writing import File, is_held_open, stream_into
+from lazy._core.step import local
 from lowering.runtime import failures_held_back
-
-File = str | os.PathLike[str] | IO[bytes]
 
 
 def save(
@@ -23,16 +30,22 @@ def save(
     pickle_protocol: int = 2,
     _use_new_zipfile_serialization: bool = True,
 ) -> None:
-    """Writes nested containers of tensors and plain values as safetensors. A path is replaced whole or not at all.
-
-    Nothing is pickled, so other objects are refused, and the options that choose among pickle formats do not apply.
-    """
-    _check("save", f, "write", pickle_module)
-    tensors = TensorWriter()
+    """Writes PyTorch's own format, or safetensors to a path that ends so. A path is replaced whole or not at all."""
+    _check("save", f, "write")
     with failures_held_back():
-        tree = Encoder(tensors).encode(obj)
-        arrays, tables = tensors.finish()
-        container.write(f, arrays, {**tables, "tree": tree})
+        if isinstance(f, str | os.PathLike) and os.fsdecode(f).lower().endswith(".safetensors"):
+            tensors = TensorWriter()
+            tree = Encoder(tensors).encode(obj)
+            entries, tables = tensors.finish()
+            container.write(f, entries, {**tables, "tree": tree})
+            return
+        data, storages = pickled(obj, pickle_module, pickle_protocol, not _use_new_zipfile_serialization)
+        local.step.flush_as_initializers()
+        with stream_into(f) as stream:
+            if _use_new_zipfile_serialization:
+                archive.write_zip(stream, data, storages)
+            else:
+                archive.write_legacy(stream, data, storages, pickle_protocol)
 
 
 def load(
@@ -42,47 +55,63 @@ def load(
     *,
     weights_only: bool | None = None,
     mmap: bool | None = None,
+    **pickle_load_args: Any,
 ) -> Any:
-    """Reads what `save` wrote, a plain safetensors file, or a file of PyTorch's if PyTorch is installed.
+    """Reads what `save` or `torch.save` wrote, or a plain safetensors file.
 
-    No code from the file is ever run, whatever `weights_only` says. `mmap` is a hint that changes nothing.
+    Only `weights_only=False` runs code from the file: unlike in PyTorch, giving a `pickle_module` does not imply it.
     """
-    _check("load", f, "read", pickle_module)
-    placer = Placer(map_location)
-    with _opened(f) as stream:
-        try:
-            if pytorch.recognizes(stream):
-                return pytorch.read(stream, placer)
-            return _decode(*container.read(stream, f if isinstance(f, str | os.PathLike) else None), placer)
-        except container.Unreadable as cause:
-            name = getattr(stream, "name", "the file object")
-            raise cause.kind(f"load: cannot read {name}: {cause}") from cause.__cause__
+    placer, is_free = Placer(map_location), weights_only is False
+    with opened("load", f, bool(mmap)) as window:
+        checkpoint = archive.opened(window)
+        if checkpoint is None:
+            contents = container.read(window)
+            if isinstance(f, str | os.PathLike) and window.tell() < window.size and window.read(9)[8:] != b"{":
+                raise Unreadable("it is damaged: it goes on after its last array")
+            return _decode(*contents, placer)
+        unpickler = (Unpickler if is_free else SafeUnpickler)(
+            io.BytesIO(checkpoint.data),
+            partial(checkpoint.storage, placer),
+            placer,
+            pickle_module if is_free and pickle_module is not pickle else None,
+            {"encoding": "utf-8", **pickle_load_args},
+        )
+        with nullcontext() if is_free else archive.as_damage():
+            result = unpickler.load()
+        window.seek(checkpoint.end)
+        return result
 
 
 def _decode(arrays: container.Arrays, document: dict[str, Any] | None, placer: Placer) -> Any:
     if document is None:
         return {name: placer(array, "cpu", name) for name, array in arrays.items()}
     if "sharded_version" in document:
-        raise container.Unreadable("it is the manifest of a sharded checkpoint. Pass its folder to lazy.spmd.load.")
+        raise Unreadable("it is the manifest of a sharded checkpoint. Pass its folder to lazy.spmd.load.")
     try:
         return Decoder(TensorReader(arrays, document, placer)).decode(document["tree"])
-    except (LookupError, TypeError, ValueError, RecursionError) as error:
-        raise container.Unreadable(f"its description of the saved object is damaged ({error!r})") from error
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise Unreadable(f"its description of the saved object is damaged ({error!r})") from error
 
 
-def _check(name: str, f: Any, method: str, pickle_module: Any) -> None:
-    if pickle_module not in (None, pickle):
-        raise NotImplementedError(f"{name}: pickle_module is not supported, since lazy's files hold no pickle")
+def _check(name: str, f: Any, method: str) -> None:
     if not isinstance(f, str | os.PathLike) and not hasattr(f, method):
         raise AttributeError(f"{name}: expected a path or a binary file object with a {method} method, got {type(f)}")
 
 
 @contextmanager
-def _opened(f: File) -> Iterator[IO[bytes]]:
-    if isinstance(f, str | os.PathLike):
-        with open(f, "rb") as stream:
-            yield stream
-    elif isinstance(f.read(0), bytes):
-        yield f
-    else:
-        raise TypeError(f"load: {getattr(f, 'name', 'the file object')} is open as text. Open it with mode 'rb'.")
+def opened(caller: str, f: File, is_mapped: bool = False, spelled: Callable[[Any], str] = str) -> Iterator[Window]:
+    """The rest of a file. What is `Unreadable` in the block is raised with the file's name."""
+    _check(caller, f, "read")
+    is_path = isinstance(f, str | os.PathLike)
+    with open(f, "rb") if isinstance(f, str | os.PathLike) else nullcontext(f) as stream:
+        name = spelled(stream.name) if hasattr(stream, "name") else "the file object"
+        if not isinstance(stream.read(0), bytes):
+            raise TypeError(f"{caller}: {name} is open as text. Open it with mode 'rb'.")
+        # A file that is held open is saved over in place, which would change the tensors that were mapped from it.
+        window = Window.rest_of(stream, is_mapped and is_path and not is_held_open(stream.name))
+        try:
+            if not window.size:
+                raise Unreadable("it is at its end. Call seek(0) first." if stream.tell() else "it is empty", EOFError)
+            yield window
+        except Unreadable as cause:
+            raise cause.kind(f"{caller}: cannot read {name}: {cause}") from cause.__cause__

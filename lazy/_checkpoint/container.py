@@ -1,26 +1,27 @@
-"""The file: safetensors, with a JSON document, a version and a checksum in its metadata."""
+"""The safetensors file, with a JSON document, a version and a checksum in its metadata.
+
+The library takes whole files only, and holds them twice. This streams one array at a time, also through a zip archive.
+"""
 
 from __future__ import annotations
 
 import json
-import os
-import shutil
-import tempfile
+import math
 import zlib
-from collections.abc import Callable
-from typing import IO, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 from numpy.typing import NDArray
 
+from lazy._checkpoint.reading import ALIGNMENT, Unreadable, Window, filled, other_format
+from lazy._checkpoint.writing import File, chunks, stream_into
 from lowering.ir import dtypes
 
 Arrays = dict[str, NDArray[Any]]
 
 #: Raised only for a change that an older release would misread.
-VERSION = 1
+VERSION = 2
 #: The element types that a file may hold, by safetensors' names.
 STORED_TYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(np.bool_),
@@ -30,133 +31,141 @@ STORED_TYPES: dict[str, np.dtype[Any]] = {
     "BF16": dtypes.bfloat16.numpy,
     "C64": np.dtype(np.complex64),
 }
+_CODES = {dtype: code for code, dtype in STORED_TYPES.items()}
 # The limit of safetensors.
 _LARGEST_HEADER_BYTES = 100_000_000
-_OTHER_FORMATS = {
-    b"version https://git-lfs": "it is a Git LFS pointer, not the file itself. Run `git lfs pull`.",
-    b"\x93NUMPY": "it is a NumPy file. Use numpy.load.",
-    b"\x1f\x8b\x08": "it is compressed with gzip. Unpack it first.",
-    b"\x89HDF": "it is an HDF5 file.",
-    b"GGUF": "it is a GGUF file.",
-    b"<": "it is a web page, probably from a failed download.",
-    b"\x80": "it is a pickle, which could run code. If you trust it, use pickle.load.",
-}
 
 
-class Unreadable(Exception):
-    """Why a file cannot be loaded. `load` adds its name and raises it as `kind`."""
+class Entry(NamedTuple):
+    """An array that is fetched when its turn comes. Only the bytes of what `fetch` gives count."""
 
-    def __init__(self, cause: str, kind: type[Exception] = RuntimeError) -> None:
-        super().__init__(cause)
-        self.kind = kind
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    fetch: Callable[[], NDArray[Any]]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def as_reals(self) -> Entry:
+        """A complex array gets a last axis for its two parts."""
+        if self.dtype.kind != "c":
+            return self
+        return Entry(np.dtype(f"f{self.dtype.itemsize // 2}"), (*self.shape, 2), self.fetch)
 
 
-def other_format(opening: bytes, otherwise: str) -> str:
-    """What a file that begins with these bytes is, if it is of a kind that is often given by mistake."""
-    return next((cause for magic, cause in _OTHER_FORMATS.items() if opening.startswith(magic)), otherwise)
+def encoded(entries: Mapping[str, Entry], metadata: Mapping[str, str] | None = None) -> tuple[int, Iterator[Any]]:
+    """The size of a file, and its parts."""
+    header: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
+    # The widest first, so that each is aligned. The header keeps the order that was given.
+    order, end = sorted(entries, key=lambda name: -entries[name].dtype.itemsize), 0
+    header |= dict.fromkeys(entries)
+    for name in order:
+        entry, start, end = entries[name], end, end + entries[name].nbytes
+        header[name] = {"dtype": _CODES[entry.dtype], "shape": entry.shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-(8 + len(text)) % ALIGNMENT)
+    if len(text) > _LARGEST_HEADER_BYTES:
+        raise ValueError("save: the values that are not tensors take over 100 MB. Put long lists in tensors or arrays.")
+
+    def parts() -> Iterator[Any]:
+        yield len(text).to_bytes(8, "little") + text
+        for name in order:
+            yield from chunks(entries[name].fetch())
+
+    return 8 + len(text) + end, parts()
 
 
-def _checksum(arrays: Arrays, text: str) -> str:
+def _checksum(arrays: Iterator[NDArray[Any]], text: str) -> str:
     total = zlib.crc32(text.encode())
-    for name in sorted(arrays):
-        total = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, total)
+    for array in arrays:
+        for chunk in chunks(array):
+            total = zlib.crc32(chunk, total)
     return f"{total:08x}"
 
 
-def write(target: Any, arrays: Arrays, document: dict[str, Any]) -> None:
-    """Writes contiguous arrays and their document to a path or a file object."""
+def write(target: File, entries: Mapping[str, Entry], document: dict[str, Any]) -> None:
+    """Writes arrays and their document to a path or a file object."""
     text = json.dumps(document, allow_nan=False, separators=(",", ":"))
-    if len(json.dumps(text)) + sum(len(name) + 200 for name in arrays) > _LARGEST_HEADER_BYTES:
-        raise ValueError("save: the values that are not tensors take over 100 MB. Put long lists in tensors or arrays.")
     # Hugging Face's loaders insist on a `format` that they know.
     metadata = {
         "format": "pt",
-        "lazy.version": str(VERSION),
+        "lazy.version": "2" if any(entry.dtype.kind == "c" for entry in entries.values()) else "1",
         "lazy.document": text,
-        "lazy.crc32": _checksum(arrays, text),
+        "lazy.crc32": _checksum((entries[name].fetch() for name in sorted(entries)), text),
     }
-    if not isinstance(target, str | os.PathLike):
-        target.write(safetensors.numpy.save(arrays, metadata))
-    elif os.path.exists(target) and not os.path.isfile(target):
-        # A device or a pipe must not be replaced, and a folder gets the usual error.
-        with open(target, "wb") as stream:
-            stream.write(safetensors.numpy.save(arrays, metadata))
-    else:
-        replace(os.path.realpath(target), lambda draft: safetensors.numpy.save_file(arrays, draft, metadata))
+    _, parts = encoded(entries, metadata)
+    with stream_into(target) as stream:
+        for part in parts:
+            stream.write(part)
 
 
-def replace(path: str, write_draft: Callable[[str], object]) -> None:
-    """Gives a file new contents all at once, or not at all."""
-    parent = os.path.dirname(path)
-    if not os.path.isdir(parent):
-        raise RuntimeError(f"save: cannot write {path}: the parent directory {parent} does not exist")
-    # Renaming over a file needs no permission on the file itself.
-    if os.path.exists(path) and not os.access(path, os.W_OK):
-        raise RuntimeError(f"save: cannot write {path}: it is read-only")
-    try:
-        with tempfile.TemporaryDirectory(prefix=".lazy-save-", dir=parent) as folder:
-            draft, probe = os.path.join(folder, "draft"), os.path.join(folder, "probe")
-            write_draft(draft)
-            with open(draft, "rb+") as written, open(probe, "wb"):
-                os.fsync(written.fileno())
-            # safetensors makes private files. The probe has the mode that the umask gives any other new file.
-            shutil.copymode(path if os.path.exists(path) else probe, draft)
-            os.replace(draft, path)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise RuntimeError(f"save: cannot write {path}, which is left as it was: {error}") from error
+class _Place(NamedTuple):
+    start: int
+    end: int
+    dtype: np.dtype[Any]
+    shape: list[int]
 
 
-def _layout(stream: IO[bytes]) -> tuple[dict[str, Any], int]:
-    """The header, and the length of the file. safetensors itself reports a bad one with no sizes and no cause."""
-    start = stream.tell()
-    available = stream.seek(0, os.SEEK_END) - start
-    stream.seek(start)
-    opening = stream.read(32)
+def _place(name: str, entry: Any) -> _Place:
+    if entry["dtype"] not in STORED_TYPES:
+        raise Unreadable(f"{name!r} has the element type {entry['dtype']}, which lazy does not have")
+    (start, end), dtype, shape = entry["data_offsets"], STORED_TYPES[entry["dtype"]], list(entry["shape"])
+    is_plain = len(shape) <= 64 and all(type(number) is int and number >= 0 for number in (start, end, *shape))
+    if not is_plain or end - start != math.prod(shape) * dtype.itemsize or math.prod(filter(None, shape)) >= 2**59:
+        raise ValueError(f"the shape of {name!r} does not fit its bytes")
+    return _Place(start, end, dtype, shape)
+
+
+def _header(stream: Any, available: int) -> tuple[dict[str, _Place], dict[str, str], int]:
+    """Each array's place, the metadata, and where the arrays begin."""
+    opening = stream.read(9)
     length = int.from_bytes(opening[:8], "little")
-    if not opening:
-        raise Unreadable("it is empty" if start == 0 else "it is at its end. Call seek(0) first.", EOFError)
-    if opening[8:9] not in (b"{", b"") or length > _LARGEST_HEADER_BYTES:
+    if opening[8:] not in (b"{", b"") or not 0 < length <= _LARGEST_HEADER_BYTES:
+        opening += stream.read(23)
         raise Unreadable(
             other_format(opening, f"it is not a lazy, safetensors or PyTorch file: it begins with {opening!r}")
         )
     if available < 8 + length:
         raise Unreadable(f"it is cut off inside its header, after {available} bytes")
-    stream.seek(start + 8)
     try:
-        header: dict[str, Any] = json.loads(stream.read(length))
-        entries = {name: entry for name, entry in header.items() if name != "__metadata__"}
-        size = 8 + length + max((entry["data_offsets"][1] for entry in entries.values()), default=0)
-        foreign = [(name, entry["dtype"]) for name, entry in entries.items() if entry["dtype"] not in STORED_TYPES]
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        header = json.loads(opening[8:] + stream.read(length - 1))
+        metadata = {key: str(value) for key, value in (header.pop("__metadata__", None) or {}).items()}
+        places, end = {name: _place(name, entry) for name, entry in header.items()}, 0
+        for place in sorted(places.values(), key=lambda place: place[:2]):
+            if place.start != end:
+                raise ValueError("its arrays overlap, or leave a gap")
+            end = place.end
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise Unreadable(f"its header is damaged ({error})") from error
-    if available < size:
-        raise Unreadable(f"it is cut off: it has {available} of its {size} bytes")
-    if foreign:
-        raise Unreadable("{!r} has the element type {}, which lazy does not have".format(*foreign[0]))
-    stream.seek(start)
-    return header, size
+    if available < 8 + length + end:
+        raise Unreadable(f"it is cut off: it has {available} of its {8 + length + end} bytes")
+    return places, metadata, 8 + length
 
 
-def read(stream: IO[bytes], path: str | os.PathLike[str] | None) -> tuple[Arrays, dict[str, Any] | None]:
-    """A file's arrays, and its document unless it is plain safetensors. Given its path, no second copy is made."""
-    header, size = _layout(stream)
-    try:
-        if path is None:
-            found = {
-                name: np.frombuffer(entry["data"], STORED_TYPES[entry["dtype"]]).reshape(entry["shape"])
-                for name, entry in safetensors.deserialize(stream.read(size))
-            }
-        else:
-            found = safetensors.numpy.load_file(path)
-    except safetensors.SafetensorError as error:
-        raise Unreadable(f"it is damaged ({error})") from error
-    arrays = {name: found[name] for name in header if name in found}
-    metadata = header.get("__metadata__") or {}
+def read_arrays(stream: Any, available: int) -> tuple[Arrays, dict[str, str]]:
+    """The arrays and the metadata of the file at the start of a stream, which is left at that file's end."""
+    places, metadata, begin = _header(stream, available)
+    is_mapped, arrays = isinstance(stream, Window) and stream.is_mapped, {}
+    for name, (start, end, dtype, shape) in sorted(places.items(), key=lambda item: item[1][:2]):
+        memory = stream.part(begin + start, end - start).array() if is_mapped else filled(stream, end - start)
+        arrays[name] = memory.view(dtype).reshape(shape)
+        if is_mapped:
+            stream.seek(begin + end)
+    return {name: arrays[name] for name in places}, metadata
+
+
+def read(window: Window) -> tuple[Arrays, dict[str, Any] | None]:
+    """A file's arrays, and its document unless it is plain safetensors. A mapped file's checksum is not looked at."""
+    arrays, metadata = read_arrays(window, window.size)
     if not any(key.startswith("lazy.") for key in metadata):
         return arrays, None
-    version, text = metadata.get("lazy.version"), metadata.get("lazy.document", "")
-    if version != str(VERSION):
+    version, text = metadata.get("lazy.version", ""), metadata.get("lazy.document", "")
+    if version not in map(str, range(1, VERSION + 1)):
         raise Unreadable(f"it has format version {version}, and this release reads up to {VERSION}. Upgrade lazy.")
-    if metadata.get("lazy.crc32") != _checksum(arrays, text):
+    if not window.is_mapped and metadata.get("lazy.crc32") != _checksum(map(arrays.__getitem__, sorted(arrays)), text):
         raise Unreadable("it is damaged: its contents do not match its checksum")
-    return arrays, json.loads(text)
+    try:
+        return arrays, dict(json.loads(text))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise Unreadable(f"its description of the saved object is damaged ({error})") from error

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 import lazy
-from lazy._checkpoint.container import Unreadable
+from lazy._checkpoint.reading import Unreadable
 from lazy._checkpoint.tensors import TensorReader, TensorWriter
 from lazy._core.device import device
 from lazy._core.meta import Size
@@ -93,7 +93,12 @@ class Encoder:
             factory = getattr(value.default_factory, "__name__", None)
             return {"type": "defaultdict", "factory": factory, "items": self._pairs(value, trail)}
         if kind := _kind(value, _MAPPINGS):
-            return {"type": kind, "items": self._pairs(value, trail)}
+            versions = (
+                {"metadata": self.encode(value._metadata, trail)}
+                if "_metadata" in getattr(value, "__dict__", ())
+                else {}
+            )
+            return {"type": kind, "items": self._pairs(value, trail), **versions}
         if kind := _kind(value, _NAMESPACES):
             return {"type": kind, "items": self._pairs(vars(value), trail)}
         if kind := _kind(value, _COLLECTIONS):
@@ -122,7 +127,9 @@ def _refusal(value: Any, trail: Trail) -> TypeError:
         advice = "Save its get_state() instead."
     else:
         advice = "Turn it into dicts, lists and plain values, for example with vars() or dataclasses.asdict()."
-    return TypeError(f"save: cannot store {_spelled(trail)}, of {type(value)}, since nothing is pickled. {advice}")
+    return TypeError(
+        f"save: cannot store {_spelled(trail)}, of {type(value)}, since safetensors holds no pickle. {advice}"
+    )
 
 
 class Decoder:
@@ -140,7 +147,10 @@ class Decoder:
         if kind in _TEXTS:
             return _TEXTS[kind][2](node["text"])
         if kind in _MAPPINGS:
-            return _MAPPINGS[kind](dict(items))
+            mapping = _MAPPINGS[kind](dict(items))
+            if "metadata" in node and kind != "dict":
+                mapping._metadata = self.decode(node["metadata"])
+            return mapping
         if kind in _NAMESPACES:
             return _NAMESPACES[kind](**dict(items))
         if kind in _COLLECTIONS:

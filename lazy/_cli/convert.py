@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
 import sys
 import zipfile
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lazy
-from lazy._checkpoint import container
+from lazy._checkpoint.writing import stream_into
 from lazy._cli.failures import briefly
 from lazy._cli.narrowing import narrowed
 from lazy._cli.sources import Sizes, Source, read_source
@@ -182,7 +181,8 @@ def _write(program: ExportedProgram, path: Path) -> None:
         lazy.export.save(program, path)
         return
     contents = program.stablehlo(True).encode() if path.suffix.lower() == ".mlir" else program.bytecode(True)
-    container.replace(os.path.realpath(path), lambda draft: Path(draft).write_bytes(contents))
+    with stream_into(path) as stream:
+        stream.write(contents)
 
 
 def _convert(options: argparse.Namespace) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lazy
-from lazy._checkpoint.container import other_format
+from lazy._checkpoint.reading import other_format
 from lazy.nn.modules.module import Module
 from lowering.ir import dims, dtypes
 from lowering.ir.dtypes import DType

@@ -1,4 +1,4 @@
-"""Makes `import torch` give lazy, and lends the name back to the real PyTorch when that has a file to open."""
+"""Makes `import torch` give lazy."""
 
 from __future__ import annotations
 
@@ -6,15 +6,13 @@ import importlib
 import importlib.util
 import re
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
 from multiprocessing import spawn
 from types import ModuleType
 from typing import Any
 
 import lazy
+from lazy._cli import safetensors
 from lazy._compat import missing
 
 #: The release of PyTorch whose behaviour lazy follows. Scripts compare `torch.__version__` with PyTorch's numbers.
@@ -70,11 +68,7 @@ class _Importer:
     """Finds and loads `torch` and its submodules. It fails only on loading, since libraries probe with `find_spec`."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if (
-            _is_torch(name)
-            or name == "safetensors.torch"
-            or (name in _BUILT_ON_PYTORCH and not _is_beside_the_script(name))
-        ):
+        if _is_torch(name) or (name in _BUILT_ON_PYTORCH and not _is_beside_the_script(name)):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None
 
@@ -84,9 +78,9 @@ class _Importer:
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
         if not _is_torch(name):
-            fix = _USE_BOTH if name in _BUILT_ON_PYTORCH else "Use torch.load and torch.save, which speak safetensors."
             raise ImportError(
-                f"{name} is built on the real PyTorch, but under `lazy run` the name torch means lazy. {fix}", name=name
+                f"{name} is built on the real PyTorch, but under `lazy run` the name torch means lazy. {_USE_BOTH}",
+                name=name,
             )
         if name.startswith("torch.distributed."):
             vars(module)["__getattr__"] = missing.Distributed(name).__getattr__
@@ -103,13 +97,6 @@ class _Importer:
 
 
 _importer = _Importer()
-_real_modules: dict[str, ModuleType] = {}
-_lock = threading.RLock()
-
-
-def _withdraw() -> dict[str, ModuleType]:
-    """Takes whichever modules now go by the name torch out of `sys.modules`."""
-    return {name: sys.modules.pop(name) for name in list(sys.modules) if _is_torch(name)}
 
 
 class _Heirloom:
@@ -124,28 +111,8 @@ def install() -> None:
     # A spawned process imports the script afresh, and would get the real PyTorch. There is no public hook before that.
     prepare = spawn.get_preparation_data
     spawn.get_preparation_data = lambda name: {**prepare(name), "lazy": _Heirloom()}
-    _real_modules.update(_withdraw())
+    for name in [name for name in sys.modules if _is_torch(name)]:
+        del sys.modules[name]
+    safetensors.install()
     sys.meta_path.insert(0, _importer)
     lazy.__version__ = _Release(f"{FOLLOWED_RELEASE}+lazy.{lazy.__version__}")
-
-
-def _import_torch() -> ModuleType | None:
-    return importlib.import_module("torch") if importlib.util.find_spec("torch") else None
-
-
-@contextmanager
-def real_torch() -> Iterator[ModuleType | None]:
-    """The real PyTorch, or None if it is not installed. It imports its own parts by name, so it gets the name back."""
-    with _lock:
-        if _importer not in sys.meta_path:
-            yield _import_torch()
-            return
-        aliases = _withdraw()
-        sys.meta_path.remove(_importer)
-        sys.modules.update(_real_modules)
-        try:
-            yield _import_torch()
-        finally:
-            _real_modules.update(_withdraw())
-            sys.modules.update(aliases)
-            sys.meta_path.insert(0, _importer)

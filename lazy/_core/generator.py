@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lazy._core import random_states
 from lazy._core.device import DeviceLike, device
 from lazy._core.modes import modes
 from lazy._core.record import from_host, live_scalar
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 
 _lock = threading.Lock()
 _Device = device
+
+
+def _tensor(state: bytes) -> Tensor:
+    return from_host(np.frombuffer(state, np.uint8), "cpu")
 
 
 class Generator:
@@ -51,18 +56,17 @@ class Generator:
         return self._seed
 
     def get_state(self) -> Tensor:
-        """The seed and the offset in the stream, as 16 bytes."""
-        return from_host(np.array([self._seed, self._draws], "<u8").view(np.uint8), "cpu")
+        """The seed and the place in the stream. PyTorch takes it too, as the seed of a stream of its own."""
+        return _tensor(random_states.encoded(self._seed, self._draws, self.device.type))
+
+    def _short_state(self) -> Tensor:
+        return _tensor(random_states.short(self._seed, self._draws))
 
     def set_state(self, new_state: Tensor) -> Generator:
-        """Goes back to a state from `get_state`."""
+        """Goes back to a state from `get_state`. One of PyTorch's serves as a seed."""
         if not is_tensor(new_state) or new_state.dtype is not dtypes.uint8:
             raise TypeError("set_state: expected a uint8 tensor from get_state")
-        if new_state.shape != (16,):
-            raise RuntimeError(
-                f"set_state: expected 16 bytes, got {new_state.numel()}. PyTorch's states do not carry over."
-            )
-        self._seed, self._draws = np.ascontiguousarray(read(new_state)).view("<u8").tolist()
+        self._seed, self._draws = random_states.decoded(read(new_state).tobytes())
         self._settings += 1
         return self
 

@@ -11,6 +11,7 @@ from lazy import random as _random
 from lazy._compat.tensor_types import tensor_type as _tensor_type
 from lazy._core import device as _devices
 from lazy._core.device import DeviceLike
+from lazy._core.generator import Generator
 from lazy.accelerator import empty_cache as empty_cache
 from lazy.accelerator import max_memory_allocated as max_memory_allocated
 from lazy.accelerator import max_memory_reserved as max_memory_reserved
@@ -146,7 +147,7 @@ manual_seed_all = manual_seed
 
 def get_rng_state(device: DeviceLike = "cuda") -> Tensor:
     """The state of the stream that all devices share."""
-    return _random.get_rng_state()
+    return Generator("cuda").set_state(_random.get_rng_state()).get_state()
 
 
 def set_rng_state(new_state: Tensor, device: DeviceLike = "cuda") -> None:

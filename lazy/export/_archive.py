@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import builtins
 import dataclasses
-import io
 import json
-import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import Any
 
-import numpy as np
-import safetensors.numpy
 from numpy.typing import NDArray
 
-from lazy._checkpoint import container
-from lazy._checkpoint.container import Unreadable, other_format
+from lazy._checkpoint import container, opened, zips
+from lazy._checkpoint.reading import Unreadable, Window, other_format
+from lazy._checkpoint.tensors import entry_of
+from lazy._checkpoint.writing import File, stream_into
 from lazy._core import pytree
 from lazy._core.device import name_of
 from lazy._core.record import from_host
-from lazy._core.transfers import read
 from lazy.export import _nests
 from lazy.export._program import ExportedProgram
 from lazy.export._signature import Check, Signature, Value, Weight
@@ -30,17 +27,10 @@ from lowering.interop.bytecode import Editor
 from lowering.ir import dtypes
 from lowering.runtime import devices
 
-File = str | os.PathLike[str] | IO[bytes]
-
 FORMAT = "lazy.export"
 #: Raised only for a change that an older release would misread. Keys and members that it does not know are skipped.
 VERSION = 1
 _SIGNATURE, _PROGRAM, _WEIGHTS, _EXTRA = "signature.json", "program.mlirbc", "weights.safetensors", "extra/"
-
-
-def _stored(array: NDArray[Any]) -> NDArray[Any]:
-    """A complex array gets a last axis for its two parts."""
-    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else np.asarray(array, order="C")
 
 
 def save(ep: ExportedProgram, f: File, *, extra_files: dict[str, str | bytes] | None = None) -> None:
@@ -48,52 +38,34 @@ def save(ep: ExportedProgram, f: File, *, extra_files: dict[str, str | bytes] | 
     if not isinstance(ep, ExportedProgram):
         raise TypeError(f"export.save: expected the result of lazy.export.export, got {type(ep).__name__}")
     document = {"format": FORMAT, "version": VERSION, "producer": __version__, **dataclasses.asdict(ep._signature)}
-    members = {
-        _SIGNATURE: json.dumps(document, indent=1),
-        _PROGRAM: ep._code.bytecode,
-        _WEIGHTS: safetensors.numpy.save({name: _stored(read(x)) for name, x in ep.state_dict.items()}),
-        **{_EXTRA + name: contents for name, contents in (extra_files or {}).items()},
-    }
-
-    def write(target: Any) -> None:
-        with zipfile.ZipFile(target, "w") as archive:
-            for name, contents in members.items():
-                # An entry made by hand has a fixed date, so that the same program gives the same bytes.
-                entry = zipfile.ZipInfo(name)
-                entry.external_attr = 0o644 << 16
-                archive.writestr(entry, contents)
-
-    if isinstance(f, str | os.PathLike) and (os.path.isfile(f) or not os.path.exists(f)):
-        container.replace(os.path.realpath(f), write)
-    else:
-        write(f)
+    members = {_SIGNATURE: json.dumps(document, indent=1), _PROGRAM: ep._code.bytecode}
+    members |= {_EXTRA + name: contents for name, contents in (extra_files or {}).items()}
+    weights = {name: entry_of(tensor).as_reals() for name, tensor in ep.state_dict.items()}
+    with stream_into(f) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, contents in members.items():
+            data = contents.encode() if isinstance(contents, str) else contents
+            zips.add(archive, name, len(data), [data])
+        zips.add(archive, _WEIGHTS, *container.encoded(weights))
 
 
-def _opened(stream: IO[bytes]) -> zipfile.ZipFile:
-    start = stream.tell()
-    opening, length = stream.read(32), stream.seek(0, os.SEEK_END) - start
-    if not opening:
-        raise Unreadable("it is empty" if start == 0 else "it is at its end. Call seek(0) first.")
-    if not b"PK\x03\x04".startswith(opening[:4]):
+def _opened(window: Window) -> zips.Archive:
+    opening = window.read(32)
+    if not zips.MAGIC.startswith(opening[:4]):
         if opening[8:9] == b"{":
             raise Unreadable("it is a checkpoint, which has weights but no program. Use lazy.load.")
         raise Unreadable(
             other_format(opening, f"it is not an archive from lazy.export.save: it begins with {opening[:16]!r}")
         )
-    try:
-        archive = zipfile.ZipFile(stream)
-    except zipfile.BadZipFile as error:
-        raise Unreadable(f"it is cut off or damaged, after {length} bytes") from error
-    names = archive.namelist()
-    if _SIGNATURE not in names:
-        if any(name.endswith(("archive_format", "serialized_exported_program.json")) for name in names):
+    archive = zips.Archive(window)
+    if _SIGNATURE not in archive.entries:
+        if any(name.endswith(("archive_format", "serialized_exported_program.json")) for name in archive.entries):
             raise Unreadable("it is PyTorch's own export. Convert it with `lazy convert`.")
+        if any(name.endswith("data.pkl") for name in archive.entries):
+            raise Unreadable("it is a checkpoint, which has weights but no program. Use lazy.load.")
         raise Unreadable(f"it is a zip file without a {_SIGNATURE}, so not an archive from lazy.export.save")
-    for entry in archive.infolist():
+    for name, entry in archive.entries.items():
         if entry.compress_type != zipfile.ZIP_STORED:
-            raise Unreadable(f"its {entry.filename} is compressed. Pack it again without compression (zip -0).")
-        if not entry.file_size == entry.compress_size <= length:
-            raise Unreadable(f"its {entry.filename} claims {entry.file_size} bytes, which it does not have")
+            raise Unreadable(f"its {name} is compressed. Pack it again without compression (zip -0).")
     return archive
 
 
@@ -102,8 +74,8 @@ def _reading(member: str) -> Iterator[None]:
     try:
         yield
     except Unreadable as error:
-        raise Unreadable(f"{member}: {error}") from error
-    except (zipfile.BadZipFile, EOFError, RuntimeError, ArithmeticError, SyntaxError) as error:
+        raise Unreadable(str(error) if member in str(error) else f"{member}: {error}") from error
+    except (RuntimeError, ArithmeticError, SyntaxError) as error:
         raise Unreadable(f"its {member} is damaged ({error})") from error
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise Unreadable(f"its {member} is missing or invalid ({error})") from error
@@ -152,21 +124,23 @@ def _weight(arrays: container.Arrays, weight: Weight) -> NDArray[Any]:
     return array.view(dtype.numpy).reshape(shape)
 
 
-def _load(stream: IO[bytes], extra_files: dict[str, Any]) -> ExportedProgram:
-    with _opened(stream) as archive:
-        with _reading(_SIGNATURE):
-            signature = _signature_of(json.loads(archive.read(_SIGNATURE)))
-            usable = [name for name in signature.platforms if devices.count(name)] or ["cpu"]
-        with _reading(_PROGRAM):
-            bytecode = archive.read(_PROGRAM)
-            _check_program(bytecode, signature)
-        with _reading(_WEIGHTS):
-            arrays, _ = container.read(io.BytesIO(archive.read(_WEIGHTS)), None)
-            values = [_weight(arrays, weight) for weight in signature.weights]
-        for name in extra_files:
-            with _reading(_EXTRA + name):
-                contents = archive.read(_EXTRA + name)
-                extra_files[name] = contents if isinstance(extra_files[name], bytes) else contents.decode()
+def _load(archive: zips.Archive, extra_files: dict[str, Any]) -> ExportedProgram:
+    with _reading(_SIGNATURE):
+        signature = _signature_of(json.loads(archive.read(_SIGNATURE)))
+        usable = [name for name in signature.platforms if devices.count(name)] or ["cpu"]
+    with _reading(_PROGRAM):
+        bytecode = archive.read(_PROGRAM)
+        _check_program(bytecode, signature)
+    with _reading(_WEIGHTS):
+        with archive.opened(_WEIGHTS) as member:
+            arrays, _ = container.read_arrays(member, archive.entries[_WEIGHTS].file_size)
+            if member.read(1):
+                raise Unreadable("it goes on after its last array")
+        values = [_weight(arrays, weight) for weight in signature.weights]
+    for name in extra_files:
+        with _reading(_EXTRA + name):
+            contents = archive.read(_EXTRA + name)
+            extra_files[name] = contents if isinstance(extra_files[name], bytes) else contents.decode()
     device = name_of(signature.device if signature.device in usable else usable[0])
     return ExportedProgram(signature, bytecode, [from_host(array, device) for array in values], {})
 
@@ -174,10 +148,7 @@ def _load(stream: IO[bytes], extra_files: dict[str, Any]) -> ExportedProgram:
 def load(f: File, *, extra_files: dict[str, Any] | None = None) -> ExportedProgram:
     """Reads what `save` wrote. Each entry of `extra_files` gets that file's text, or its bytes if it holds bytes."""
     try:
-        if not isinstance(f, str | os.PathLike):
-            return _load(f, extra_files or {})
-        with open(f, "rb") as stream:
-            return _load(stream, extra_files or {})
-    except Unreadable as error:
-        subject = repr(os.fspath(f)) if isinstance(f, str | os.PathLike) else "the file"
-        raise RuntimeError(f"export.load: cannot read {subject}: {error}") from None
+        with opened("export.load", f, spelled=repr) as window:
+            return _load(_opened(window), extra_files or {})
+    except EOFError as error:
+        raise RuntimeError(str(error)) from None

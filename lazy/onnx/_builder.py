@@ -13,7 +13,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, defs, helper
 
-from lazy._checkpoint.container import Unreadable
+from lazy._checkpoint.reading import Unreadable
 from lazy.onnx import _ops  # noqa: F401
 from lazy.onnx._file import ModelFile
 from lazy.onnx._folding import FOLDS

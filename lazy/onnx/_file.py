@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from lazy._checkpoint.container import Unreadable, other_format
+from lazy._checkpoint.reading import Unreadable, other_format
 
 Source = str | os.PathLike[str] | bytes | IO[bytes] | onnx.ModelProto
 

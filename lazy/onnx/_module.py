@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import lazy
-from lazy._checkpoint.container import Unreadable
+from lazy._checkpoint.reading import Unreadable
 from lazy._core.tensor import is_tensor
 from lazy._ops.define.elementwise import not_an_operand
 from lazy.nn.modules.module import Module

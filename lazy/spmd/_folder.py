@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from lazy._checkpoint import container
-from lazy._checkpoint.container import Arrays, Unreadable
+from lazy._checkpoint.container import Arrays, Entry
+from lazy._checkpoint.reading import Unreadable, Window
 from lowering.runtime import lockstep, shard_store
 
 #: Raised only for a change that an older release would misread.
@@ -76,7 +77,7 @@ def _check_shared(shards: Path) -> None:
         raise Unreadable("the folder has to be on a file system that all processes share")
 
 
-def _commit(folder: Path, small: Arrays, document: dict[str, Any]) -> None:
+def _commit(folder: Path, small: dict[str, Entry], document: dict[str, Any]) -> None:
     """Replacing the manifest is the one step that turns the old checkpoint into the new."""
     container.write(folder / MANIFEST, small, document)
     for path in folder.iterdir():
@@ -95,7 +96,7 @@ def _write_shards(doing: str, shards: Path, arrays: dict[str, Any]) -> dict[str,
     return {name: measures for part in parts for name, measures in part.items()}
 
 
-def write(folder: Path, arrays: dict[str, Any], small: Arrays, document: dict[str, Any]) -> None:
+def write(folder: Path, arrays: dict[str, Any], small: dict[str, Entry], document: dict[str, Any]) -> None:
     """Writes `arrays` through Orbax, and the rest in the manifest."""
     doing = "saves a checkpoint"
     shards = folder / _in_first(doing, lambda: _begin(folder))
@@ -123,7 +124,7 @@ def _manifest(folder: Path) -> tuple[Arrays, dict[str, Any]]:
         raise Unreadable(_why_absent(folder))
     try:
         with open(folder / MANIFEST, "rb") as stream:
-            small, document = container.read(stream, None)
+            small, document = container.read(Window.rest_of(stream))
     except Unreadable as cause:
         raise Unreadable(f"{MANIFEST}: {cause}") from cause
     if document is None or "sharded_version" not in document:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazy._checkpoint.container import Unreadable
-from lazy._checkpoint.tensors import Placer, TensorReader
+from lazy._checkpoint.reading import Unreadable
+from lazy._checkpoint.storages import Placer
+from lazy._checkpoint.tensors import TensorReader
 from lazy._checkpoint.tree import Decoder, Trail
 from lazy._core import pytree, sharding
 from lazy._core.generator import Generator

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lazy._checkpoint.container import Unreadable
+from lazy._checkpoint.reading import Unreadable
 from lazy._checkpoint.tensors import TensorWriter
 from lazy._checkpoint.tree import Encoder, Trail
 from lazy._core.generator import Generator
@@ -35,7 +35,7 @@ def is_stateful(value: Any) -> bool:
 def state_of(value: Any) -> Any:
     """What is stored for an entry."""
     if isinstance(value, Generator):
-        return value.get_state()
+        return value._short_state()
     return value.state_dict() if is_stateful(value) else value
 
 

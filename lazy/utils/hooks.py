@@ -22,6 +22,13 @@ class RemovableHandle:
         hooks.update({handle.id: hook, **later})
         return handle
 
+    @staticmethod
+    def _reserve(hooks: dict[int, Any]) -> None:
+        """Keeps new hooks from taking the keys of those that were loaded."""
+        global _ids
+        if hooks:
+            _ids = count(max(next(_ids), max(hooks) + 1))
+
     def remove(self) -> None:
         """Removes the hook, if it is still there."""
         self._hooks.pop(self.id, None)

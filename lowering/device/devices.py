@@ -137,6 +137,10 @@ def fetch(value: Any) -> NDArray[Any]:
     """A read-only array of a leaf's value. Waits for the device."""
     if is_forked and not _is_in_memory(getattr(value, "buffer", value)):
         refuse_if_forked()
+    if isinstance(value, jax.Array) and value.nbytes > SMALL_BYTES and value.is_fully_addressable:
+        # JAX keeps what it fetches beside the array, so saving would leave a copy of all weights on the host.
+        parts = [shard.data for shard in value.addressable_shards]
+        value = jax.make_array_from_single_device_arrays(value.shape, value.sharding, parts)
     array = (global_arrays.whole(value) if global_arrays.spans(value) else np.asarray(value)).view()
     array.flags.writeable = False
     return array

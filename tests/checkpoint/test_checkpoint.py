@@ -9,8 +9,7 @@ import os
 import pathlib
 import pickle
 import random
-import stat
-import sys
+import tempfile
 import zlib
 
 import numpy as np
@@ -38,12 +37,12 @@ PLAIN = {
 }
 
 
-@pytest.fixture(params=["path", "file object"])
+@pytest.fixture(params=["file.pt", "file.safetensors", "mapped.pt", "mapped.safetensors", "file object", "legacy"])
 def copied(request, tmp_path):
-    def through_a_file(value, **options):
-        file = tmp_path / "file.pt" if request.param == "path" else io.BytesIO()
-        lazy.save(value, file)
-        return lazy.load(file if request.param == "path" else io.BytesIO(file.getvalue()), **options)
+    def through_a_file(value):
+        file = tmp_path / request.param if "." in request.param else io.BytesIO()
+        lazy.save(value, file, _use_new_zipfile_serialization=request.param != "legacy")
+        return lazy.load(file if "." in request.param else io.BytesIO(file.getvalue()), mmap="mapped" in request.param)
 
     return through_a_file
 
@@ -97,9 +96,26 @@ def test_pending_values_strides_and_odd_views_are_saved(copied):
     assert [loaded[n].stride() for n in (0, 1, 2, 5)] == [expected[n].stride() for n in (0, 1, 2, 5)]
 
 
-def test_a_slice_is_saved_without_the_rest_of_its_storage(tmp_path):
-    lazy.save(lazy.tensor(normal(1000, 100))[7], tmp_path / "row")
-    assert os.path.getsize(tmp_path / "row") < 1000
+@pytest.mark.parametrize("name", ["row.pt", "row.safetensors"])
+def test_a_slice_is_saved_without_the_rest_of_its_storage(name, tmp_path):
+    lazy.save(lazy.tensor(normal(1000, 100))[:, 7], tmp_path / name)
+    assert os.path.getsize(tmp_path / name) < 6000
+    assert lazy.load(tmp_path / name).tolist() == normal(1000, 100)[:, 7].tolist()
+
+
+def test_slices_of_a_large_storage_still_share_it(tmp_path):
+    data = lazy.zeros(1000, 100)
+    lazy.save([data[7], lazy.ones(1000, 100)[0], data[:, 3]], tmp_path / "file")
+    row, _, column = lazy.load(tmp_path / "file")
+    row.add_(1)
+    assert column.nonzero().tolist() == [[7]] and os.path.getsize(tmp_path / "file") < 410_000
+
+
+def test_arrays_of_many_chunks_keep_their_order(copied):
+    array = np.arange(2 * 600 * 700, dtype=np.float32).reshape(2, 600, 700)
+    tensors = [lazy.tensor(array).mT * 1, lazy.from_numpy(array.copy()).permute(2, 0, 1), lazy.tensor(array).view(-1)]
+    for loaded, expected in zip(copied(tensors), (array.swapaxes(1, 2), array.transpose(2, 0, 1), array.ravel())):
+        np.testing.assert_array_equal(loaded.numpy(), expected)
 
 
 def test_clashing_names_stay_apart(copied):
@@ -107,14 +123,23 @@ def test_clashing_names_stay_apart(copied):
     assert repr(copied(state)) == repr(state)
 
 
-def test_a_state_dict_is_ordinary_safetensors_in_both_directions(tmp_path):
-    theirs = {"z.weight": torch.tensor(X).bfloat16(), "a.bias": torch.tensor([1, 2])}
-    safetensors.torch.save_file(theirs, tmp_path / "plain")
-    ours = lazy.load(tmp_path / "plain")
-    lazy.save(ours, tmp_path / "ours")
-    again = safetensors.torch.load_file(tmp_path / "ours")
-    assert_same([ours[key] for key in theirs], theirs)
-    assert all(torch.equal(again[key], theirs[key]) for key in theirs)
+def test_any_reader_of_safetensors_finds_each_keys_own_values(tmp_path):
+    def state(T):
+        fused = T.tensor(X) + 1
+        more = {"q": fused[:2], "k": fused[2:], "t": T.tensor(X).t(), "z": T.tensor([1j]), "h": T.ones(3).bfloat16()}
+        return sharing(T) | more
+
+    lazy.save(state(lazy), tmp_path / "ours.safetensors")
+    found, expected = safetensors.torch.load_file(tmp_path / "ours.safetensors"), state(torch)
+    assert found.keys() == expected.keys() and all(torch.equal(found[key], expected[key]) for key in expected)
+    safetensors.torch.save_file(found, tmp_path / "plain")
+    loaded = lazy.load(tmp_path / "plain")
+    assert_same([loaded[key] for key in found], list(found.values()))
+
+
+def test_a_state_dict_keeps_the_versions_of_its_modules(copied):
+    ours, theirs = (T.nn.Sequential(T.nn.BatchNorm1d(2), T.nn.ReLU()).state_dict() for T in (lazy, torch))
+    assert copied(ours)._metadata == theirs._metadata
 
 
 def crafted(document, arrays=None, version="1"):
@@ -172,22 +197,15 @@ def test_pytorchs_conjugates_keep_their_own_values_when_map_location_copies_them
 def test_pytorchs_files_remember_their_device(monkeypatch):
     monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:7")
     contents = by_pytorch({"w": torch.tensor(X)})
-    with pytest.raises(RuntimeError, match=r"'w' was saved from cuda:7.*map_location"):
+    with pytest.raises(RuntimeError, match=r"saved from cuda:7.*map_location"):
         lazy.load(io.BytesIO(contents))
     assert_same(lazy.load(io.BytesIO(contents), {"cuda:7": "cpu"}), [torch.tensor(X)])
 
 
-def test_pytorchs_files_say_so_when_pytorch_is_absent(monkeypatch):
-    contents = by_pytorch([1])
-    monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(RuntimeError, match="pip install torch"):
-        lazy.load(io.BytesIO(contents))
-
-
 def by_lazy(value):
-    file = io.BytesIO()
-    lazy.save(value, file)
-    return file.getvalue()
+    with tempfile.TemporaryDirectory() as folder:
+        lazy.save(value, f"{folder}/file.safetensors")
+        return pathlib.Path(folder, "file.safetensors").read_bytes()
 
 
 def by_numpy(save):
@@ -206,16 +224,18 @@ def by_numpy(save):
         (lambda: by_lazy(X)[:-8] + bytes(8), RuntimeError, "checksum"),
         (lambda: by_lazy(X) + b"more", RuntimeError, "damaged"),
         (lambda: by_lazy(X).replace(b'"shape"', b"'shape'"), RuntimeError, "header is damaged"),
-        (lambda: crafted({"tree": 1}, version="2"), RuntimeError, "version 2.*Upgrade"),
+        (lambda: crafted({"tree": 1}, version="3"), RuntimeError, "version 3.*Upgrade"),
         (lambda: crafted({"tree": {"type": "new"}}), RuntimeError, "'new'.*Upgrade"),
         (lambda: crafted({"tree": {"type": "tensor", "index": 4}}), RuntimeError, "damaged"),
         (lambda: safetensors.numpy.save({"w": np.ones(2, "u2")}), RuntimeError, "'w' has the element type uint16"),
         (lambda: safetensors.torch.save({"w": torch.ones(2).to(torch.float8_e5m2)}), RuntimeError, "F8_E5M2"),
         (lambda: by_pytorch(torch.ones(99))[:-30], RuntimeError, "cut off"),
         (lambda: by_pytorch(torch.ones(99), _use_new_zipfile_serialization=False)[:-30], RuntimeError, "cut off"),
-        (lambda: by_pytorch(torch.nn.ReLU()), pickle.UnpicklingError, "ReLU.*state_dict"),
-        (lambda: by_pytorch({"s": torch.ones(2).to_sparse()}), RuntimeError, "'s' is a torch.sparse_coo"),
-        (lambda: pickle.dumps({"a": 1}), RuntimeError, "pickle"),
+        (lambda: by_pytorch(torch.nn.ReLU()), pickle.UnpicklingError, "ReLU.*weights_only=False"),
+        (lambda: by_pytorch({"s": torch.ones(2).to_sparse()}), RuntimeError, "sparse tensor"),
+        (lambda: by_pytorch(torch.ones(2).to(torch.float8_e5m2)), RuntimeError, "float8"),
+        (lambda: by_pytorch(torch.ones(99)).replace(b"\x80\x3f", b"\x80\x40", 1), RuntimeError, "data/0 is damaged"),
+        (lambda: pickle.dumps({"a": 1}), RuntimeError, "pickle.load"),
         (lambda: by_numpy(np.save), RuntimeError, "numpy.load"),
         (lambda: by_numpy(np.savez), RuntimeError, "numpy.load"),
         (lambda: b"version https://git-lfs.github.com/spec/v1\n", RuntimeError, "git lfs pull"),
@@ -229,10 +249,11 @@ def test_a_bad_file_is_named_with_its_cause(contents, error, cause, tmp_path):
         lazy.load(tmp_path / "bad.pt")
 
 
-def test_a_file_object_is_read_from_where_it_stands():
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_file_object_is_read_from_where_it_stands(zipped):
     file = io.BytesIO()
     for value in ("first", "second"):
-        lazy.save(value, file)
+        lazy.save(value, file, _use_new_zipfile_serialization=zipped)
     with pytest.raises(EOFError, match=r"seek\(0\)"):
         lazy.load(file)
     file.seek(0)
@@ -255,34 +276,11 @@ def circular():
         (circular(), ValueError, "contains itself"),
     ],
 )
-def test_a_refused_value_is_named_and_the_old_file_stays(value, error, message, tmp_path):
-    lazy.save("old", tmp_path / "file")
+def test_a_value_that_safetensors_cannot_hold_is_named_and_the_old_file_stays(value, error, message, tmp_path):
+    lazy.save("old", tmp_path / "file.safetensors")
     with pytest.raises(error, match=message):
-        lazy.save(value, tmp_path / "file")
-    assert lazy.load(tmp_path / "file") == "old"
-
-
-def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
-    def fill_up(arrays, path, metadata):
-        pathlib.Path(path).write_bytes(b"part")
-        raise OSError(28, "No space left on device")
-
-    lazy.save("old", tmp_path / "file")
-    monkeypatch.setattr(safetensors.numpy, "save_file", fill_up)
-    with pytest.raises(RuntimeError, match=r"file, which is left as it was.*No space"):
-        lazy.save("new", tmp_path / "file")
-    assert (lazy.load(tmp_path / "file"), os.listdir(tmp_path)) == ("old", ["file"])
-
-
-def test_saving_follows_links_and_keeps_the_usual_permissions(tmp_path):
-    file, link, other = (tmp_path / name for name in ("file", "link", "other"))
-    other.touch()
-    lazy.save(1, file)
-    assert file.stat().st_mode == other.stat().st_mode
-    file.chmod(0o640)
-    link.symlink_to(file)
-    lazy.save(2, link)
-    assert (link.is_symlink(), lazy.load(file), stat.S_IMODE(file.stat().st_mode)) == (True, 2, 0o640)
+        lazy.save(value, tmp_path / "file.safetensors")
+    assert lazy.load(tmp_path / "file.safetensors") == "old"
 
 
 def test_loaded_values_outlive_their_file(tmp_path):

@@ -8,6 +8,7 @@ import sys
 import textwrap
 
 import pytest
+import safetensors.torch
 import torch
 
 import lazy
@@ -135,3 +136,31 @@ def test_training_resumed_in_a_new_process_gives_the_same_losses(tmp_path):
     straight, first_half = here["train"](0, 4, tmp_path / "whole"), here["train"](0, 2, tmp_path / "half")
     done = run(tmp_path, TRAINING, tmp_path / "half")
     assert first_half + json.loads(done.stdout or pytest.fail(done.stderr)) == straight
+
+
+def test_safetensors_works_both_ways_and_pytorch_opens_a_whole_model(tmp_path):
+    safetensors.torch.save_file({"w": torch.arange(6.0).view(2, 3).bfloat16()}, tmp_path / "theirs", {"by": "them"})
+    source = """
+        import os, sys, torch
+        from safetensors import safe_open
+        from safetensors.torch import load, load_file, load_model, save, save_file, save_model
+
+        os.chdir(sys.argv[1])
+        with safe_open("theirs", framework="pt") as file:
+            print(file.metadata(), file.get_tensor("w").dtype, file.get_slice("w")[1:, :2].tolist())
+        save_file({"t": load(save(load_file("theirs")))["w"].t()}, "ours")
+        models = [torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)) for _ in range(2)]
+        for model in models:
+            model[1].weight = model[0].weight
+        save_model(models[0], "tied")
+        print(load_model(models[1], "tied"), torch.equal(models[0][1].weight, models[1][1].weight))
+        torch.save(models[0], "model.pt")
+        torch.save(torch.__version__, "version.pt")
+    """
+    done = run(tmp_path, source, tmp_path)
+    assert done.stdout == "{'by': 'them'} torch.bfloat16 [[3.0, 4.0]]\n(set(), []) True\n", done.stderr
+    assert safetensors.torch.load_file(tmp_path / "ours")["t"].tolist() == [[0, 3], [1, 4], [2, 5]]
+    model = torch.load(tmp_path / "model.pt", weights_only=False)
+    expected = model(torch.ones(2))
+    safetensors.torch.load_model(model, tmp_path / "tied")
+    assert torch.equal(model(torch.ones(2)), expected) and torch.load(tmp_path / "version.pt").startswith("2.13")

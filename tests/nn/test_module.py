@@ -145,11 +145,11 @@ def test_loading_reports_the_keys_that_do_not_match():
     ("change", "message"),
     [({"bias": None}, "expected a Tensor"), ({"bias": lazy.ones(3)}, "size mismatch for bias"), ({"x": 1}, "'x'")],
 )
-def test_a_failed_load_names_the_cause_and_changes_nothing(change, message):
+def test_a_failed_load_names_the_cause_and_loads_what_fits(change, message):
     norm = lazy.nn.LayerNorm(2)
     with pytest.raises(RuntimeError, match=message):
         norm.load_state_dict({"weight": lazy.zeros(2), "bias": lazy.ones(2), **change})
-    assert norm.weight.tolist() == [1, 1]
+    assert norm.weight.tolist() == [0, 0]
 
 
 def test_assign_takes_tensors_over_with_their_dtype():

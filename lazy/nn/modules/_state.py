@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from operator import call
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 from lazy._core.sharding import resharded_like, shard_like
 from lazy._core.tensor import is_tensor
@@ -33,6 +31,8 @@ class _IncompatibleKeys(NamedTuple):
 class Stateful(Tree):
     """Saves and restores what is registered."""
 
+    #: Saved in a `state_dict`'s `_metadata`, by which `_load_from_state_dict` can tell an older layout.
+    _version: int = 1
     #: The tensors that a `state_dict` may lack.
     _optional_keys: ClassVar[tuple[str, ...]] = ()
 
@@ -83,14 +83,20 @@ class Stateful(Tree):
         self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """Each parameter and persistent buffer, by path. The tensors share the module's memory."""
-        state = OrderedDict() if destination is None else destination
+        state: Any = destination
+        if destination is None:
+            state = OrderedDict()
+            state._metadata = OrderedDict()
+        metadata = {"version": self._version}
+        if hasattr(state, "_metadata"):
+            state._metadata[prefix[:-1]] = metadata
         self._run_hooks("state_dict_pre", prefix, keep_vars)
         self._save_to_state_dict(state, prefix, keep_vars)
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        self._run_hooks("state_dict_post", state, prefix, {})
-        return state
+        self._run_hooks("state_dict_post", state, prefix, metadata)
+        return cast("dict[str, Any]", state)
 
     def _load(self, name: str, value: Any, assign: bool) -> None:
         if name == _EXTRA:
@@ -124,6 +130,9 @@ class Stateful(Tree):
             own[_EXTRA] = None
         for name, tensor in own.items():
             key, value = prefix + name, state_dict.get(prefix + name)
+            # Before PyTorch 0.4 a scalar was saved with one dimension.
+            if tensor is not None and is_tensor(value) and (tensor.shape, value.shape) == ((), (1,)):
+                value = value[0]
             if key not in state_dict:
                 missing_keys += [key] if strict and name not in self._optional_keys else []
             elif tensor is not None and not is_tensor(value):
@@ -131,34 +140,24 @@ class Stateful(Tree):
             elif tensor is not None and is_tensor(value) and value.shape != tensor.shape:
                 error_msgs.append(f"size mismatch for {key}: got {tuple(value.shape)}, expected {tuple(tensor.shape)}")
             else:
-                write = partial(self._load, name, value, local_metadata.get("assign_to_params_buffers", False))
-                local_metadata.get("schedule", call)(write)
+                self._load(name, value, local_metadata.get("assign_to_params_buffers", False))
         for key in state_dict if strict else ():
             child, dot, _ = key.removeprefix(prefix).partition(".")
             if key.startswith(prefix) and (self._modules.get(child) is None if dot else child not in own):
                 unexpected_keys.append(key)
 
-    def _is_loading_watched(self) -> bool:
-        """Whether code of the user's runs after this module's part is loaded, and so may look at the new values."""
-        is_overridden = type(self)._load_from_state_dict is not Stateful._load_from_state_dict
-        return is_overridden or bool(vars(self).get("_load_state_dict_post_hooks"))
-
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> _IncompatibleKeys:
-        """Copies a `state_dict` in, or with `assign` takes its tensors over.
-
-        If anything is wrong nothing changes, unless a post hook or an override had to be shown the new values.
-        """
+        """Copies a `state_dict` in, or with `assign` takes its tensors over. It loads what fits, and then raises."""
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
         keys = _IncompatibleKeys([], [])
         errors: list[str] = []
-        writes: list[Callable[[], None]] = []
-        schedule = call if any(module._is_loading_watched() for module in self.modules()) else writes.append
+        versions = getattr(state_dict, "_metadata", None) or {}
 
         def visit(module: Stateful, part: dict[str, Any], prefix: str) -> None:
-            metadata = {"assign_to_params_buffers": assign, "schedule": schedule}
+            metadata = {**versions.get(prefix[:-1], {}), **({"assign_to_params_buffers": True} if assign else {})}
             module._load_from_state_dict(part, prefix, metadata, True, *keys, errors)
             for name, child in module._modules.items():
                 if child is not None:
@@ -174,6 +173,4 @@ class Stateful(Tree):
         ] + errors
         if faults:
             raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(self).__name__}:", *faults]))
-        for write in writes:
-            write()
         return keys

@@ -25,6 +25,9 @@ class _Activation(Module):
     #: The settings that `repr` shows.
     _shown: tuple[str, ...] = ()
 
+    #: For the layers that PyTorch pickles without it.
+    inplace = False
+
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace

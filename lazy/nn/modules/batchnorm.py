@@ -20,6 +20,7 @@ class _NormBase(_Affine):
     """A normalization that may keep running statistics. Its input has one of `_ranks` dimensions."""
 
     _ranks: ClassVar[tuple[int, ...]]
+    _version = 2
     # Many published checkpoints are older than this buffer.
     _optional_keys = ("num_batches_tracked",)
 

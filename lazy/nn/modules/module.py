@@ -84,6 +84,12 @@ class Module(Stateful):
         super().__init__()
         vars(self)["training"] = True
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for buffer in state.get("_buffers", {}).values():
+            if buffer is not None:
+                buffer._storage.declare(persistent=True)
+
     _forward_pre_hooks = _HookTable()
     _forward_hooks = _HookTable()
     _backward_pre_hooks = _HookTable()

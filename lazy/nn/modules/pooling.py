@@ -62,6 +62,9 @@ class _MaxPoolNd(_SlidingPoolNd):
 
 
 class _AvgPoolNd(_SlidingPoolNd):
+    #: PyTorch pickles an `AvgPool1d` without it.
+    divisor_override: int | None = None
+
     def __init__(
         self,
         kernel_size: Dims,

@@ -1,0 +1,1 @@
+"""PyTorch's own checkpoint format, written and read with no help from PyTorch."""

@@ -1,0 +1,181 @@
+"""Turns the attributes of our modules into those that PyTorch's have, and back, so that whole models pickle across."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from lazy import nn
+from lazy._tracing.compile.function import Compiled
+from lazy.nn._functional.conv import padding_pairs
+from lazy.nn.modules.conv import _ConvNd
+from lazy.nn.modules.pooling import _FractionalMaxPoolNd
+from lazy.nn.utils._derived_weights import _SpectralNorm, _WeightNorm
+from lazy.utils.hooks import RemovableHandle
+
+State = dict[str, Any]
+
+#: Our entries in these tables are a hook and flags. PyTorch keeps each flag in a table with this suffix.
+_FLAGS = {"_forward_pre_hooks": ("_with_kwargs",), "_forward_hooks": ("_with_kwargs", "_always_called")}
+_PLAIN_TABLES = "_backward_pre_hooks", "_backward_hooks", "_state_dict_pre_hooks", "_load_state_dict_post_hooks"
+
+
+def _convolution(module: _ConvNd) -> State:
+    if isinstance(module.padding, str):
+        pairs = padding_pairs("save", module.padding, module.kernel_size, module.stride, module.dilation)
+    else:
+        pairs = tuple((size, size) for size in module.padding)
+    edges = tuple(size for pair in pairs[::-1] for size in pair)
+    return {"transposed": module.transposed, "_reversed_padding_repeated_twice": edges}
+
+
+def _recurrent(module: nn.RNNBase) -> State:
+    ends = [suffix for layer in range(module.num_layers) for suffix in module._suffixes(layer)]
+    kinds = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * module.bias, *["weight_hr"] * bool(module.proj_size)]
+    names = [kind + end for end in ends for kind in kinds]
+    return {
+        "_all_weights": [[kind + end for kind in kinds] for end in ends],
+        "_flat_weights_names": names,
+        "_flat_weights": [getattr(module, name, None) for name in names],
+    }
+
+
+def _fractional(module: _FractionalMaxPoolNd) -> State:
+    sizes = {name: getattr(module, name) for name in ("kernel_size", "output_size", "output_ratio")}
+    return {name: (size,) * module._rank for name, size in sizes.items() if isinstance(size, int | float)}
+
+
+def _encoder_layer(module: nn.TransformerEncoderLayer) -> State:
+    return {"activation_relu_or_gelu": {nn.functional.relu: 1, nn.functional.gelu: 2}.get(module.activation, 0)}
+
+
+#: What PyTorch's class needs besides the attributes of ours.
+_MORE: dict[type, Callable[[Any], State]] = {
+    _ConvNd: _convolution,
+    nn.RNNBase: _recurrent,
+    _FractionalMaxPoolNd: _fractional,
+    nn.TransformerEncoderLayer: _encoder_layer,
+    nn.ParameterList: lambda module: {"_size": len(module)},
+    nn.ParameterDict: lambda module: {"_keys": dict.fromkeys(module)},
+    nn.DataParallel: lambda module: {"device_ids": []},
+    nn.SyncBatchNorm: lambda module: {"process_group": None},
+    nn.Upsample: lambda module: {"name": type(module).__name__},
+    nn.TripletMarginWithDistanceLoss: lambda module: {
+        "distance_function": module.distance_function or nn.PairwiseDistance()
+    },
+}
+#: What PyTorch's class derives, and would only go stale in ours.
+_DERIVED: dict[type, tuple[str, ...]] = {
+    _ConvNd: ("transposed", "_reversed_padding_repeated_twice"),
+    nn.RNNBase: ("_all_weights", "_flat_weights_names", "_flat_weights", "_flat_weight_refs"),
+    nn.ParameterList: ("_size",),
+    nn.ParameterDict: ("_keys",),
+}
+
+
+class WrappedHook:
+    """PyTorch's wrapper of a hook for loading, which it calls with no module."""
+
+    hook: Callable[..., Any]
+    with_module = False
+
+    def __call__(self, module: Any, *args: Any) -> Any:
+        return self.hook(module, *args) if self.with_module else self.hook(*args)
+
+
+class NeedlessHook:
+    """Stands for the hooks with which PyTorch reads the spectral norms of its versions before 1.0."""
+
+    def __call__(self, *args: Any) -> None:
+        return None
+
+
+class Translator:
+    """Gives the state under which PyTorch would pickle an object. A table of hooks stays one with its handles'."""
+
+    def __init__(self) -> None:
+        self._tables: dict[int, tuple[Any, Any]] = {}
+
+    def _table(self, hooks: dict[int, Any], module: Any = None) -> Any:
+        def entry(hook: Any) -> Any:
+            return hook[0] if type(hook) is tuple else hook if module is None else partial(hook, module)
+
+        return self._tables.setdefault(id(hooks), (hooks, OrderedDict((k, entry(v)) for k, v in hooks.items())))[1]
+
+    def state(self, value: Any, state: State) -> Any:
+        if isinstance(value, nn.Module):
+            return self._module(value, dict(state))
+        if isinstance(value, RemovableHandle):
+            return self._table(state["_hooks"]), value.id
+        if isinstance(value, _SpectralNorm):
+            return {**state, "n_power_iterations": value.iterations}
+        if isinstance(value, _WeightNorm):
+            return {**state, "dim": -1 if value.dim is None else value.dim}
+        return state
+
+    def _module(self, module: nn.Module, state: State) -> State:
+        state.pop("_has_hook_tables", None)
+        # As in PyTorch, `Module.compile` does not last.
+        if isinstance(getattr(state.get("forward"), "func", None), Compiled):
+            del state["forward"]
+        for name, suffixes in _FLAGS.items():
+            hooks = state.get(name, {})
+            for place, suffix in enumerate(suffixes, 1):
+                state[name + suffix] = OrderedDict((key, True) for key, entry in hooks.items() if entry[place])
+        for name in (*_FLAGS, *_PLAIN_TABLES):
+            state[name] = self._table(state.get(name, {}))
+        state["_is_full_backward_hook"] = bool(state["_backward_hooks"]) or None
+        state["_state_dict_hooks"] = self._table(state.pop("_state_dict_post_hooks", {}))
+        state["_load_state_dict_pre_hooks"] = self._table(state.get("_load_state_dict_pre_hooks", {}), module)
+        for kind, more in _MORE.items():
+            if isinstance(module, kind):
+                state |= more(module)
+        return state
+
+
+def _pre_hook(hook: Any, module: nn.Module) -> Any:
+    if isinstance(hook, partial) and hook.args[:1] == (module,):
+        return hook.func
+    if isinstance(hook, WrappedHook):
+        return hook
+    wrapped = WrappedHook()
+    wrapped.hook = hook
+    return wrapped
+
+
+def _module_state(module: nn.Module, state: State) -> State:
+    """The tables are changed in place, since handles may hold them."""
+    if state.pop("_is_full_backward_hook", None) is False and state.get("_backward_hooks"):
+        raise NotImplementedError("load: a module has a hook from register_backward_hook, which lazy does not support")
+    for name, suffixes in _FLAGS.items():
+        flags, hooks = [state.pop(name + suffix, ()) for suffix in suffixes], state.get(name, {})
+        hooks.update({key: (hook, *(key in flagged for flagged in flags)) for key, hook in hooks.items()})
+    hooks = state.get("_load_state_dict_pre_hooks", {})
+    hooks.update({key: _pre_hook(hook, module) for key, hook in hooks.items()})
+    state["_state_dict_post_hooks"] = state.pop("_state_dict_hooks", {})
+    calls = *_FLAGS, "_backward_pre_hooks", "_backward_hooks"
+    has_call_hooks = any(state.get(name) for name in calls)
+    for name in (*_FLAGS, *_PLAIN_TABLES, "_state_dict_post_hooks", "_load_state_dict_pre_hooks"):
+        RemovableHandle._reserve(state.setdefault(name, {}))
+        if not state[name] and not (has_call_hooks and name in calls):
+            del state[name]
+    if has_call_hooks:
+        state["_has_hook_tables"] = True
+    for kind, names in _DERIVED.items():
+        for name in names if isinstance(module, kind) else ():
+            state.pop(name, None)
+    state.setdefault("_non_persistent_buffers_set", set())
+    return state
+
+
+def our_state(value: Any, state: Any) -> Any:
+    """The reverse of `Translator.state`."""
+    if isinstance(value, nn.Module) and isinstance(state, dict) and "_forward_hooks" in state:
+        return _module_state(value, dict(state))
+    if isinstance(value, RemovableHandle) and isinstance(state, tuple):
+        return {"_hooks": state[0], "id": state[1]}
+    if isinstance(value, _SpectralNorm):
+        return {**state, "iterations": state["n_power_iterations"]}
+    return state
