@@ -21,7 +21,7 @@ from lazy._cli.sources import Sizes, Source, read_source
 from lazy._core import pytree
 from lazy._core.transfers import read
 from lazy.export import Dim, ExportedProgram
-from lowering.ir import dims, dtypes
+from lowering.ir import dims, dtypes, formulas
 from lowering.ir.dtypes import DType
 
 Arrays = list[NDArray[Any]]
@@ -68,6 +68,19 @@ def _allows(declared: Sizes, shape: Sizes) -> bool:
     return len(declared) == len(shape) and all(isinstance(old, str) or old == new for old, new in zip(declared, shape))
 
 
+def _renamed(size: int | str, renamed: Mapping[int | str, int | str]) -> int | str:
+    if isinstance(size, int) or size in renamed:
+        return renamed[size] if isinstance(size, str) else size
+    text = re.sub(r"[A-Za-z_]\w*", lambda name: str(renamed.get(name[0], name[0])), size)
+    return text if formulas.names_in(text) else formulas.evaluate(text, {})
+
+
+def _sample_sizes(bounds: Mapping[str, Any], extra: int) -> dict[str, int]:
+    """They all differ and are above their least, at which a source may refuse to run."""
+    wanted = {name: least + extra * index for index, (name, (least, _)) in enumerate(bounds.items(), 1)}
+    return {name: min(size, bounds[name][1] or size) for name, size in wanted.items()}
+
+
 class _Inputs:
     """The inputs' types, as the source declares them and the options change them."""
 
@@ -82,30 +95,46 @@ class _Inputs:
                 raise ValueError(f"the input {name!r} has no declared shape. Give it one with --shape.")
             if name in shapes and declared is not None and not _allows(declared, shapes[name]):
                 raise ValueError(f"the file declares the input {name!r} as {declared}, so it cannot be {shapes[name]}")
-            kept = [renamed.get(size, size) if isinstance(size, str) else size for size in declared or ()]
+            kept = [_renamed(size, renamed) for size in declared or ()]
             self.types[name] = dtype, shapes.get(name, kept)
-        names = [dims.linear(size)[0] for _, shape in self.types.values() for size in shape if isinstance(size, str)]
+        names = formulas.names_in(" ".join(str(size) for _, shape in self.types.values() for size in shape))
         if unknown := bounds.keys() - set(names):
             raise ValueError(f"there is no dynamic size {min(unknown)!r}. There are: {', '.join(set(names)) or 'none'}")
         inherited = {str(renamed.get(name, name)): limits for name, limits in source.bounds.items()}
         self.bounds = {name: bounds.get(name) or inherited.get(name, (1, None)) for name in names}
         #: The sizes whose bounds the user left to us.
         self.free = [name for name in self.bounds if name not in bounds]
+        examples = {str(renamed.get(name, name)): size for name, size in source.examples.items()}
+        #: Those among them that the file has an example of. The export finds what the model needs of these.
+        self._examples = {name: size for name, size in examples.items() if name in self.free}
 
-    def dynamic_axes(self, shape: Sizes) -> dict[int, Dim]:
-        parts = {axis: dims.linear(size) for axis, size in enumerate(shape) if isinstance(size, str)}
-        return {
-            axis: Dim(name, min=self.bounds[name][0], max=self.bounds[name][1]) * scale + offset
-            for axis, (name, scale, offset) in parts.items()
-        }
+    def _dim(self, size: str) -> Any:
+        if (parts := formulas.linear(size)) is None:
+            return Dim.AUTO
+        name, scale, offset = parts
+        dim = Dim(name, min=self.bounds[name][0], max=self.bounds[name][1])
+        dim._is_free = name in self._examples
+        return dim * scale + offset
 
-    def random(self, extra: int) -> Arrays:
-        """Inputs whose dynamic sizes all differ and are above their least, at which a source may refuse to run."""
-        wanted = {name: least + extra * index for index, (name, (least, _)) in enumerate(self.bounds.items(), 1)}
-        sizes = {name: min(size, self.bounds[name][1] or size) for name, size in wanted.items()}
-        generator, arrays = np.random.default_rng(extra), []
-        for dtype, shape in self.types.values():
-            draws = generator.standard_normal([dims.evaluate(str(size), sizes) for size in shape])
+    def dynamic_axes(self, shape: Sizes) -> dict[int, Any]:
+        return {axis: self._dim(size) for axis, size in enumerate(shape) if isinstance(size, str)}
+
+    def example(self) -> Arrays:
+        sizes = _sample_sizes(self.bounds, 2) | self._examples
+        return self._random([[formulas.evaluate(str(n), sizes) for n in shape] for _, shape in self.types.values()])
+
+    def samples(self, program: ExportedProgram) -> list[Arrays]:
+        """Inputs that a program takes: two sets of different sizes, if such can be found."""
+        signature = program._signature
+        tried = (_sample_sizes(signature.sizes, extra) for extra in (2, 1, *range(3, 9)))
+        fitting = [sizes for sizes in tried if all(condition.holds(sizes) for condition in signature.conditions)]
+        shapes = dict.fromkeys(tuple(value.result(sizes)[0] for value in signature.inputs) for sizes in fitting)
+        return [self._random(each) for each in list(shapes)[:2]] or [self.example()]
+
+    def _random(self, shapes: Sequence[Sequence[int]]) -> Arrays:
+        generator, arrays = np.random.default_rng(0), []
+        for (dtype, _), shape in zip(self.types.values(), shapes, strict=True):
+            draws = generator.standard_normal(shape)
             if not dtypes.is_inexact(dtype):
                 # 0 and 1 are valid as indices and as masks, and no row of a mask is left empty.
                 draws = np.asarray(draws > -0.7)
@@ -126,7 +155,7 @@ class _Inputs:
 def _exported(source: Source, inputs: _Inputs, platforms: Sequence[str]) -> ExportedProgram:
     """Narrows the bounds of `inputs` for as long as that helps."""
     while True:
-        args, kwargs = source.pack(list(map(lazy.tensor, inputs.random(2))))
+        args, kwargs = source.pack(list(map(lazy.tensor, inputs.example())))
         axes = iter([inputs.dynamic_axes(shape) for _, shape in inputs.types.values()])
         try:
             wishes = _in_place_of_tensors([*args, *kwargs.values()], axes)
@@ -199,7 +228,7 @@ def _convert(options: argparse.Namespace) -> None:
         _say("not checked: the model draws random numbers")
     elif options.check:
         runnable = program if "cpu" in program.platforms else _exported(source, inputs, ["cpu"])
-        for sample in stored or map(inputs.random, (2, 1) if inputs.bounds else (2,)):
+        for sample in stored or inputs.samples(runnable):
             _say(f"checking against {source.judge} at {', '.join(str(list(array.shape)) for array in sample)}")
             try:
                 _say(f"  relative error {_check(source, runnable, sample, options.tolerance):.1g}")

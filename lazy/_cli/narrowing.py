@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from collections.abc import Mapping
 
 from lowering.ir import dims
 
-_SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 #: A threshold up to this is taken for the reach of a window, which is a least size. One beyond it is left to the user.
 _LARGEST_LEAST = 128
 _SEARCHED = 1024
@@ -23,13 +21,12 @@ def narrowed(error: Exception, bounds: Mapping[str, dims.Bounds]) -> tuple[str, 
             if name in bounds and bounds[name][0] < int(limit) < (bounds[name][1] or int(limit) + 1):
                 return name, (bounds[name][0], int(limit))
         return None
-    left, sign, right = question
-    names = set(re.findall(r"[A-Za-z_]\w*", f"{left} {right}")) - dims.FUNCTIONS.keys()
-    if len(names) != 1 or not names <= bounds.keys() or "." in right:
+    names = set(question.names())
+    if len(names) != 1 or not names <= bounds.keys():
         return None
     (name,) = names
     least, most = bounds[name]
     sizes = range(least, min(most or _SEARCHED, _SEARCHED) + 1)
-    answers = [_SIGNS[sign](*(dims.evaluate(side, {name: size}) for side in (left, right))) for size in sizes]
+    answers = [question.holds({name: size}) for size in sizes]
     settled = 1 + max((size for size, answer in zip(sizes, answers) if answer != answers[-1]), default=least)
     return (name, (settled, most)) if settled <= _LARGEST_LEAST and settled != most else None

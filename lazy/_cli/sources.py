@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -36,6 +35,8 @@ class Source:
     #: Puts one value for each input in its place among the module's positional and keyword arguments.
     pack: Callable[[Sequence[Any]], tuple[tuple[Any, ...], dict[str, Any]]] = lambda values: (tuple(values), {})
     bounds: dict[str, dims.Bounds] = field(default_factory=dict)
+    #: Values of the dynamic sizes at which the model is known to work, if the file has any.
+    examples: dict[str, int] = field(default_factory=dict)
 
 
 def _from_onnx(path: Path) -> Source:
@@ -94,6 +95,7 @@ def _from_pytorch(path: Path) -> Source:
     import torch
 
     from lazy._interop.torch.program import bounds_of
+    from lazy._interop.torch.sizes import solved
 
     examples = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     given = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
@@ -120,11 +122,9 @@ def _from_pytorch(path: Path) -> Source:
         for name, x in tensors.items()
     }
     bounds = {name: (least or 1, most) for name, (least, most) in bounds_of(program).items() if name.isidentifier()}
-    with warnings.catch_warnings():
-        # A converted program has no gradient.
-        warnings.filterwarnings("ignore", ".*drops the backward")
-        module = lazy.from_torch(program)
-    return Source(module, inputs, "PyTorch", reference, pack, bounds)
+    pairs = [(size.node.hint, str(size)) for x in tensors.values() for size in x.shape if type(size) is not int]
+    known = solved([(hint, text) for hint, text in pairs if hint is not None])
+    return Source(lazy.from_torch(program), inputs, "PyTorch", reference, pack, bounds, known)
 
 
 def read_source(path: Path) -> Source:

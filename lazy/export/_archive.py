@@ -25,11 +25,12 @@ from lazy.export._signature import Check, Signature, Value, Weight
 from lazy.version import __version__
 from lowering.interop.bytecode import Editor
 from lowering.ir import dtypes
+from lowering.ir.formulas import Condition
 from lowering.runtime import devices
 
 FORMAT = "lazy.export"
 #: Raised only for a change that an older release would misread. Keys and members that it does not know are skipped.
-VERSION = 1
+VERSION = 2
 _SIGNATURE, _PROGRAM, _WEIGHTS, _EXTRA = "signature.json", "program.mlirbc", "weights.safetensors", "extra/"
 
 
@@ -37,7 +38,8 @@ def save(ep: ExportedProgram, f: File, *, extra_files: dict[str, str | bytes] | 
     """Writes a program and its weights to a path or a binary file. `extra_files` are stored with it, by name."""
     if not isinstance(ep, ExportedProgram):
         raise TypeError(f"export.save: expected the result of lazy.export.export, got {type(ep).__name__}")
-    document = {"format": FORMAT, "version": VERSION, "producer": __version__, **dataclasses.asdict(ep._signature)}
+    version = 2 if ep._signature.has_formulas else 1
+    document = {"format": FORMAT, "version": version, "producer": __version__, **dataclasses.asdict(ep._signature)}
     members = {_SIGNATURE: json.dumps(document, indent=1), _PROGRAM: ep._code.bytecode}
     members |= {_EXTRA + name: contents for name, contents in (extra_files or {}).items()}
     weights = {name: entry_of(tensor).as_reals() for name, tensor in ep.state_dict.items()}
@@ -88,17 +90,21 @@ def _built(cls: Any, entry: dict[str, Any]) -> Any:
 def _signature_of(document: dict[str, Any]) -> Signature:
     if document.get("format") != FORMAT:
         raise Unreadable("it is not that of an archive from lazy.export.save")
-    if document["version"] != VERSION:
+    if document["version"] not in range(1, VERSION + 1):
         raise Unreadable(
             f"it has format version {document['version']}, and this release reads up to {VERSION}. Upgrade lazy."
         )
     lists = {"weights": Weight, "inputs": Value, "outputs": Value, "checks": Check}
+    document.setdefault("custom_calls", [])
+    document["conditions"] = [Condition(*parts) for parts in document.get("conditions", ())]
     signature: Signature = _built(
         Signature, document | {key: [_built(cls, entry) for entry in document[key]] for key, cls in lists.items()}
     )
     least = {name: bounds[0] for name, bounds in signature.sizes.items()}
     for value in (*signature.operands(), *signature.results()):
         value.result(least)
+    for condition in signature.conditions:
+        condition.holds(least)
     for nests, values in (([signature.result], signature.outputs), (signature.arguments.values(), signature.inputs)):
         supply = iter(range(len(values) + 1))
         for nest in nests:

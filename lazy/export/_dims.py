@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import copy
 import keyword
+import re
 from collections.abc import Sequence
 from enum import Enum
 from operator import index
 from typing import Any
 
-from lazy._core.sites import user_line
-from lowering.ir import dims
+from lazy.export._sizes import Sizes
+from lowering.ir import dims, formulas
 from lowering.ir.types import Shape
-
-_OPERATORS = tuple(f"lazy.{name}." for name in ("_core", "_ops", "_tracing", "autograd", "linalg", "nn", "export"))
 
 
 class _Hint(Enum):
@@ -23,15 +22,18 @@ class _Hint(Enum):
 class Dim:
     """A size that may differ between calls, from `min` to `max`. `2 * dim + 1` and its like tie other sizes to it.
 
-    Unlike PyTorch's, it is never 0, and `AUTO` never makes a size static.
+    Unlike PyTorch's, it is never 0. With `AUTO` or `DYNAMIC` the export finds the bounds and the ties. Where the
+    module needs one value, the first makes the size static and the second raises.
     """
 
     AUTO, DYNAMIC, STATIC = _Hint
+    #: Whether the export may narrow it, as if it were `AUTO`.
+    _is_free = False
 
     def __init__(self, name: str, *, min: int | None = None, max: int | None = None) -> None:
         if not isinstance(name, str) or not (name.isidentifier() and name.isascii()):
             raise ValueError(f"Dim: expected an identifier as name, got {name!r}")
-        if keyword.iskeyword(name) or name in dims.FUNCTIONS or name == "_":
+        if keyword.iskeyword(name) or name in formulas.FUNCTIONS or name == "_":
             raise ValueError(f"Dim: the name {name!r} is reserved")
         self._bounds = (1 if min is None else index(min) or 1, None if max is None else index(max))
         if self._bounds[0] < 0 or (max is not None and max <= self._bounds[0]):
@@ -66,7 +68,7 @@ def named_dims(*names: str, min: int | None = None, max: int | None = None) -> t
     return tuple(Dim(name, min=min, max=max) for name in names)
 
 
-def _by_axis(name: str, shape: Shape, given: Any) -> dict[int, Dim]:
+def _by_axis(name: str, shape: Shape, given: Any) -> dict[int, Dim | _Hint]:
     """The dynamic axes of one input."""
     if isinstance(given, tuple | list) and len(given) == len(shape):
         given = dict(enumerate(given))
@@ -77,10 +79,11 @@ def _by_axis(name: str, shape: Shape, given: Any) -> dict[int, Dim]:
         if type(axis) is not int or not -len(shape) <= axis < len(shape):
             raise ValueError(f"export: the input {name!r} of shape {shape} has no dimension {axis!r}")
         axis %= len(shape)
-        if size in (Dim.AUTO, Dim.DYNAMIC):
-            # Nothing is inferred from the module, so sizes are taken to agree where those of the examples do.
-            size = Dim(f"size{axis}_{shape[axis]}")
-        if isinstance(size, Dim):
+        if size is Dim.DYNAMIC and not shape[axis]:
+            raise ValueError(f"export: dimension {axis} of the input {name!r} is dynamic, so its example cannot be 0")
+        if size is Dim.AUTO and not shape[axis]:
+            continue
+        if isinstance(size, Dim) or size in (Dim.AUTO, Dim.DYNAMIC):
             found[axis] = size
         elif size not in (None, Dim.STATIC, shape[axis]):
             found_instead = "PyTorch's Dim" if type(size).__module__.startswith("torch") else repr(size)
@@ -90,13 +93,26 @@ def _by_axis(name: str, shape: Shape, given: Any) -> dict[int, Dim]:
     return found
 
 
-def symbolic_shapes(inputs: Sequence[tuple[str, Shape, Any]]) -> tuple[dims.Scope, list[Shape]]:
-    """The shapes with symbolic sizes, given each input's name, example shape and entry in `dynamic_shapes`."""
+def declared_sizes(inputs: Sequence[tuple[str, Shape, Any]]) -> Sizes:
+    """What `dynamic_shapes` says, given each input's name, example shape and entry in it."""
     axes = [_by_axis(*entry) for entry in inputs]
+    taken = {dim._name for dynamic in axes for dim in dynamic.values() if isinstance(dim, Dim)}
     bounds: dict[str, dims.Bounds] = {}
     examples: dict[str, int] = {}
+    hints: dict[str, str] = {}
+    shapes = []
     for (name, shape, _), dynamic in zip(inputs, axes):
-        for axis, dim in dynamic.items():
+        texts = list(map(str, shape))
+        for axis, dim in sorted(dynamic.items()):
+            if isinstance(dim, _Hint):
+                label = re.sub(
+                    r"\W+", "_", f"{name}_{axis}" if name[0].isalpha() else f"input_{name}_{axis}", flags=re.A
+                )
+                while label in taken or label in hints:
+                    label += "_"
+                hints[label], dim = dim.name, Dim(label)
+            elif dim._is_free:
+                hints[dim._name] = "AUTO"
             (least, most), (value, rest) = dim._bounds, divmod(shape[axis] - dim._offset, dim._scale)
             where = f"export: dimension {axis} of the input {name!r} is {dim}"
             if bounds.setdefault(dim._name, dim._bounds) != dim._bounds:
@@ -107,10 +123,6 @@ def symbolic_shapes(inputs: Sequence[tuple[str, Shape, Any]]) -> tuple[dims.Scop
                 raise ValueError(f"{where} with {dim._name} {dims.describe(dim._bounds)}, but it is {shape[axis]}")
             if examples.setdefault(dim._name, value) != value:
                 raise ValueError(f"{where} and {dim._name} is {examples[dim._name]} elsewhere, but it is {shape[axis]}")
-    scope = dims.Scope(bounds, examples, user_line, _OPERATORS)
-
-    def size(dim: Dim | None, fixed: int) -> Any:
-        return fixed if dim is None else scope.size(dim._name) * dim._scale + dim._offset
-
-    shapes = [shape for _, shape, _ in inputs]
-    return scope, [tuple(size(dynamic.get(i), n) for i, n in enumerate(shape)) for shape, dynamic in zip(shapes, axes)]
+            texts[axis] = repr(dim)
+        shapes.append(tuple(texts))
+    return Sizes(tuple(shapes), bounds, examples, hints)

@@ -12,7 +12,7 @@ import numpy as np
 
 from lazy._core import pytree
 from lazy._core.device import device
-from lowering.ir import dims, dtypes
+from lowering.ir import dims, dtypes, formulas
 
 #: `{"kind": ...}`, with `items` for a container, `keys` unless it is a sequence, and `value` for a constant.
 Nest = dict[str, Any]
@@ -71,7 +71,7 @@ def spec_of(nest: Nest, sizes: Mapping[str, int], classes: Classes) -> pytree.Tr
     if kind == "tensor":
         return None
     if kind == "size":
-        return int, dims.evaluate(nest["value"], sizes)
+        return int, formulas.evaluate(nest["value"], sizes)
     if "items" not in nest:
         return object, nest["value"] if kind == "constant" else _PARSERS[kind](nest["value"])
     children = tuple(spec_of(item, sizes, classes) for item in nest["items"])

@@ -85,6 +85,8 @@ class ExportedProgram:
             if sizes.keys() != signature.sizes.keys() or not all(map(signature.admits, sizes, sizes.values())):
                 wanted = ", ".join(map(signature.range_of, signature.sizes)) or "none"
                 raise ValueError(f"expected a value for each dynamic size ({wanted}), got {dict(sizes)}")
+            if broken := [condition for condition in signature.conditions if not condition.holds(sizes)]:
+                raise ValueError(f"expected sizes for which {broken[0]}, got {dict(sizes)}")
             if sizes:
                 editor.fix_shapes([value.result(sizes)[0] for value in signature.operands()])
         if self._sharded:
@@ -98,10 +100,11 @@ class ExportedProgram:
         signature = self._signature
         sections = {
             "platforms": [", ".join(self.platforms)],
-            "dynamic sizes": list(map(signature.range_of, signature.sizes)),
+            "dynamic sizes": [*map(signature.range_of, signature.sizes), *map(str, signature.conditions)],
             "inputs": [f"{x.name}: {x.type_text()}" for x in signature.operands()[len(signature.weights) :]],
             "outputs": [f"{x.name}: {x.type_text()}" for x in signature.outputs],
             "updates": signature.updates,
+            "custom calls, which only XLA has": signature.custom_calls,
         }
         return "\n".join("\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines)
 

@@ -19,11 +19,14 @@ from lazy._tensor import Tensor
 from lazy._tracing.pure import PureTracer
 from lazy.autograd.grad_mode import no_grad
 from lazy.export import _nests, _state
-from lazy.export._dims import symbolic_shapes
+from lazy.export._dims import declared_sizes
+from lazy.export._inference import inferred
 from lazy.export._program import ExportedProgram
 from lazy.export._signature import INPUT_PREFIX, Check, Signature, Value
+from lazy.export._sizes import Sizes
 from lazy.nn.modules.module import Module
 from lowering.interop import export as lowering_export
+from lowering.interop.bytecode import Editor
 from lowering.ir import dims
 from lowering.ir.primitive import Op
 from lowering.ir.types import tensor_type
@@ -116,48 +119,57 @@ def export(
     specs = {name: pytree.flatten(value, examples) for name, value in named.items()}
     nests = {name: _nests.describe(spec, name, classes) for name, spec in specs.items()}
     wishes = _wishes(nests, entries)
-    scope, shapes = symbolic_shapes([(name, x._meta.shape, wish) for (name, wish), x in zip(wishes, examples)])
-    slots = _state.slots_of(mod)
-    device = next((x.device.type for x in (*examples, *(slot.tensor for slot in slots))), "cpu")
-    chosen, weights = _chosen_platforms(platforms, device), [slot.described() for slot in slots]
 
-    results: list[Tensor] = []
-    tracer = PureTracer("export", "be exported")
-    with tracer, no_grad(), origins.tracking(with_lines=True), _state.standing_in(mod, slots, tracer):
-        tensors = [tracer.placeholder(tensor_type(s, x.dtype, x._meta.device_name)) for s, x in zip(shapes, examples)]
-        storages = {INPUT_PREFIX + name: tensor._storage for (name, _), tensor in zip(wishes, tensors)}
-        inputs = {name: storage.node for name, storage in storages.items()}
-        supply = iter(tensors)
-        given = {name: pytree.unflatten(spec, supply) for name, spec in specs.items()}
-        returned = _call(mod, list(given.values())[: len(args)], {name: given[name] for name in kwargs}, scope)
-        result = _nests.describe(pytree.flatten(returned, results), "output", classes)
-        outputs = list(map(node_of, results))
-        updates = {weight.name: new for weight, slot in zip(weights, slots) if (new := slot.update())}
-        updates |= {name: storage.node for name, storage in storages.items() if storage.node is not inputs[name]}
+    def record(sizes: Sizes) -> ExportedProgram:
+        scope, slots = sizes.scope, _state.slots_of(mod)
+        shapes = [tuple(scope.size(sizes.simplified(size)) for size in shape) for shape in sizes.shapes]
+        device = next((x.device.type for x in (*examples, *(slot.tensor for slot in slots))), "cpu")
+        chosen, weights = _chosen_platforms(platforms, device), [slot.described() for slot in slots]
+        results: list[Tensor] = []
+        tracer = PureTracer("export", "be exported")
+        with tracer, no_grad(), origins.tracking(with_lines=True), _state.standing_in(mod, slots, tracer):
+            tensors = [
+                tracer.placeholder(tensor_type(s, x.dtype, x._meta.device_name)) for s, x in zip(shapes, examples)
+            ]
+            storages = {INPUT_PREFIX + name: tensor._storage for (name, _), tensor in zip(wishes, tensors)}
+            inputs = {name: storage.node for name, storage in storages.items()}
+            supply = iter(tensors)
+            given = {name: pytree.unflatten(spec, supply) for name, spec in specs.items()}
+            returned = _call(mod, list(given.values())[: len(args)], {name: given[name] for name in kwargs}, scope)
+            result = _nests.describe(pytree.flatten(returned, results), "output", classes)
+            outputs = list(map(node_of, results))
+            updates = {weight.name: new for weight, slot in zip(weights, slots) if (new := slot.update())}
+            updates |= {name: storage.node for name, storage in storages.items() if storage.node is not inputs[name]}
 
-    arguments = {weight.name: slot.placeholder for weight, slot in zip(weights, slots)} | inputs
-    arguments |= {"seed": tracer.seed} if tracer.seed else {}
-    if len(arguments) != len(slots) + len(tensors) + bool(tracer.seed):
-        raise ValueError(f"export: two of the weights and inputs have the same name, among {list(arguments)}")
-    for node, tensor in zip(arguments.values(), (*(slot.tensor for slot in slots), *examples)):
-        if (sharding := marked_sharding(tensor)) is not None:
-            node.op = meshes.leaf(node.op, sharding)
-    bytecode, sharded, checks = lowering_export.lower([*outputs, *updates.values()], arguments, chosen, _file_namer())
-    signature = Signature(
-        platforms=chosen,
-        device=device,
-        sizes={name: list(bounds) for name, bounds in scope.bounds.items()},
-        weights=weights,
-        inputs=[Value.of(name, node.op.types[0]) for name, node in inputs.items()],
-        is_random=bool(tracer.seed),
-        outputs=[Value.of(f"output.{index}", node.op.types[0]) for index, node in enumerate(outputs)],
-        updates=list(updates),
-        checks=[_check_of(*check) for check in checks],
-        arguments=nests,
-        positional=positional,
-        result=result,
-    )
-    return ExportedProgram(signature, bytecode, [slot.value for slot in slots], classes, sharded)
+        arguments = {weight.name: slot.placeholder for weight, slot in zip(weights, slots)} | inputs
+        arguments |= {"seed": tracer.seed} if tracer.seed else {}
+        if len(arguments) != len(slots) + len(tensors) + bool(tracer.seed):
+            raise ValueError(f"export: two of the weights and inputs have the same name, among {list(arguments)}")
+        for node, tensor in zip(arguments.values(), (*(slot.tensor for slot in slots), *examples)):
+            if (sharding := marked_sharding(tensor)) is not None:
+                node.op = meshes.leaf(node.op, sharding)
+        bytecode, sharded, checks = lowering_export.lower(
+            [*outputs, *updates.values()], arguments, chosen, _file_namer()
+        )
+        signature = Signature(
+            platforms=chosen,
+            device=device,
+            sizes={name: list(bounds) for name, bounds in scope.bounds.items()},
+            weights=weights,
+            inputs=[Value.of(name, node.op.types[0]) for name, node in inputs.items()],
+            is_random=bool(tracer.seed),
+            outputs=[Value.of(f"output.{index}", node.op.types[0]) for index, node in enumerate(outputs)],
+            updates=list(updates),
+            checks=[_check_of(*check) for check in checks],
+            arguments=nests,
+            positional=positional,
+            result=result,
+            conditions=list(sizes.conditions),
+            custom_calls=Editor(bytecode).custom_calls(),
+        )
+        return ExportedProgram(signature, bytecode, [slot.value for slot in slots], classes, sharded)
+
+    return inferred(declared_sizes([(name, x._meta.shape, wish) for (name, wish), x in zip(wishes, examples)]), record)
 
 
 def _wishes(nests: dict[str, _nests.Nest], entries: dict[str, Any]) -> list[tuple[str, Any]]:
@@ -178,6 +190,4 @@ def _call(mod: Module, args: list[Any], kwargs: dict[str, Any], scope: dims.Scop
     except Exception as error:
         if scope.bounds and not isinstance(error, dims.DynamicSizeError):
             error.add_note(f"The module was being exported, and has to work whenever {scope.summary()}.")
-            if "min(" in str(error):
-                error.add_note("A size such as min(length, 512) comes from a slice, and needs that max on the Dim.")
         raise

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from lazy._core.tensor import is_tensor
 from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
 from lazy.export import _nests
-from lowering.ir import dims, dtypes
+from lowering.ir import dims, dtypes, formulas
+from lowering.ir.formulas import Condition
 from lowering.ir.primitive import Result
 from lowering.ir.types import Shape, TensorType
 
 INPUT_PREFIX = "input."
+
+
+def _listed(names: list[str], sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {sizes[name]}" for name in names)
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class Value:
         return Value(name, type.dtype.name, [size if isinstance(size, int) else repr(size) for size in type.shape])
 
     def result(self, sizes: Mapping[str, int]) -> Result:
-        shape = tuple(size if isinstance(size, int) else dims.evaluate(size, sizes) for size in self.shape)
+        shape = tuple(size if isinstance(size, int) else formulas.evaluate(size, sizes) for size in self.shape)
         return shape, dtypes.named(self.dtype)
 
     def type_text(self) -> str:
@@ -75,6 +81,10 @@ class Signature:
     arguments: dict[str, _nests.Nest]
     positional: int
     result: _nests.Nest
+    #: What has to hold among the dynamic sizes, besides their bounds.
+    conditions: list[Condition] = field(default_factory=list)
+    #: What the program needs that only XLA has, and that JAX keeps for six months.
+    custom_calls: list[str] = field(default_factory=list)
 
     def operands(self) -> list[Value]:
         return [*self.weights, *self.inputs, *[Value("seed", "int64", [])] * self.is_random]
@@ -113,15 +123,24 @@ class Signature:
     def sizes_of(self, tensors: Sequence[Tensor]) -> dict[str, int]:
         """The dynamic sizes of a call with these weights and inputs, which are checked."""
         sizes: dict[str, int] = {}
-        for value, tensor in zip([*self.weights, *self.inputs], tensors, strict=True):
-            problem = "" if tensor.dtype.name != value.dtype else self._mismatch(value, tensor._meta.shape, sizes)
-            if problem is not None:
-                kind = "weight" if isinstance(value, Weight) else "input"
-                name = value.name if isinstance(value, Weight) else value.name.removeprefix(INPUT_PREFIX)
-                raise RuntimeError(
-                    f"expected the {kind} {name!r} to be {value.type_text()}{problem}, got {tensor._meta.type}"
-                )
+        pairs = list(zip([*self.weights, *self.inputs], tensors, strict=True))
+        # First the axes that give a size, then those that are computed from sizes.
+        for mismatch in (self._mismatch, self._formula_mismatch)[: 1 + self.has_formulas]:
+            for value, tensor in pairs:
+                problem = "" if tensor.dtype.name != value.dtype else mismatch(value, tensor._meta.shape, sizes)
+                if problem is not None:
+                    kind = "weight" if isinstance(value, Weight) else "input"
+                    name = value.name if isinstance(value, Weight) else value.name.removeprefix(INPUT_PREFIX)
+                    raise RuntimeError(
+                        f"expected the {kind} {name!r} to be {value.type_text()}{problem}, got {tensor._meta.type}"
+                    )
         return sizes
+
+    @cached_property
+    def has_formulas(self) -> bool:
+        """Whether it has more to check than a bound and a factor for each size."""
+        texts = [size for value in self.inputs for size in value.shape if isinstance(size, str)]
+        return bool(self.conditions) or not all(map(formulas.linear, texts))
 
     def _mismatch(self, value: Value, shape: Shape, sizes: dict[str, int]) -> str | None:
         if len(shape) != len(value.shape):
@@ -131,15 +150,23 @@ class Signature:
                 if wanted != size:
                     return ""
                 continue
-            name, scale, offset = dims.linear(wanted)
             if isinstance(size, dims.Symbolic):
                 raise NotImplementedError("export: an exported program can be exported again only with fixed sizes")
-            found, rest = divmod(size - offset, scale)
-            if rest or not self.admits(name, found):
-                return f" with {self.range_of(name)}"
-            if sizes.setdefault(name, found) != found:
-                return f" with {name} = {sizes[name]} as before"
+            if linear := formulas.linear(wanted):
+                name, scale, offset = linear
+                found, rest = divmod(size - offset, scale)
+                if rest or not self.admits(name, found):
+                    return f" with {self.range_of(name)}"
+                if sizes.setdefault(name, found) != found:
+                    return f" with {name} = {sizes[name]} as before"
         return None
+
+    def _formula_mismatch(self, value: Value, shape: Shape, sizes: dict[str, int]) -> str | None:
+        names = formulas.names_in(" ".join(map(str, value.shape)))
+        for condition in self.conditions:
+            if set(names) & set(condition.names()) and not condition.holds(sizes):
+                return f" with {condition}, where {_listed(condition.names(), sizes)}"
+        return None if value.result(sizes)[0] == shape else f" with {_listed(names, sizes)}"
 
     def admits(self, name: str, size: int) -> bool:
         least, most = self.sizes[name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,13 @@ if TYPE_CHECKING:
 __all__ = ["load"]
 
 
-def load(path: Source) -> ImportedModule:
+def load(path: Source, *, parameters: Iterable[str] = (), buffers: Iterable[str] = ()) -> ImportedModule:
     """A module that computes an ONNX model, given as a path, a binary file, bytes or a `ModelProto`.
 
     It takes inputs by position or by name, and returns one tensor or a tuple. The model's weights are its parameters.
+    `parameters` names more initializers to train, and `buffers` some that are not to be trained:
+
+        model = lazy.onnx.load("vit.onnx", parameters=["cls_token"])
     """
     if find_spec("onnx") is None:
         raise ModuleNotFoundError(
@@ -23,4 +27,6 @@ def load(path: Source) -> ImportedModule:
         )
     from lazy.onnx._module import load_module
 
-    return load_module(path)
+    if isinstance(parameters, str) or isinstance(buffers, str):
+        raise TypeError("onnx.load: expected a list of names as parameters and as buffers, got a string")
+    return load_module(path, dict.fromkeys(parameters, True) | dict.fromkeys(buffers, False))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -18,8 +19,10 @@ from lazy.onnx import _ops  # noqa: F401
 from lazy.onnx._file import ModelFile
 from lazy.onnx._folding import FOLDS
 from lazy.onnx._graph import Graph, Step
+from lazy.onnx._limits import Node, refusal
 from lazy.onnx._registry import NEWEST_OPSET, OPERATORS, SETTINGS, Call
 from lazy.onnx._values import CODES, DTYPES, MOST_FOLDED, Known, type_name
+from lazy.onnx._weights import Places, recorded
 
 _OLDEST_OPSET = 7
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type", "precision")
@@ -79,9 +82,15 @@ def _in_order(steps: list[Step]) -> list[Step]:
         raise Unreadable(f"its graph has a cycle through the node {steps[error.args[1][0]].label}") from None
 
 
-def _linked(inputs: list[str], outputs: list[str], steps: list[Step], initialized: Sequence[str] = ()) -> Graph:
-    """The graph of some steps, once it is known when each value dies and what is demanded of it."""
+def _linked(
+    inputs: list[str], outputs: list[str], steps: list[Step], initialized: Sequence[str] | None = None
+) -> Graph:
+    """The graph of some steps, once it is known when each value dies and what is demanded of it.
+
+    Without `initialized` it is a function's body, any input of which may be given an initializer.
+    """
     steps, needed, demands = _in_order(steps), dict.fromkeys(outputs), dict[str, str]()
+    weights: list[tuple[str, bool]] = []
     for step in reversed(steps):
         step.last_uses = [name for name in dict.fromkeys(step.needs() + step.outputs) if name not in needed]
         needed.update(dict.fromkeys(step.needs()))
@@ -94,13 +103,21 @@ def _linked(inputs: list[str], outputs: list[str], steps: list[Step], initialize
         for graph in [*step.subgraphs.values(), *([step.body.graph] if isinstance(step.body, _LocalBody) else [])]:
             outside = dict(zip(graph.free, graph.free) if step.subgraphs else zip(graph.inputs, step.inputs))
             demands.update((outside[name], kind) for name, kind in graph.demands.items() if name in outside)
-    defined = {*inputs, *initialized, *(name for step in steps for name in step.outputs)}
-    return Graph(inputs, outputs, steps, [name for name in needed if name not in defined], demands)
+            weights += [(outside[name], is_vector) for name, is_vector in graph.places.items() if name in outside]
+    defined = {*inputs, *(initialized or ()), *(name for step in steps for name in step.outputs)}
+    free = [name for name in needed if name not in defined]
+    places = Places(steps, [*(inputs[1:] if initialized is None else initialized), *free])
+    for place in weights:
+        places.add(*place)
+    return Graph(inputs, outputs, steps, free, demands, places=places.found)
 
 
-def _is_only_a_factor(name: str, graph: Graph) -> bool:
-    """Exporters write numbers such as the scale of attention with the shape (1,), which a bias can have too."""
-    return all(step.operator in ("Mul", "Div", "Pow") for step in graph.steps if name in step.needs())
+def _is_copy_of_uniform(node: NodeProto, arrays: dict[str, NDArray[Any]]) -> bool:
+    """Exporters store equal weights once, as those of new norms are. Training must not keep them equal."""
+    array = (
+        arrays.get(node.input[0]) if node.op_type == "Identity" and len(node.input) == len(node.output) == 1 else None
+    )
+    return array is not None and array.dtype.kind != "i" and array.size > 0 and bool(array.min() == array.max())
 
 
 @dataclass
@@ -157,7 +174,9 @@ class _StandardBody:
 
 
 class Builder:
-    def __init__(self, file: ModelFile, holds_weights: bool = True) -> None:
+    def __init__(self, file: ModelFile, holds_weights: bool = True, chosen: dict[str, bool] | None = None) -> None:
+        """`chosen` says of some initializers whether they are trained."""
+        self._chosen, self._record = chosen or {}, recorded(file.model.graph)
         self._file, self._holds_weights = file, holds_weights
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in file.model.functions}
         #: For each thing that is not supported, where it is used.
@@ -206,22 +225,26 @@ class Builder:
             self._unsupported["a sparse initializer"].append(repr(sparse.values.name))
             initialized[sparse.values.name] = None
         inputs = [value.name for value in proto.input if value.name not in initialized]
-        steps = [self._step(node, context) for node in proto.node]
-        graph = _linked(inputs, [value.name for value in proto.output], steps, list(initialized))
+        arrays = {tensor.name: self._array(tensor, repr(tensor.name)) for tensor in proto.initializer}
+        copies = {node.output[0]: arrays[node.input[0]] for node in proto.node if _is_copy_of_uniform(node, arrays)}
+        steps = [self._step(node, context) for node in proto.node if copies.keys().isdisjoint(node.output)]
+        graph = _linked(inputs, [value.name for value in proto.output], steps, [*initialized, *copies])
         graph.declared = [declared_type(value.type) for value in proto.output]
-        for tensor in proto.initializer:
-            self._initialize(graph, tensor.name, self._array(tensor, repr(tensor.name)))
+        for name, array in (arrays | copies).items():
+            self._initialize(graph, name, array)
         return graph
 
     def _initialize(self, graph: Graph, name: str, array: NDArray[Any]) -> None:
-        """Decides whether an initializer is a parameter, a buffer or a constant. ONNX does not say."""
+        """Decides whether an initializer is a parameter, a buffer or a constant."""
         known, demand = Known(array), graph.demands.get(name)
-        is_number = array.size <= 1 and (not array.ndim or not array.size or _is_only_a_factor(name, graph))
-        is_weight = known.dtype.is_floating_point and not is_number and demand not in SETTINGS
-        if self._holds_weights and (is_weight or (array.size > MOST_FOLDED and demand not in SETTINGS)):
+        is_vector = array.size == max(array.shape, default=0)
+        is_placed = array.ndim and name in graph.places and (is_vector or not graph.places[name]) and not demand
+        is_trained = self._chosen.get(name, self._record.get(name, bool(is_placed)))
+        can_train = known.dtype.is_floating_point and array.size > 0 and demand not in SETTINGS
+        is_held = (can_train and (is_trained or array.size > 1 or name in self._chosen)) or array.size > MOST_FOLDED
+        if self._holds_weights and is_held and demand not in SETTINGS:
             graph.weights[name] = len(self.weights)
-            # A mask holds infinities, which weight decay would turn into NaN.
-            self.weights.append(Weight(name, array, is_weight and not demand and bool(np.isfinite(array).all())))
+            self.weights.append(Weight(name, array, is_trained and can_train))
         else:
             graph.constants[name] = known
 
@@ -235,6 +258,7 @@ class Builder:
         opset, where = context.opsets.get(domain, 0), repr(node.name or next(iter(outputs), ""))
         what = f"{domain}{'.' * bool(domain)}{node.op_type} (opset {opset})"
         step = Step(f"{where}, a {what}", node.name, _trimmed(node.input), outputs, Call(opset, len(outputs)))
+        step.kind = "" if domain else node.op_type
         found = {a.name: context.given.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
         attributes = {name: attribute for name, attribute in found.items() if attribute is not None}
         key = domain, node.op_type, node.overload
@@ -249,6 +273,9 @@ class Builder:
         if (fallback_reason := self._choose_operator(step, node, attributes, context)) is not None:
             self._unsupported[what + fallback_reason].append(where)
         return step
+
+    def _shape(self, node: NodeProto) -> Any:
+        return declared_type(self._file.types.get(node.input[0], TypeProto()))[1]
 
     def _add_attribute(self, step: Step, name: str, attribute: AttributeProto, context: _Context, where: str) -> None:
         value = helper.get_attribute_value(attribute)
@@ -289,7 +316,8 @@ class Builder:
         refused = operator.unknown(attributes) if operator else []
         if operator and not refused and (annotations := operator.annotations(len(step.inputs))) is not None:
             step.operator, step.annotations = name, annotations
-        elif step.body is None:
+            return refusal(name, Node(opset, step.attributes, step.inputs, step.outputs, partial(self._shape, node)))
+        if step.body is None:
             return f" with the attribute {refused[0]}" if refused else ""
         return None
 

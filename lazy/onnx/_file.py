@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import copy
+import io
 import os
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from lazy._checkpoint.reading import Unreadable, other_format
+from lazy._checkpoint.reading import Unreadable, Window, other_format
+from lazy.onnx import _wire
 
 Source = str | os.PathLike[str] | bytes | IO[bytes] | onnx.ModelProto
 
@@ -20,8 +23,8 @@ _FIRST_BYTE = b"\x08"
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def _what_it_is(data: bytes) -> str:
-    """Why bytes that are no whole model are not one."""
+def _what_it_is(data: bytes, size: int) -> str:
+    """Why a file that begins with `data` is no whole model."""
     if not data:
         return "it is empty"
     if data[4:8] == b"ORTM":
@@ -31,19 +34,21 @@ def _what_it_is(data: bytes) -> str:
     if data.startswith(b"PK"):
         return "it is a zip archive, such as PyTorch and lazy.export write, and not an ONNX model"
     if data.startswith(_FIRST_BYTE):
-        return f"it is cut off or damaged: its {len(data)} bytes are not a whole ONNX model"
+        return f"it is cut off or damaged: its {size} bytes are not a whole ONNX model"
     return other_format(data, f"it is not an ONNX model: it begins with {data[:16]!r}")
 
 
-def _parsed(data: bytes) -> onnx.ModelProto:
+def _parsed(window: Window) -> tuple[onnx.ModelProto, list[NDArray[np.uint8]]]:
+    """The model without its large weights, and those."""
+    opening, weights = window.read(32), list[NDArray[np.uint8]]()
     try:
-        model = onnx.load_model_from_string(data)
-    except DecodeError:
-        raise Unreadable(_what_it_is(data)) from None
+        model = onnx.load_model_from_string(_wire.without_weights(window.part(0, window.size), weights))
+    except (DecodeError, Unreadable):
+        raise Unreadable(_what_it_is(opening, window.size)) from None
     # A file that is cut between two fields still parses. The opsets come after the graph.
     if not model.graph.output or not (model.opset_import or 0 < model.ir_version < 3):
-        raise Unreadable(_what_it_is(data))
-    return model
+        raise Unreadable(_what_it_is(opening, window.size))
+    return model, weights
 
 
 class ModelFile:
@@ -51,14 +56,17 @@ class ModelFile:
 
     def __init__(self, source: Source) -> None:
         self.path = Path(source) if isinstance(source, str | os.PathLike) else None
+        self._weights: list[NDArray[np.uint8]] = []
         if isinstance(source, onnx.ModelProto):
             self.model = source
         elif self.path is not None:
-            self.model = _parsed(self.path.read_bytes())
-        elif isinstance(source, bytes):
-            self.model = _parsed(source)
-        elif hasattr(source, "read"):
-            self.model = _parsed(source.read())
+            with self.path.open("rb") as stream:
+                self.model, self._weights = _parsed(Window.rest_of(stream))
+        elif isinstance(source, io.IOBase) and source.seekable():
+            self.model, self._weights = _parsed(Window.rest_of(cast("IO[bytes]", source)))
+        elif isinstance(source, bytes) or hasattr(source, "read"):
+            data = source if isinstance(source, bytes) else source.read()
+            self.model, self._weights = _parsed(Window.rest_of(io.BytesIO(data)))
         else:
             raise TypeError(f"onnx.load: expected a path, a file, bytes or a ModelProto, got {type(source).__name__}")
 
@@ -77,18 +85,35 @@ class ModelFile:
                 raise Unreadable(f"its external data {location!r} is a Git LFS pointer. Run `git lfs pull`.")
         return file
 
+    def _memory(self, tensor: onnx.TensorProto) -> NDArray[np.uint8]:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        if _wire.KEY in entries:
+            return self._weights[int(entries[_wire.KEY])]
+        if "location" not in entries:
+            raise ValueError("it is external and names no file")
+        with self._external_file(entries["location"]).open("rb") as stream:
+            window, offset = Window.rest_of(stream), int(entries.get("offset", 0))
+            try:
+                return window.part(offset, int(entries.get("length", window.size - offset))).array()
+            except Unreadable as error:
+                raise Unreadable(
+                    f"its external data {entries['location']!r} {str(error).removeprefix('it ')}"
+                ) from None
+
     def array(self, tensor: onnx.TensorProto) -> NDArray[Any]:
         """The values of a tensor of the model."""
-        folder, what = "", f"its tensor {tensor.name!r}"
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            tensor = copy.deepcopy(tensor)
-            for entry in tensor.external_data:
-                if entry.key == "location":
-                    file, what = self._external_file(entry.value), f"its external data {entry.value!r}"
-                    folder, entry.value = str(file.parent), file.name
-            if not folder:
-                raise Unreadable(f"{what} is external and names no file")
         try:
-            return onnx.numpy_helper.to_array(tensor, folder)
-        except (ValueError, onnx.checker.ValidationError) as error:
-            raise Unreadable(f"{what} is cut off or damaged: {error}") from None
+            if tensor.data_location != onnx.TensorProto.EXTERNAL and all(
+                x.key != _wire.KEY for x in tensor.external_data
+            ):
+                return onnx.numpy_helper.to_array(tensor)
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            return self._memory(tensor).view(dtype).reshape(tensor.dims)
+        except (ValueError, IndexError) as error:
+            raise Unreadable(f"its tensor {tensor.name!r} is cut off or damaged: {error}") from None
+
+    @cached_property
+    def types(self) -> dict[str, onnx.TypeProto]:
+        """Those of the main graph's values, as far as ONNX can infer them."""
+        graph = onnx.shape_inference.infer_shapes(self.model).graph
+        return {value.name: value.type for value in [*graph.input, *graph.value_info]}

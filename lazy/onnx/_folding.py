@@ -36,6 +36,9 @@ def _modulo(a: Array, b: Array, fmod: int = 0) -> Any:
 
 
 def _clip(x: Array, min: Any = None, max: Any = None) -> Any:
+    if x.dtype.kind in "fV":
+        largest = x.dtype.type(dtypes.limits(dtypes.from_numpy(x.dtype)).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     x = x if min is None else _larger(x, min)
     return x if max is None else _smaller(x, max)
 
@@ -76,7 +79,7 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "ReduceMin": partial(_reduce, np.minimum),
     "ReduceProd": partial(_reduce, np.multiply),
     "ReduceSum": partial(_reduce, np.add),
-    "Relu": partial(_clip, min=0),
+    "Relu": lambda x: _larger(x, 0),
     "Round": np.rint,
     "Sqrt": np.sqrt,
     "Sub": np.subtract,

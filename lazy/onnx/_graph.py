@@ -34,6 +34,8 @@ class Step:
     subgraphs: dict[str, Graph] = field(default_factory=dict)
     #: The values that no later step needs. A tensor that stayed alive would be an output of the compiled program.
     last_uses: list[str] = field(default_factory=list)
+    #: The name of a standard operator, whether or not a function of ours runs it.
+    kind: str = ""
 
     def needs(self) -> list[str]:
         """The names of all values that it uses."""
@@ -69,6 +71,8 @@ class Graph:
     weights: dict[str, int] = field(default_factory=dict)
     #: Each output's dtype and shape as far as they are declared, for a loop that runs no iteration.
     declared: list[tuple[Any, Any]] = field(default_factory=list)
+    #: The values in a weight's place, as `Places` finds them.
+    places: dict[str, bool] = field(default_factory=dict)
 
     def run(self, inputs: Sequence[Any], outer: Scope) -> list[Any]:
         """The outputs. A function may be given fewer inputs than it names."""

@@ -10,6 +10,8 @@ import numpy as np
 
 import lazy
 from lazy._checkpoint.reading import Unreadable
+from lazy._core.device import name_of
+from lazy._core.record import from_host
 from lazy._core.tensor import is_tensor
 from lazy._ops.define.elementwise import not_an_operand
 from lazy.nn.modules.module import Module
@@ -17,6 +19,8 @@ from lazy.nn.parameter import Parameter
 from lazy.onnx._builder import Builder, Weight, declared_type
 from lazy.onnx._file import ModelFile, Source
 from lazy.onnx._values import as_tensor
+
+_ROLES = {True: "parameter", False: "buffer"}
 
 
 def _register(root: Module, weight: Weight) -> str:
@@ -32,7 +36,7 @@ def _register(root: Module, weight: Weight) -> str:
         path.append(part)
     while hasattr(owner, last):
         last += "_"
-    tensor = lazy.tensor(weight.array)
+    tensor = from_host(np.asarray(weight.array, order="C"), name_of(None))
     if weight.is_trained:
         owner.register_parameter(last, Parameter(tensor))
     else:
@@ -50,11 +54,14 @@ def _result(value: Any) -> Any:
 class ImportedModule(Module):
     """An ONNX model. Its graph fixes what dropout and batch norm do, so `train` and `eval` change nothing."""
 
-    def __init__(self, file: ModelFile, subject: str) -> None:
+    def __init__(self, file: ModelFile, subject: str, chosen: dict[str, bool]) -> None:
         super().__init__()
-        builder = Builder(file)
+        builder = Builder(file, chosen=chosen)
         self._graph = builder.model()
         builder.refuse_unsupported(f"onnx.load: {subject}")
+        held = {weight.name: weight.is_trained for weight in builder.weights}
+        for name in (name for name, is_trained in chosen.items() if held.get(name) != is_trained):
+            raise ValueError(f"onnx.load: {subject} has no initializer {name!r} that can be a {_ROLES[chosen[name]]}")
         #: The names of the inputs and of the outputs, in order.
         self.input_names, self.output_names = tuple(self._graph.inputs), tuple(self._graph.outputs)
         types = {value.name: value.type for value in file.model.graph.input}
@@ -113,9 +120,9 @@ class ImportedModule(Module):
         return f"inputs={self.input_names}, outputs={self.output_names}"
 
 
-def load_module(source: Source) -> ImportedModule:
+def load_module(source: Source, chosen: dict[str, bool]) -> ImportedModule:
     subject = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
     try:
-        return ImportedModule(ModelFile(source), subject)
+        return ImportedModule(ModelFile(source), subject, chosen)
     except Unreadable as error:
         raise error.kind(f"onnx.load: cannot read {subject}: {error}") from None

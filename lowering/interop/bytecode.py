@@ -128,6 +128,14 @@ class Editor:
         names = (operation.name for operation in _operations(self.module.operation))
         return Counter(name.removeprefix("stablehlo.") for name in names if not name.startswith("func."))
 
+    def custom_calls(self) -> list[str]:
+        """The targets that are outside StableHLO's promise of compatibility, and stay once the sizes are fixed."""
+        calls = (
+            operation for operation in _operations(self.module.operation) if operation.name.endswith("custom_call")
+        )
+        targets = {str(operation.attributes["call_target_name"].value) for operation in calls}
+        return sorted(name for name in targets if not name.startswith(("stablehlo.dynamic_", "shape_assertion")))
+
     def text(self) -> str:
         return str(self.module.operation.get_asm(enable_debug_info=True))
 

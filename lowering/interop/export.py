@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from lowering import passes
 from lowering.backend.emit import emit
 from lowering.device import meshes
+from lowering.interop import portable
 from lowering.interop.bytecode import Editor
 from lowering.ir import dims, labels, target
 from lowering.ir.graph import INPUT, POSITION, Node, walk
@@ -56,7 +58,7 @@ def lower(
             types = specs(tuple(node.op.types[0] for node in arguments.values()))
             # A function of its own, or JAX would reuse the other trace.
             jitted = jax.jit(wraps(main)(partial(main)), keep_unused=True)
-            exported = jax.export.export(jitted, platforms=platforms)(*types)
+            exported = _exported(jitted, platforms, types)
         editor = Editor(bytes(exported.mlir_module_serialized))
         editor.relocate(locate, [*["platform"] * (len(platforms) > 1), *arguments])
         return editor.bytecode(mixed=partitioned)
@@ -65,6 +67,24 @@ def lower(
     sites = [(check.site or nodes[check.origin].value).rpartition(":") for check in checks]
     located = [(check.op, f"{shorten(file)}:{line}") for check, (file, _, line) in zip(checks, sites)]
     return bytecode(False), bytecode(True) if meshes.mesh_of(structure) else None, located
+
+
+def _exported(jitted: Any, platforms: Sequence[str], types: Sequence[Any]) -> Any:
+    """JAX's own errors name none of the user's operators."""
+    try:
+        return jax.export.export(jitted, platforms=platforms, _override_lowering_rules=portable.RULES)(*types)
+    except NotImplementedError as error:
+        if lacked := re.search(r"primitive '(\w+)' not found for platforms? (.*)", str(error)):
+            raise NotImplementedError(
+                f"export: XLA has no {lacked[1]} for {lacked[2]}. Leave that platform out."
+            ) from None
+        raise
+    except Exception as error:
+        if "serializ" not in str(error):
+            raise
+        text = jitted.trace(*types).lower(lowering_platforms=tuple(platforms)).as_text()
+        foreign = ", ".join(sorted(set(re.findall(r"\b(?:chlo|mhlo)\.\w+(?=[ (])", text)))) or "an op"
+        raise NotImplementedError(f"export: JAX {jax.__version__} uses {foreign}, which StableHLO lacks") from error
 
 
 def stablehlo(outputs: Sequence[Node], arguments: Sequence[Node], platforms: Sequence[str]) -> str:

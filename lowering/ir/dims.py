@@ -5,13 +5,10 @@ JAX does the algebra, but its own sizes say that `batch == 1` is false. These ra
 
 from __future__ import annotations
 
-import ast
 import math
 import operator
-import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations
 from numbers import Integral, Real
 from typing import Any, NoReturn
@@ -19,17 +16,12 @@ from typing import Any, NoReturn
 import jax
 import jax.numpy as jnp
 
+from lowering.ir.formulas import Condition, evaluate, names_in
+
 #: The least and the greatest value of a size. None is no limit.
 Bounds = tuple[int, int | None]
-#: What an expression may call.
-FUNCTIONS: dict[str, Callable[[int, int], int]] = {
-    "floordiv": operator.floordiv,
-    "mod": operator.mod,
-    "min": min,
-    "max": max,
-}
+_STRICT = {"<": " - 1", ">": " + 1"}
 _MOST_MULTIPLIED = 5
-_OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _Inconclusive = jax.errors.InconclusiveDimensionOperation
 #: What JAX, NumPy and Python raise when they are handed a symbolic size that they cannot use.
 REFUSALS = _Inconclusive, TypeError, ValueError, RuntimeError
@@ -38,19 +30,24 @@ REFUSALS = _Inconclusive, TypeError, ValueError, RuntimeError
 class DynamicSizeError(RuntimeError):
     """Code needs to know more about a size than its bounds say."""
 
-    #: The comparison that they leave open, if it was one: a size's `repr`, a sign, and another size's.
-    question: tuple[str, str, str] | None = None
+    #: The comparison that they leave open, if it was one.
+    question: Condition | None = None
 
 
 class Scope(jax.export.SymbolicScope):
-    """The named sizes of one export. `site` gives the line to blame.
+    """The named sizes of one export, and the `conditions` that hold among them. `site` gives the line to blame.
 
     Operators test sizes for equality only to take a shortcut or to refuse their arguments, so for the modules named in
     `lenient`, sizes that are not always equal are unequal. Where more than that hangs on it, they call `equal`.
     """
 
     def __init__(
-        self, bounds: dict[str, Bounds], examples: dict[str, int], site: Callable[[], str], lenient: tuple[str, ...]
+        self,
+        bounds: Mapping[str, Bounds],
+        examples: Mapping[str, int],
+        conditions: Sequence[Condition],
+        site: Callable[[], str],
+        lenient: tuple[str, ...],
     ) -> None:
         least = [f"{name} >= {low}" for name, (low, _) in bounds.items() if low > 1]
         most = [f"{name} <= {high}" for name, (_, high) in bounds.items() if high is not None]
@@ -58,23 +55,35 @@ class Scope(jax.export.SymbolicScope):
         # The cost grows quickly with the constraints, so only the first few sizes get them.
         pairs = combinations([(name, low) for name, (low, _) in bounds.items()][:_MOST_MULTIPLIED], 2)
         products = [f"{a}*{b} + {m * n} >= {n}*{a} + {m}*{b}" for (a, m), (b, n) in pairs]
-        super().__init__([*least, *most, *products])
-        self.bounds, self.site, self.lenient = bounds, site, (*lenient, "lowering.")
+        orders = [f"{a} {sign[0]}= {b}{_STRICT.get(sign, '')}" for a, sign, b in conditions if sign[0] in "<>"]
+        super().__init__([*least, *most, *products, *(order.replace("**", "^") for order in orders)])
+        self.bounds, self.examples, self.conditions = bounds, examples, conditions
+        self.site, self.lenient = site, (*lenient, "lowering.")
         self.typical = {name: max(size, 2) for name, size in examples.items()}
+        #: What is true of the examples and was not known to be true, in order. A failure may be for want of the last.
+        self.doubts: list[Condition] = []
 
-    def size(self, name: str) -> Any:
-        return from_jax(jax.export.symbolic_shape(name, scope=self)[0])
+    def size(self, text: str) -> Any:
+        return from_jax(jax.export.symbolic_shape(text.replace("**", "^"), scope=self)[0])
 
     def summary(self) -> str:
         return ", ".join(f"{name} is {describe(bounds)}" for name, bounds in self.bounds.items())
 
-    def refuse(self, what: str, advice: str, question: tuple[str, str, str] | None = None) -> NoReturn:
+    def doubt_fixed(self, sizes: Iterable[Any]) -> None:
+        """Notes that these sizes may have to be those of the examples."""
+        names = names_in(" ".join(map(str, sizes)))
+        self.doubts += [Condition(name, "==", str(self.examples[name])) for name in names]
+
+    def refuse(self, what: str, advice: str, question: Condition | None = None) -> NoReturn:
         error = DynamicSizeError(f"export: {self.site()} {what} ({self.summary()}). {advice}")
         error.question = question
         raise error from None
 
 
-def unsupported(name: str, operands: Sequence[object], site: str) -> DynamicSizeError:
+def unsupported(name: str, operands: Sequence[Any], site: str) -> DynamicSizeError:
+    sizes = [from_jax(size) for operand in operands for size in operand.shape if type(size) is not int]
+    for size in sizes:
+        size.scope.doubt_fixed([size])
     listed = ", ".join(map(str, operands))
     return DynamicSizeError(
         f"export: {site} uses {name}({listed}), which cannot take these dynamic sizes. Narrow their bounds, or keep "
@@ -95,7 +104,8 @@ def _arithmetic(function: Callable[[Any, Any], Any], exact: bool = True) -> tupl
         if exact and all(isinstance(x, SymbolicSize | Integral) for x in (a, b)):
             return from_jax(function(to_jax(a), to_jax(b)))
         scope = (a if isinstance(a, Symbolic) else b).scope
-        return SymbolicFloat(scope, lambda: function(as_array(a, jnp.float64), as_array(b, jnp.float64)))
+        sizes = [size for x in (a, b) if isinstance(x, Symbolic) for size in x.sizes]
+        return SymbolicFloat(scope, sizes, lambda: function(as_array(a, jnp.float64), as_array(b, jnp.float64)))
 
     return apply, lambda self, other: apply(other, self)
 
@@ -104,6 +114,8 @@ class Symbolic:
     """A number that depends on sizes. It can be an operand of a tensor op, but the host cannot know it."""
 
     scope: Scope
+    #: The sizes on which it depends.
+    sizes: Sequence[Any]
     imag = 0
 
     @property
@@ -111,6 +123,7 @@ class Symbolic:
         return self
 
     def _refuse_value(self, *others: Any) -> NoReturn:
+        self.scope.doubt_fixed(self.sizes)
         advice = "Keep that dimension fixed, or compute with tensors: lazy.full((), size) makes one."
         self.scope.refuse(f"needs the value of {self}, which is dynamic", advice)
 
@@ -136,8 +149,8 @@ class Symbolic:
 class SymbolicFloat(Symbolic):
     """What `1 / size` and its like give. `compute` traces it."""
 
-    def __init__(self, scope: Scope, compute: Callable[[], jax.Array]) -> None:
-        self.scope, self.compute = scope, compute
+    def __init__(self, scope: Scope, sizes: Sequence[Any], compute: Callable[[], jax.Array]) -> None:
+        self.scope, self.sizes, self.compute = scope, sizes, compute
 
     __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = Symbolic._refuse_value
     __hash__ = object.__hash__
@@ -158,7 +171,7 @@ def _ordering(function: Callable[[Any, Any], bool], sign: str) -> Any:
         try:
             return function(self.expression, to_jax(bound))
         except _Inconclusive:
-            self.refuse_branch(sign, other)
+            return self._assumed(sign, bound)
 
     return method
 
@@ -167,12 +180,17 @@ class SymbolicSize(Symbolic):
     """A whole number, as one of JAX's expressions."""
 
     def __init__(self, expression: Any) -> None:
-        self.expression, self.scope = expression, expression.scope
+        self.expression, self.scope, self.sizes = expression, expression.scope, (expression,)
 
-    def refuse_branch(self, sign: str, other: Any) -> NoReturn:
-        advice = "Give the Dim a min or a max that decides it, or keep that dimension fixed."
-        question = str(self), sign, str(other)
-        self.scope.refuse(f"depends on whether {' '.join(question)}, which the bounds leave open", advice, question)
+    def _assumed(self, sign: str, other: Any) -> bool:
+        """The answer to a comparison that the bounds leave open, if one of the conditions gives it."""
+        question, scope = Condition(str(self), sign, str(other)), self.scope
+        answer = question.holds(scope.examples)
+        if (truth := question if answer else question.negated()) not in scope.conditions:
+            scope.doubts.append(truth)
+            advice = "Give the Dim a min or a max that decides it, or keep that dimension fixed."
+            scope.refuse(f"depends on whether {question}, which the bounds leave open", advice, question)
+        return answer
 
     def _equals(self, other: Any, is_strict: bool) -> Any:
         if isinstance(other, float):
@@ -185,7 +203,9 @@ class SymbolicSize(Symbolic):
         if surely_at_least(difference, 0) and surely_at_least(0, difference):
             return True
         if is_strict and not surely_at_least(difference, 1) and not surely_at_least(-1, difference):
-            self.refuse_branch("==", other)
+            return self._assumed("==", other)
+        if (doubt := Condition(str(self), "==", str(other))).holds(self.scope.examples):
+            self.scope.doubts.append(doubt)
         return False
 
     def __eq__(self, other: object) -> Any:
@@ -288,37 +308,3 @@ def from_jax(value: Any) -> Any:
 def as_array(number: Any, dtype: Any) -> jax.Array:
     """A number of any kind as a traced value."""
     return jnp.asarray(number.compute() if isinstance(number, SymbolicFloat) else to_jax(number)).astype(dtype)
-
-
-@lru_cache(1024)
-def _parsed(text: str) -> ast.expr:
-    return ast.parse(text, mode="eval").body
-
-
-def evaluate(text: str, sizes: Mapping[str, int]) -> int:
-    """The value of a size's `repr`. Archives hold such text, so what is accepted here must stay accepted."""
-
-    def value(node: ast.expr) -> int:
-        match node:
-            case ast.Constant(int(number)):
-                return number
-            case ast.Name(name) if name in sizes:
-                return sizes[name]
-            case ast.UnaryOp(ast.USub(), operand):
-                return -value(operand)
-            case ast.BinOp(ast.Name() | ast.Call() as base, ast.Pow(), ast.Constant(int(power))) if power <= 64:
-                return int(value(base) ** power)
-            case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-                return int(_OPERATORS[type(sign)](value(left), value(right)))
-            case ast.Call(ast.Name(name), [left, right], []) if name in FUNCTIONS:
-                return FUNCTIONS[name](value(left), value(right))
-        raise ValueError(f"{text!r} is not a size")
-
-    return value(_parsed(text))
-
-
-def linear(text: str) -> tuple[str, int, int]:
-    """The name, the factor and the offset of an input's size, such as "2*batch + 1"."""
-    (name,) = re.findall(r"[A-Za-z_]\w*", text)
-    offset = evaluate(text, {name: 0})
-    return name, evaluate(text, {name: 1}) - offset, offset

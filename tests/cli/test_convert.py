@@ -67,6 +67,23 @@ def test_a_pt2_file_keeps_its_keywords_and_its_bounds():
         module(lazy.ones(10, 2), scale=lazy.ones(3))
 
 
+def test_a_pt2_file_keeps_its_conditions_and_its_sums_of_sizes():
+    class Evened(torch.nn.Module):
+        def forward(self, x, y, both):
+            return torch.cat([x if x.shape[0] % 2 else -x, y]) + both
+
+    examples, shapes = (torch.ones(4), torch.ones(3), torch.ones(7)), [{0: torch.export.Dim.AUTO}] * 3
+    torch.export.save(torch.export.export(Evened(), examples, dynamic_shapes=shapes), "model.pt2")
+    main(["convert", "model.pt2", "model.lazy"])
+    module = lazy.export.load("model.lazy").module()
+    assert module(lazy.ones(2), lazy.ones(2), lazy.zeros(4)).tolist() == [-1, -1, 1, 1]
+    for sizes in (3, 2, 5), (2, 2, 5):
+        with pytest.raises(RuntimeError, match="expected the input"):
+            module(*map(lazy.ones, sizes))
+    with pytest.raises(SystemExit, match=r"% 2\) == 0"):
+        main(["convert", "model.pt2", "model.lazy", "--shape", "x=5"])
+
+
 def test_bounds_that_the_model_needs_are_found_unless_the_user_gave_others(folder, capsys):
     graph = """g (float[1, 1, n] x) => (float[1, 1, m] y) <int64[1] zero = {0}> {
         length = Shape<start = 2>(x)  places = Slice(table, zero, length)  placed = Add(x, places)

@@ -87,7 +87,7 @@ BAD = {
     "is compressed": repacked(zipfile.ZIP_DEFLATED),
     "claims 2147483648 bytes": with_false_length(),
     "weights.safetensors is damaged": ARCHIVE.replace(np.float32(5).tobytes(), np.float32(6).tobytes()),
-    "format version 2": repacked(edit=lambda s: s.update(version=2, weights=None)),
+    "format version 3": repacked(edit=lambda s: s.update(version=3, weights=None)),
     "signature.json is missing or invalid": repacked(edit=lambda s: s.pop("inputs")),
     "is not a size": repacked(edit=lambda s: s["outputs"][0].update(shape=["__import__('os')", 2])),
     "names no exception": repacked(edit=lambda s: s["checks"][0].update(error="SystemExit")),

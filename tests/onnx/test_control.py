@@ -32,7 +32,7 @@ def _run(text, x, opset=20):
 
 def test_a_branch_stays_in_the_graph_and_trains_its_own_weights():
     assert _run(BRANCH.format("Neg(x)"), np.float32([1, -2])) == ([-1, 2], 0)
-    model = lazy.onnx.load(parsed(BRANCH.format("Neg(x)")))
+    model = lazy.onnx.load(parsed(BRANCH.format("Neg(x)")), parameters=["w"])
     model(np.float32([4, 5])).sum().backward()
     assert model.w.grad.tolist() == [4, 5]
 

@@ -86,7 +86,10 @@ def test_settings_scalars_and_masks_are_not_trained_and_awkward_names_are_kept_a
     arrays = {"scales": [1, 2], "factor": [3], "mask": [0, -np.inf], "w": [1, 2], "w.b": [3, 4], "training": [5, 6]}
     text = """g (float[1, 1] x) => (float[1, 2] y) {
         wide = Resize(x, , scales)  scaled = Mul(wide, factor)  y = Sum(scaled, mask, w, "w.b", training) }"""
-    model = lazy.onnx.load(parsed(text, initializers={name: np.float32(x) for name, x in arrays.items()}))
+    model = lazy.onnx.load(
+        parsed(text, initializers={name: np.float32(x) for name, x in arrays.items()}),
+        parameters=["w", "w.b", "training"],
+    )
     assert list(dict(model.named_parameters())) == ["w", "training_", "w_.b"]
     assert model(lazy.ones(1, 1)).tolist() == [[12, -np.inf]]
 

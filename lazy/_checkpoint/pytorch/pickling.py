@@ -84,7 +84,7 @@ class _Pickler(pickle._Pickler):
             self.memoize(obj)  # type: ignore[attr-defined]
 
     def reducer_override(self, obj: Any) -> Any:
-        kind = type(obj)
+        kind: Any = type(obj)
         if is_tensor(obj):
             return self._tensor(obj) if kind.__reduce_ex__ is object.__reduce_ex__ else NotImplemented
         if kind is lazy.Size:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from torch.utils.dlpack import from_dlpack
 import lazy
 from lazy._interop.torch import values
 from lazy._interop.torch.graph import portable_kernels, translate
+
+_RANDOM = torch.Tag.nondeterministic_seeded
 
 
 def _layout(value: Any) -> list[Any]:
@@ -39,11 +42,21 @@ def _delivered(result: Any, example: Any, symbols: dict[Any, Any]) -> Any:
     return memory
 
 
+@contextmanager
+def _seeded_by_pytorch() -> Iterator[None]:
+    """One draw from PyTorch's generator decides ours, which is left as it was."""
+    with lazy.random.fork_rng():
+        lazy.default_generator.manual_seed(int(torch.randint(2**62, (), device="cpu")))
+        yield
+
+
 def _compile(module: Any, examples: Sequence[Any]) -> Callable[[list[Any]], list[Any]]:
     graph = translate(module, 'torch.compile(backend="lazy")')
     traced_inputs = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
     outputs = module.graph.output_node().args[0]
     traced_outputs = [node.meta.get("val") if isinstance(node, torch.fx.Node) else node for node in outputs]
+    graphs = [part.graph for part in module.modules() if hasattr(part, "graph")]
+    is_random = any(_RANDOM in getattr(node.target, "tags", ()) for graph in graphs for node in graph.nodes)
 
     def run(inputs: list[Any]) -> list[Any]:
         symbols = {
@@ -52,7 +65,7 @@ def _compile(module: Any, examples: Sequence[Any]) -> Callable[[list[Any]], list
             for size, actual in zip(_layout(example), _layout(value))
             if isinstance(size, torch.SymInt)
         }
-        with lazy.no_grad():
+        with lazy.no_grad(), _seeded_by_pytorch() if is_random else nullcontext():
             results = graph(*map(values.argument, inputs))
         lazy.sync()
         return [_delivered(result, example, symbols) for result, example in zip(results, traced_outputs)]

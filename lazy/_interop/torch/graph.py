@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from torch.utils._pytree import tree_leaves
 import lazy
 from lazy._core.record import require
 from lazy._debug import origins
-from lazy._interop.torch import values
+from lazy._interop.torch import gradients, marks, values
 from lazy._interop.torch.operators import Call, call_for
 from lazy._interop.torch.table import Check
 from lowering.ir import dims
@@ -154,8 +155,11 @@ class Graph:
         self._constants: dict[str, Any] = {}
         self._steps: list[tuple[str, Callable[..., Any], Any]] = []
         self._origins: dict[str, tuple[str, str | None]] = {}
-        for node in module.graph.nodes:
-            if node.op == "placeholder":
+        nodes = iter(module.graph.nodes)
+        for node in nodes:
+            if node.target is marks.BEGIN:
+                self._add_gradient(module, node, nodes)
+            elif node.op == "placeholder":
                 self._inputs.append(node.name)
             elif node.op == "get_attr":
                 held = operator.attrgetter(node.target)(module)
@@ -173,6 +177,17 @@ class Graph:
                     cause = f"it needs {node.target}" if blamed.target != node.target else str(error)
                     unsupported.setdefault(f"{blamed.target} ({cause})", []).append(blamed.name)
         self._spent = self._last_uses()
+
+    def _add_gradient(self, module: Any, begin: Any, nodes: Iterator[Any]) -> None:
+        try:
+            body, held, end = gradients.split_off(module, begin, nodes)
+            function = partial(gradients.attach, translate(body, "in it"))
+        except NotImplementedError as error:
+            raise marks.Untraceable(
+                f"a backward function cannot be imported: {' '.join(str(error).split())}"
+            ) from error
+        self._steps.append((end.name, function, _mapped(_template, [[*end.args[:2], held], {}])))
+        self._origins[end.name] = _origin(end)
 
     def _last_uses(self) -> dict[str, list[str]]:
         """The values that nothing needs after each step."""
@@ -193,6 +208,10 @@ class Graph:
             if function is None:
                 raise NotImplementedError("lazy has no such function")
             return function, node.args, node.kwargs
+        if target is marks.DATA:
+            return getattr, [node.args[0], "data"], {}
+        if target is marks.SET_DATA:
+            return setattr, [node.args[0], "data", node.args[1]], {}
         if call := call_for(node):
             return call
         if any(target == outer.target for outer in within):

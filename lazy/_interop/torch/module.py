@@ -1,31 +1,34 @@
-"""The module that holds the weights of a model from PyTorch, and a program for each of its modes."""
+"""The module that holds the weights of a model from PyTorch, and a program for each of its modes and paths."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any, NoReturn, Self
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
-from torch.utils.dlpack import from_dlpack
 
 import lazy
-from lazy._interop.torch import custom_gradients
-from lazy._interop.torch.program import Program
+from lazy._core.modes import modes
+from lazy._interop.torch import gradients, stack_traces
+from lazy._interop.torch.program import Program, is_attribute
+from lazy._interop.torch.python_state import is_plain
+from lazy._interop.torch.source import Settings, Source
 from lazy._interop.torch.values import tensor_of
-from lazy.export._dims import Dim, _Hint
+from lazy._tensor import Tensor
+from lazy.nn.modules._tree import joined
 from lazy.nn.modules.module import Module
 from lazy.nn.parameter import Parameter
+from lowering.ir import dims
 
-#: Whether each module of a model is training, by path.
-Modes = tuple[tuple[str, bool], ...]
+#: How many programs a module keeps, for its modes, attributes and sizes together.
+_MOST_PROGRAMS = 32
+_OWN_ATTRIBUTES = {*vars(Module()), "forward"} - {"training"}
 
 
 class Part(Module):
-    """Stands where the source has a module. It has that one's weights and mode, but the graph never calls it."""
+    """Stands where the source has a module. It has that one's weights and plain attributes, but is never called."""
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError("from_torch: only the whole model can be called or hooked, and none of its children")
@@ -49,126 +52,135 @@ def _part_at(root: Module, path: str) -> Module:
     return root
 
 
+class _Hook(torch.nn.Module):
+    def __init__(self, hook: Any) -> None:
+        super().__init__()
+        self.hook = hook
+
+    def forward(self, gradient: Any) -> Any:
+        result = self.hook(gradient)
+        if result is None:
+            raise RuntimeError("it returns nothing, so it is there for its side effects")
+        return result
+
+
+def _copy_hooks(path: str, source: Any, copy: Tensor) -> None:
+    """Each is imported as a model of its own."""
+    hooks = []
+    for hook in (source._backward_hooks or {}).values():
+        try:
+            imported = ImportedModule(Source(_Hook(hook), (torch.ones_like(source),), None, None, allows_caches=False))
+            hooks.append(lambda gradient, imported=imported: imported(gradient.clone()))
+        except Exception as error:
+            hooks.append(gradients.refusal(f"a hook on {path!r} cannot be traced: {error}".splitlines()[0]))
+    if source._post_accumulate_grad_hooks:
+        hooks.append(gradients.refusal(f"{path!r} has a hook from register_post_accumulate_grad_hook"))
+    for hook in hooks:
+        # A frozen weight takes no hook, and may be trained later.
+        copy.requires_grad_().register_hook(hook)
+        copy.requires_grad_(source.requires_grad)
+
+
 def _copy_state(program: Any, root: Module) -> None:
-    specs = program.graph_signature.input_specs
-    transient = {spec.target: program.constants[spec.target] for spec in specs if spec.persistent is False}
+    """Adds the tensors that `root` does not have yet."""
+    specs = [spec for spec in program.graph_signature.input_specs if spec.persistent is False or is_attribute(spec)]
+    transient = {spec.target: program.constants[spec.target] for spec in specs}
     trained = set(program.graph_signature.parameters)
     copies: dict[Any, Any] = {}
     for path, source in (dict(program.state_dict) | transient).items():
         parent, _, name = path.rpartition(".")
         owner = _part_at(root, parent)
+        if hasattr(owner, name):
+            continue
         is_parameter = path in trained or isinstance(source, torch.nn.Parameter)
         # In a program from a file, tied weights are different objects on the same memory.
         key = source.data_ptr() or id(source), source.shape, source.stride(), source.dtype, is_parameter
         if key not in copies:
             copies[key] = Parameter(tensor_of(source), source.requires_grad) if is_parameter else tensor_of(source)
+            _copy_hooks(path, source, copies[key])
         if is_parameter:
             owner.register_parameter(name, copies[key])
         else:
             owner.register_buffer(name, copies[key], persistent=path not in transient)
 
 
-def _example(value: Any) -> Any:
-    """A tensor of its own. PyTorch would trace one that is given twice as a single input, and write to an example."""
-    if lazy.is_tensor(value):
-        return from_dlpack(value.detach().cpu())
-    return value.detach().clone().requires_grad_(value.requires_grad) if torch.is_tensor(value) else value
+@dataclass(eq=False)
+class _Traced:
+    """A program, with the settings and the source's `generation` that it is for."""
 
+    key: tuple[Settings, int]
+    program: Program
+    exported: Any
+    #: Whether it was traced with the examples, and so says which sizes are allowed at all.
+    is_general: bool = True
+    #: Whether the program has been found right where some symbols are 1.
+    holds_at_one: dict[frozenset[str], bool] = field(default_factory=dict)
 
-def _size(wish: Any) -> Any:
-    """PyTorch's form of one of our `Dim`s."""
-    if isinstance(wish, _Hint):
-        return getattr(torch.export.Dim, wish.name)
-    if not isinstance(wish, Dim):
-        return wish
-    least, most = wish._bounds
-    root = torch.export.Dim(wish._name, min=least, max=most)
-    return root if (wish._scale, wish._offset) == (1, 0) else root * wish._scale + wish._offset
-
-
-class _Source:
-    """A `torch.nn.Module` with its examples. It is left as it was."""
-
-    def __init__(self, module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> None:
-        self._module, self._examples = module, tree_map(_example, (args, kwargs))
-        self._dynamic_shapes = tree_map(_size, dynamic_shapes)
-        self.members = dict(module.named_modules(remove_duplicate=False))
-
-    def __deepcopy__(self, memo: Any) -> _Source:
+    def __deepcopy__(self, memo: Any) -> _Traced:
         return self
-
-    def modes(self) -> Modes:
-        return tuple((path, member.training) for path, member in self.members.items())
-
-    def _set(self, modes: Modes) -> None:
-        for path, training in modes:
-            self.members[path].training = training
-
-    @contextmanager
-    def in_modes(self, modes: Modes) -> Iterator[Any]:
-        before = self.modes()
-        try:
-            self._set(modes)
-            yield self._module
-        finally:
-            self._set(before)
-
-    def trace(self, modes: Modes) -> Any:
-        hook = self._module.register_forward_hook(custom_gradients.warn_from_history)
-        with self.in_modes(modes) as module, torch.enable_grad(), hook:
-            try:
-                args, kwargs = tree_map(_example, self._examples)
-                return torch.export.export(module, args, kwargs, dynamic_shapes=self._dynamic_shapes)
-            except Exception as error:
-                advice = " Call it with use_cache=False." if "Cache'> in output" in str(error) else ""
-                error.add_note(f"from_torch: torch.export failed with training={module.training}.{advice}")
-                raise
 
 
 class ImportedModule(Module):
-    """A model from PyTorch. Without a `source` to trace again, it has only the mode of `program`."""
+    """A model from PyTorch. An `ExportedProgram` cannot be traced again, so it has only one mode and one path."""
 
-    def __init__(self, program: Any, source: _Source | None = None) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        first, modes = Program(program), source.modes() if source else ()
-        self.__source, self.__programs = source, {modes: first}
-        for path, _ in modes:
+        source = self.__source = model if isinstance(model, Source) else None
+        program, exported = (
+            source.trace(()) if source else (Program(model, stack_traces.dropped_gradient(model)), model)
+        )
+        self.__traced = [_Traced(((), source.refresh() if source else 0), program, exported)]
+        for path in source.members if source else ():
             _part_at(self, path)
-        _copy_state(program, self)
+        _copy_state(exported, self)
 
         def forward(module: ImportedModule, /, *args: Any, **kwargs: Any) -> Any:
             return module.__run(args, kwargs)
 
         # Export takes the names of the inputs from the signature.
-        vars(forward)["__signature__"] = first.signature()
+        vars(forward)["__signature__"] = program.signature()
         self.forward = MethodType(forward, self)
-        super().train(True in first.modes)
-        self.__set(modes)
+        super().train(True in program.modes)
+        for path, attributes in source.attributes.items() if source else ():
+            part = self.get_submodule(path)
+            vars(part).update(
+                {name: x for name, x in attributes.items() if name == "training" or not hasattr(part, name)}
+            )
 
-    def __set(self, modes: Modes) -> None:
-        for path, training in modes:
-            self.get_submodule(path).training = training
-
-    def __modes(self) -> Modes:
-        if self.__source is None:
-            return ()
-        parts = dict(self.named_modules(remove_duplicate=False))
-        for path, member in self.__source.members.items():
+    def __settings(self) -> Settings:
+        """The attributes that are not as they were at the import."""
+        source, found = self.__source, []
+        parts = dict(self.named_modules(remove_duplicate=False)) if source else {}
+        for path, member in source.members.items() if source else ():
+            assert source is not None
             if path and not _can_stand_for(parts.get(path), member):
                 raise NotImplementedError(
                     f"from_torch: {path!r} was traced as a {type(member).__name__}, so the graph cannot run what has "
                     "taken its place. Change the source, and import it again."
                 )
-        return tuple((path, parts[path].training) for path in self.__source.members)
+            old, names, is_new_head = source.attributes[path], source.names[path], type(parts[path]) is lazy.nn.Linear
+            for name, value in vars(parts[path]).items():
+                is_ours = name in _OWN_ATTRIBUTES or name.endswith("_hooks") or (is_new_head and name != "training")
+                if value is old.get(name, old) or name not in names or is_ours:
+                    continue
+                if not is_plain(value):
+                    raise NotImplementedError(
+                        f"from_torch: {joined(path, name)!r} was set to a {type(value).__name__}, and the graph can "
+                        "follow only numbers, strings and their like. Change the source, and import it again."
+                    )
+                if repr(value) != repr(old.get(name, old)):
+                    found.append((path, name, value))
+        return tuple(found)
 
     def train(self, mode: bool = True) -> Self:
         """Sets the modes as the source's own `train` would. The first call in new modes traces the source again."""
         super().train(mode)
         if self.__source is not None:
-            with self.__source.in_modes(self.__modes()) as module:
+            with self.__source.set_to(self.__settings()) as module:
                 module.train(mode)
-                self.__set(self.__source.modes())
-        elif self.__programs[()].modes == {not mode}:
+                for path, member in self.__source.members.items():
+                    self.get_submodule(path).training = member.training
+        elif self.__traced[0].program.modes == {not mode}:
             warnings.warn(
                 f"from_torch: the dropouts and batch norms of an ExportedProgram stay at training={not mode}. "
                 "Import the module itself to change modes.",
@@ -176,38 +188,74 @@ class ImportedModule(Module):
             )
         return self
 
+    def __add(self, key: tuple[Settings, int], shapes: list[Any] | None = None) -> _Traced:
+        assert self.__source is not None
+        traced = _Traced(key, *self.__source.trace(key[0], shapes), is_general=shapes is None)
+        _copy_state(traced.exported, self)
+        self.__traced = [*self.__traced[1 - _MOST_PROGRAMS :], traced]
+        return traced
+
+    def __is_right(self, traced: _Traced, leaves: list[Any]) -> bool:
+        """Whether a program's path is the source's at the sizes of 0 and 1, for which PyTorch checks nothing."""
+        symbols = traced.program.symbols_of(leaves) if self.__source else {}
+        for size in symbols.values():
+            if isinstance(size, dims.Symbolic) and not dims.surely_at_least(size, 2):
+                assert self.__source is not None
+                names = frozenset(name for name, other in symbols.items() if repr(other) == repr(size))
+                if names not in traced.holds_at_one:
+                    found = self.__source.holds_at_one(traced.key[0], traced.program, traced.exported, names)
+                    traced.holds_at_one[names] = found
+                if traced.holds_at_one[names]:
+                    continue
+            if size < 2:
+                return False
+        return True
+
+    def __program_for(self, general: _Traced, leaves: list[Any]) -> Program:
+        """The general program, or else one that is traced with these sizes."""
+        if (problem := general.program.wrong_shape(leaves)) is not None:
+            raise RuntimeError(f"from_torch: {problem}")
+        if (condition := general.program.broken_condition(leaves)) is None and self.__is_right(general, leaves):
+            return general.program
+        shapes = general.program.shapes_of(leaves)
+        if self.__source is None or any(isinstance(size, dims.Symbolic) for shape in shapes for size in shape):
+            raise RuntimeError(
+                f"from_torch: the model was traced on the path that it takes if {condition or 'its sizes are over 1'}, "
+                f"which is not so for inputs of the shapes {shapes}"
+            )
+        for traced in self.__traced:
+            program = traced.program
+            is_candidate = traced.key == general.key and not traced.is_general and not program.wrong_shape(leaves)
+            if is_candidate and not program.broken_condition(leaves) and self.__is_right(traced, leaves):
+                return program
+        return self.__add(general.key, shapes).program
+
+    def __key(self) -> tuple[Settings, int]:
+        return self.__settings(), self.__source.refresh() if self.__source else 0
+
+    def __general(self) -> _Traced | None:
+        key = self.__key()
+        return next((traced for traced in self.__traced if traced.is_general and traced.key == key), None)
+
     def __run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (modes := self.__modes()) not in self.__programs:
-            assert self.__source is not None
-            self.__programs[modes] = Program(self.__source.trace(modes))
-        program = self.__programs[modes]
-        leaves = program.flattened(args, kwargs)
+        general = self.__general() or self.__add(self.__key())
+        if modes.tracer is not None:
+            modes.tracer.watch("the Python state of an imported model", lambda: [self.__general()])
+        leaves = general.program.flattened(args, kwargs)
         first = next(self.parameters(), None)
         first = next(filter(lazy.is_tensor, [first, *leaves]), None)
         with lazy.get_default_device() if first is None else first.device:
-            return program.run(self, leaves)
-
-
-def _warn_of_merged_inputs(program: Any) -> None:
-    tensors = list(filter(torch.is_tensor, tree_leaves(program.example_inputs)))
-    if len(set(map(id, tensors))) < len(tensors):
-        warnings.warn(
-            "from_torch: the program was exported with one tensor given as two inputs, and reads only one of them. "
-            "Export it again with a clone.",
-            stacklevel=1,
-        )
+            leaves = general.program.checked(leaves, self)
+            return self.__program_for(general, leaves).run(self, leaves)
 
 
 def import_model(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> ImportedModule:
     if isinstance(model, torch.export.ExportedProgram):
         if args or kwargs or dynamic_shapes is not None:
             raise TypeError("from_torch: an ExportedProgram is traced already, and takes no inputs or dynamic_shapes")
-        custom_gradients.warn_from_traces(model)
-        _warn_of_merged_inputs(model)
         return ImportedModule(model)
     if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise TypeError(f"from_torch: expected a torch.nn.Module or an ExportedProgram, got {type(model).__name__}")
     if not isinstance(args, tuple) and not (args is None and kwargs):
         raise TypeError(f"from_torch: expected a tuple of example inputs as args, got {type(args).__name__}")
-    source = _Source(model, args or (), kwargs, dynamic_shapes)
-    return ImportedModule(source.trace(source.modes()), source)
+    return ImportedModule(Source(model, args or (), kwargs, dynamic_shapes))

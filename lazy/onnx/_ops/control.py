@@ -111,8 +111,6 @@ def scan(
     **ways: Sequence[int],
 ) -> tuple[Tensor, ...]:
     if call.opset < 9:
-        if inputs[0] is not None:
-            raise NotImplementedError("onnx: the input sequence_lens of Scan is not supported")
         batch = zip(*(x.unbind() for x in inputs[1:]), strict=True)
         rows = [_scanned(row, body, num_scan_inputs, scan_input_directions=directions) for row in batch]
         return tuple(map(lazy.stack, zip(*rows)))

@@ -101,7 +101,11 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @op("Clip")
 def clip(x: Tensor, min: Fixed | None = None, max: Fixed | None = None) -> Tensor:
-    return x if min is None and max is None else x.clamp(min, max)
+    """A bound that is left out is the most extreme finite number, so no infinity passes."""
+    if not x.is_floating_point():
+        return x if min is None and max is None else x.clamp(min, max)
+    largest = lazy.finfo(x.dtype).max
+    return x.clamp(min=-largest if min is None else min).clamp(max=largest if max is None else max)
 
 
 @op("Cast")

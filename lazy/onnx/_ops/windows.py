@@ -210,12 +210,6 @@ def _totals(x: Tensor, where: Geometry) -> Tensor:
 @op("AveragePool")
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **window: Any) -> Tensor:
     where, counts = geometry(x.shape[2:], **window), lazy.ones((), dtype=dtypes.int64)
-    is_disputed = count_include_pad and max(where.dilations) > 1
-    if is_disputed and window.pop("ceil_mode", 0) and where != geometry(x.shape[2:], **window):
-        raise NotImplementedError(
-            "onnx: dilations with ceil_mode and count_include_pad are not supported where the last window hangs over, "
-            "since ONNX's tests and ONNX Runtime divide it by different counts"
-        )
     for axis, size in enumerate(x.shape[2:]):
         low, high = (where.before[axis], where.after[axis]) if count_include_pad else (0, 0)
         taps = where.taps(axis)

@@ -158,21 +158,6 @@ def test_ties_and_dynamic_sizes_survive_a_file_and_an_export():
             imported(given, **keywords)
 
 
-class Reversal(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x * 1
-
-    @staticmethod
-    def backward(context, gradient):
-        return -gradient
-
-
-class Adversary(nn.Module):
-    def forward(self, x):
-        return Reversal.apply(x)
-
-
 class Derived(Function):
     def forward(self, x):
         return super().forward(x) + nn.Softmax(0)(x)
@@ -184,17 +169,12 @@ def from_a_file(model, *args):
     return lazy.from_torch(torch.export.load(file))
 
 
-@pytest.mark.parametrize("function", [Reversal.apply, Adversary()], ids=["by another name", "by apply"])
-def test_a_custom_backward_is_not_dropped_in_silence(function):
-    with pytest.warns(UserWarning, match="drops the backward of Reversal"):
-        lazy.from_torch(Function(function), (torch.ones(4),))
-    with pytest.warns(UserWarning, match=r"drops the backward of .*test_import.py:\d+"):
-        from_a_file(Function(function), torch.ones(4))
-
-
-def test_a_program_with_no_custom_backward_gets_no_warning(recwarn):
-    from_a_file(nn.Sequential(Derived(nn.Linear(4, 4))), torch.ones(4))
-    assert not [warning for warning in recwarn if "from_torch" in str(warning.message)]
+def test_a_program_with_no_custom_backward_trains():
+    model, x = nn.Sequential(Derived(nn.Linear(4, 4))), torch.ones(4)
+    imported = from_a_file(model, x)
+    for each in (imported, model):
+        each(x).square().sum().backward()
+    assert_same_gradients(imported, model)
 
 
 def test_all_unsupported_operators_are_named_at_import():
@@ -225,6 +205,14 @@ def test_the_backend_gives_values_gradients_and_buffer_updates(backend):
     torch.testing.assert_close(*results)
     torch.testing.assert_close(twin.state_dict(), model.state_dict())
     torch.testing.assert_close(*([p.grad for p in each.parameters()] for each in (twin, model)), rtol=1e-4, atol=1e-4)
+
+
+def test_the_backend_follows_pytorchs_seed(backend):
+    function, draws = torch.compile(lambda x: F.dropout(x, 0.5), backend=backend), []
+    for seed in (0, 0, 1):
+        torch.manual_seed(seed)
+        draws.append([function(torch.ones(64)).tolist() for _ in range(2)])
+    assert draws[0] == draws[1] != draws[2] and draws[0][0] != draws[0][1]
 
 
 def test_the_backend_keeps_the_strides_of_views(backend):
@@ -297,8 +285,10 @@ def test_one_example_given_twice_is_two_inputs():
 
     x = torch.ones(1)
     assert lazy.from_torch(Difference(), (x, x))(lazy.ones(1), lazy.zeros(1)).item() == 1
-    with pytest.warns(UserWarning, match="one tensor given as two inputs"):
-        from_a_file(Difference(), x, x)
+    merged, y = from_a_file(Difference(), x, x), lazy.ones(1)
+    assert merged(y, y).item() == 0
+    with pytest.raises(RuntimeError, match="one tensor given as both 'a' and 'b'"):
+        merged(y, lazy.zeros(1))
 
 
 def test_the_mode_of_a_child_counts_even_in_a_compiled_function():
