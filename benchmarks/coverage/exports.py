@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections import Counter, defaultdict
 from fnmatch import fnmatchcase
+from functools import reduce
 from typing import Any
 
 import jax
@@ -21,6 +22,7 @@ from benchmarks.coverage import operators
 from benchmarks.coverage.judge import Case
 from benchmarks.coverage.library import Library, leaves
 from lazy._core.step import reset_thread
+from lowering.ir.tpu_limits import BeyondTpu
 
 PLATFORMS = "cpu", "cuda", "tpu"
 
@@ -61,12 +63,24 @@ def verdict(case: Case) -> tuple[str, str, list[str]]:
         lazy.export.save(lazy.export.export(_Sample(case), (), platforms=PLATFORMS), file)
         program = lazy.export.load(io.BytesIO(file.getvalue()))
         results = program.module()()
-        # Random draws, ties and the signs of eigenvectors differ from PyTorch's with no export too.
+        # Random draws, ties and the signs of eigenvectors differ from PyTorch's with no export too. An SVD that a
+        # TPU can run has other signs again.
+        if case.label.startswith(("svd(", "linalg.svd(")):
+            results, expected = ({path: abs(x) for path, x in each.items()} for each in (results, expected))
         is_right = _agrees(results, expected) or not is_comparable
     except Exception as error:
-        is_refusal = isinstance(error, NotImplementedError | RuntimeError) and str(error).startswith("export: ")
+        is_refusal = isinstance(error, BeyondTpu) or str(error).startswith("export: ")
         return "refused" if is_refusal and "StableHLO lacks" not in str(error) else "FAILED", str(error), []
     return "exported" if is_right else "FAILED", "a value differs", program._signature.custom_calls
+
+
+def _is_in_both(name: str) -> bool:
+    def has(library: Any) -> bool:
+        return any(
+            reduce(lambda x, part: getattr(x, part, None), name.split("."), x) for x in (library, library.Tensor)
+        )
+
+    return has(lazy) and has(torch)
 
 
 def main(arguments: list[str]) -> int:
@@ -78,7 +92,7 @@ def main(arguments: list[str]) -> int:
     warnings.simplefilter("ignore")
     lazy.set_cache_dir(None)
     counts, users = Counter[str](), defaultdict[str, set[str]](set)
-    for name in operators.LISTED:
+    for name in filter(_is_in_both, operators.KNOWN):
         if any(fnmatchcase(name, pattern) for pattern in options.patterns):
             cases = [
                 case

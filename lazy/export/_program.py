@@ -89,7 +89,8 @@ class ExportedProgram:
                 raise ValueError(f"expected sizes for which {broken[0]}, got {dict(sizes)}")
             if sizes:
                 editor.fix_shapes([value.result(sizes)[0] for value in signature.operands()])
-        if self._sharded:
+        # Serializing turns the ops of other dialects, which refining may bring back, into StableHLO's.
+        if self._sharded or sizes:
             editor = Editor(editor.bytecode())
         editor.drop_last_result()
         if inline_weights:

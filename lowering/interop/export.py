@@ -70,15 +70,9 @@ def lower(
 
 
 def _exported(jitted: Any, platforms: Sequence[str], types: Sequence[Any]) -> Any:
-    """JAX's own errors name none of the user's operators."""
+    """If an op cannot be serialized, JAX does not say which."""
     try:
-        return jax.export.export(jitted, platforms=platforms, _override_lowering_rules=portable.RULES)(*types)
-    except NotImplementedError as error:
-        if lacked := re.search(r"primitive '(\w+)' not found for platforms? (.*)", str(error)):
-            raise NotImplementedError(
-                f"export: XLA has no {lacked[1]} for {lacked[2]}. Leave that platform out."
-            ) from None
-        raise
+        return jax.export.export(jitted, platforms=platforms, _override_lowering_rules=tuple(portable.RULES))(*types)
     except Exception as error:
         if "serializ" not in str(error):
             raise
