@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import os
 import sys
 import time
@@ -133,14 +134,20 @@ def _is_in_memory(value: Any) -> bool:
     return [device.platform for device in value.devices()] == ["cpu"] and bool(value.is_ready())
 
 
+def _forgetful(value: jax.Array) -> jax.Array:
+    """The same buffers. JAX keeps what it fetches beside an array, so saving would leave all weights on the host."""
+    # JAX lets go of what it has fetched before only when the collector runs.
+    gc.collect(0)
+    parts = [shard.data for shard in value.addressable_shards]
+    return jax.make_array_from_single_device_arrays(value.shape, value.sharding, parts)
+
+
 def fetch(value: Any) -> NDArray[Any]:
     """A read-only array of a leaf's value. Waits for the device."""
     if is_forked and not _is_in_memory(getattr(value, "buffer", value)):
         refuse_if_forked()
     if isinstance(value, jax.Array) and value.nbytes > SMALL_BYTES and value.is_fully_addressable:
-        # JAX keeps what it fetches beside the array, so saving would leave a copy of all weights on the host.
-        parts = [shard.data for shard in value.addressable_shards]
-        value = jax.make_array_from_single_device_arrays(value.shape, value.sharding, parts)
+        value = value if next(iter(value.devices())).platform == "cpu" else _forgetful(value)
     array = (global_arrays.whole(value) if global_arrays.spans(value) else np.asarray(value)).view()
     array.flags.writeable = False
     return array
