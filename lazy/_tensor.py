@@ -115,7 +115,7 @@ class Tensor(
 
     def _attributes(self) -> dict[str, Any]:
         """What the user has set on this tensor."""
-        return {name: value for name, value in vars(self).items() if not hasattr(Tensor, name)}
+        return {name: value for name, value in vars(self).items() if name[0] != "_" or not hasattr(Tensor, name)}
 
     def __copy__(self) -> Tensor:
         twin = alias(self, type(self)).requires_grad_(self.requires_grad)

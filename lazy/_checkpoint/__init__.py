@@ -61,7 +61,8 @@ def load(
 
     Only `weights_only=False` runs code from the file: unlike in PyTorch, giving a `pickle_module` does not imply it.
     """
-    placer, is_free = Placer(map_location), weights_only is False
+    is_forced = os.environ.get("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "").lower() in ("1", "y", "yes", "true")
+    placer, is_free = Placer(map_location), weights_only is False and not is_forced
     with opened("load", f, bool(mmap)) as window:
         checkpoint = archive.opened(window)
         if checkpoint is None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from lazy import Tensor
 
 MapLocation = DeviceLike | Mapping[str, DeviceLike] | Callable[[Any, str], Any] | None
+IN_MAP_LOCATION = "in map_location, which is given a CPU tensor and the name of the device that it was saved from"
 
 
 class Layout(NamedTuple):
@@ -89,7 +90,11 @@ class Placer:
         if isinstance(choice, Mapping):
             choice = choice.get(origin)
         elif callable(choice):
-            choice = choice(from_host(array, "cpu"), origin)
+            try:
+                choice = choice(from_host(array, "cpu"), origin)
+            except Exception as error:
+                error.add_note(IN_MAP_LOCATION)
+                raise
         try:
             return choice if is_tensor(choice) else from_host(array, name_of(origin if choice is None else choice))
         except RuntimeError as error:

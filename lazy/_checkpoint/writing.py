@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import shutil
 import socket
 import sys
+import tempfile
 import time
 import zlib
 from collections.abc import Iterator
@@ -92,18 +94,35 @@ def _sweep(folder: str) -> None:
                     os.remove(path)
 
 
-def _commit(draft: IO[bytes], path: str) -> None:
-    draft.flush()
-    os.fsync(draft.fileno())
+def _is_renamed_over(draft: IO[bytes], path: str) -> bool:
     if os.path.exists(path):
         # Whoever holds the file open would not see a new one. An empty file may be held by another process.
-        if not os.path.getsize(path) or is_held_open(path):
-            shutil.copyfile(draft.name, path)
-            return
+        if not os.path.getsize(path) or is_held_open(path) or os.path.dirname(draft.name) != os.path.dirname(path):
+            return False
         shutil.copymode(path, draft.name)
     if sys.platform == "win32":
         draft.close()
-    os.replace(draft.name, path)
+    try:
+        os.replace(draft.name, path)
+    except OSError as error:
+        # A file that is mounted by itself, or someone else's in a shared folder.
+        if error.errno not in (errno.EBUSY, errno.EPERM):
+            raise
+        return False
+    return True
+
+
+def _commit(draft: IO[bytes], path: str) -> None:
+    draft.flush()
+    os.fsync(draft.fileno())
+    if not _is_renamed_over(draft, path):
+        try:
+            shutil.copyfile(draft.name, path)
+        except OSError as error:
+            os.rename(draft.name, kept := draft.name.replace(_DRAFT, f"{os.path.basename(path)}.saved-"))
+            raise RuntimeError(
+                f"save: cannot write {path} in place: {error}. The new contents are in {kept}."
+            ) from error
 
 
 @contextmanager
@@ -114,9 +133,10 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
     # Renaming over a file needs no permission on the file itself.
     if os.path.exists(path) and not os.access(path, os.W_OK):
         raise RuntimeError(f"save: cannot write {path}: it is read-only")
+    folder = tempfile.gettempdir() if os.path.exists(path) and not os.access(parent, os.W_OK) else parent
     with suppress(OSError):
-        _sweep(parent)
-    name = os.path.join(parent, _own_prefix() + secrets.token_hex(8))
+        _sweep(folder)
+    name = os.path.join(folder, _own_prefix() + secrets.token_hex(8))
     try:
         with open(name, "xb") as draft:
             with suppress(BlockingIOError):
@@ -157,8 +177,8 @@ class _Counted:
 def _opened(target: File) -> Iterator[IO[bytes]]:
     if not isinstance(target, str | os.PathLike):
         yield target
-    elif os.path.exists(target) and not os.path.isfile(target):
-        # A device or a pipe must not be replaced, and a folder gets the usual error.
+    elif os.path.exists(target) and not os.path.isfile(os.path.realpath(target)):
+        # A device, a pipe or a file with no name cannot be replaced, and a folder gets the usual error.
         with open(target, "wb") as stream:
             yield stream
     else:

@@ -224,6 +224,8 @@ def _convert(options: argparse.Namespace) -> None:
     stored = [inputs.stored(options.sample)] if options.sample else []
     _say(f"exporting for {', '.join(options.platforms)}")
     program = _exported(source, inputs, options.platforms)
+    for name in inputs.bounds.keys() - program._signature.sizes.keys():
+        _say(f"  the size {name} is no longer free: see the inputs' shapes below")
     if options.check and program._signature.is_random:
         _say("not checked: the model draws random numbers")
     elif options.check:

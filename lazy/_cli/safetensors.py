@@ -8,7 +8,6 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Self
 
-import numpy as np
 import safetensors
 
 from lazy._checkpoint import container
@@ -112,8 +111,18 @@ def load_model(
     return missing, unexpected
 
 
-class _Converted:
-    """One of the library's files or slices for NumPy, which gives tensors in place of arrays."""
+class _Slice:
+    def __init__(self, file: _File, name: str) -> None:
+        self._file, self._name, described = file, name, file._source.get_slice(name)
+        self.get_shape, self.get_dtype = described.get_shape, described.get_dtype
+
+    def __getitem__(self, index: Any) -> Tensor:
+        """The library's slices for NumPy refuse much that those for PyTorch take."""
+        return self._file.get_tensor(self._name)[index].clone()
+
+
+class _File:
+    """One of the library's files for NumPy, which gives tensors in place of arrays."""
 
     def __init__(self, source: Any, placer: Placer) -> None:
         self._source, self._placer = source, placer
@@ -128,23 +137,30 @@ class _Converted:
     def __exit__(self, *exception: object) -> None:
         self._source.__exit__(*exception)
 
-    def __getitem__(self, index: Any) -> Tensor:
-        return self._placer(np.asarray(self._source[index], order="C"), "cpu")
-
     def get_tensor(self, name: str) -> Tensor:
         return self._placer(self._source.get_tensor(name), "cpu")
 
     def get_tensors(self) -> dict[str, Tensor]:
         return {name: self.get_tensor(name) for name in self._source.offset_keys()}
 
-    def get_slice(self, name: str) -> _Converted:
-        return _Converted(self._source.get_slice(name), self._placer)
+    def get_slice(self, name: str) -> _Slice:
+        return _Slice(self, name)
 
 
 def _safe_open(filename: Path, framework: str, device: Any = "cpu", **options: Any) -> Any:
     if framework in ("pt", "torch", "pytorch"):
-        return _Converted(_library_open(filename, "np", **options), Placer(device))
+        return _File(_library_open(filename, "np", **options), Placer(device))
     return _library_open(filename, framework, device, **options)
+
+
+def storage_ptr(tensor: Tensor) -> int:
+    """A number that tensors share if they share a storage."""
+    return whole(tensor).data_ptr()
+
+
+def storage_size(tensor: Tensor) -> int:
+    """The bytes of a tensor's storage."""
+    return whole(tensor).nbytes
 
 
 def install() -> None:

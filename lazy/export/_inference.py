@@ -110,7 +110,7 @@ def inferred(declared: Sizes, record: Callable[[Sizes], T]) -> T:
     for name, hint in declared.hints.items():
         if hint == "DYNAMIC" and (size := found.simplified(name)).isdecimal():
             raise dims.DynamicSizeError(
-                f"export: {name} is Dim.DYNAMIC, but the module works only where it is {size}. Write Dim.AUTO or "
+                f"export: {name} is Dim.DYNAMIC, but the export works only where it is {size}. Write Dim.AUTO or "
                 "Dim.STATIC there, or give it a name to see the line that needs this."
             )
     for warning in said:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -74,6 +75,9 @@ class Sizes:
             return replace(self, conditions=(*self.conditions, condition))
         if found is None and condition.sign == "==":
             # It is being checked, but an operator needs the two sizes to be one formula.
+            divisors = re.findall(r", (\d+)\)", str(condition))
+            if divisors and "_by_" not in names[-1] and len(condition.names()) == 1:
+                return self._periodic(names[-1], math.lcm(*map(int, divisors)))
             return self._solved(names[-1], str(self.examples[names[-1]]))
         return found
 

@@ -22,7 +22,7 @@ from lazy.onnx._graph import Graph, Step
 from lazy.onnx._limits import Node, refusal
 from lazy.onnx._registry import NEWEST_OPSET, OPERATORS, SETTINGS, Call
 from lazy.onnx._values import CODES, DTYPES, MOST_FOLDED, Known, type_name
-from lazy.onnx._weights import Places, recorded
+from lazy.onnx._weights import Places, is_formula, is_uniform, owner_of, recorded
 
 _OLDEST_OPSET = 7
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type", "precision")
@@ -110,14 +110,6 @@ def _linked(
     for place in weights:
         places.add(*place)
     return Graph(inputs, outputs, steps, free, demands, places=places.found)
-
-
-def _is_copy_of_uniform(node: NodeProto, arrays: dict[str, NDArray[Any]]) -> bool:
-    """Exporters store equal weights once, as those of new norms are. Training must not keep them equal."""
-    array = (
-        arrays.get(node.input[0]) if node.op_type == "Identity" and len(node.input) == len(node.output) == 1 else None
-    )
-    return array is not None and array.dtype.kind != "i" and array.size > 0 and bool(array.min() == array.max())
 
 
 @dataclass
@@ -226,20 +218,39 @@ class Builder:
             initialized[sparse.values.name] = None
         inputs = [value.name for value in proto.input if value.name not in initialized]
         arrays = {tensor.name: self._array(tensor, repr(tensor.name)) for tensor in proto.initializer}
-        copies = {node.output[0]: arrays[node.input[0]] for node in proto.node if _is_copy_of_uniform(node, arrays)}
-        steps = [self._step(node, context) for node in proto.node if copies.keys().isdisjoint(node.output)]
+        uniform = {name for name, array in arrays.items() if is_uniform(array)}
+        copies, steps = {}, []
+        for node in proto.node:
+            if node.op_type == "Identity" and len(node.input) == len(node.output) == 1 and node.input[0] in uniform:
+                copies[node.output[0]] = arrays[node.input[0]]
+                continue
+            steps.append(step := self._step(node, context))
+            for place, name in enumerate(step.inputs):
+                if name in uniform and (own := self._own_name(node, place, arrays)) is not None:
+                    step.inputs[place], copies[own] = own, arrays[name]
         graph = _linked(inputs, [value.name for value in proto.output], steps, [*initialized, *copies])
         graph.declared = [declared_type(value.type) for value in proto.output]
         for name, array in (arrays | copies).items():
             self._initialize(graph, name, array)
         return graph
 
+    def _own_name(self, node: NodeProto, place: int, arrays: dict[str, NDArray[Any]]) -> str | None:
+        """The weight that a node's input stands for, if the exporter has merged it with an equal one."""
+        name, owner = node.input[place], owner_of(node)
+        if owner is None or name not in self._record:
+            return None
+        is_one = arrays[name].flat[0] == 1
+        roles = ("weight", "bias", "running_mean", "running_var")[place - 1 : place] if "Norm" in node.op_type else ()
+        own = f"{owner}.{(*roles, 'weight' if is_one else 'bias')[0]}".removeprefix(".")
+        is_owned = name.rpartition(".")[0] == owner and not roles
+        return own if own in self._record and own not in arrays and not is_owned else None
+
     def _initialize(self, graph: Graph, name: str, array: NDArray[Any]) -> None:
         """Decides whether an initializer is a parameter, a buffer or a constant."""
         known, demand = Known(array), graph.demands.get(name)
         is_vector = array.size == max(array.shape, default=0)
         is_placed = array.ndim and name in graph.places and (is_vector or not graph.places[name]) and not demand
-        is_trained = self._chosen.get(name, self._record.get(name, bool(is_placed)))
+        is_trained = self._chosen.get(name, self._record.get(name, bool(is_placed) and not is_formula(array)))
         can_train = known.dtype.is_floating_point and array.size > 0 and demand not in SETTINGS
         is_held = (can_train and (is_trained or array.size > 1 or name in self._chosen)) or array.size > MOST_FOLDED
         if self._holds_weights and is_held and demand not in SETTINGS:

@@ -6,7 +6,9 @@ import re
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
-from onnx import GraphProto
+import numpy as np
+from numpy.typing import NDArray
+from onnx import GraphProto, NodeProto
 
 from lazy.onnx._graph import Step
 
@@ -26,6 +28,7 @@ _WEIGHTS: dict[str, Container[int]] = {
 _MOVES = "Identity", "Cast", "CastLike", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Slice"
 _PRODUCTS = "Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum"
 _NORMS = "InstanceNormalization", "LayerNormalization", "LpNormalization", "MeanVarianceNormalization"
+_MOST_EXAMINED = 1 << 16
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 
 
@@ -45,12 +48,43 @@ def recorded(graph: GraphProto) -> dict[str, bool]:
     return record
 
 
+def is_formula(array: NDArray[Any]) -> bool:
+    """Whether the values are those of a mask, of a table of sines or cosines, or of rotary frequencies."""
+    head = array.reshape(-1)[:_MOST_EXAMINED].astype(np.float32)
+    if head.size < 2 or head.min() == head.max():
+        return False
+    if np.isin(head, (0, 1)).all() or not np.isfinite(head).all():
+        return True
+    if array.size == max(array.shape):
+        return bool(head.size > 2 and head[0] == 1 and np.allclose(head[1:], head[:-1] * head[1], 1e-2, 0))
+    column = array.reshape(-1, array.shape[-1])[:16, 0].astype(np.float32)
+    return len(column) > 2 and any(
+        np.allclose(column, wave(np.arange(len(column))), 0, 1e-2) for wave in (np.sin, np.cos)
+    )
+
+
+def is_uniform(array: NDArray[Any]) -> bool:
+    """Exporters store equal weights once, and those of new norms are equal. Training must not keep them so."""
+    return (
+        array.dtype.kind in "fV"
+        and array.size > 0
+        and bool(array.flat[0] == array.flat[-1] == array.min() == array.max())
+    )
+
+
+def owner_of(node: NodeProto) -> str | None:
+    """The path of the module that made a node, if PyTorch's exporter has noted it."""
+    scopes = [entry.value for entry in node.metadata_props if entry.key == "pkg.torch.onnx.name_scopes"]
+    paths: list[str] = re.findall(r"'(.*?)'", "".join(scopes))
+    return paths[-2] if len(paths) > 1 else None
+
+
 class Places:
     """Finds the values in a weight's place. `static` are those that may be initializers."""
 
     def __init__(self, steps: Sequence[Step], static: Iterable[str]) -> None:
         self._static, self._makers = set(static), {name: step for step in steps for name in step.outputs}
-        #: Each value, with whether it has to be a vector to count, as a bias or a norm's scale is.
+        #: Each value, with whether it has to be a vector to count, as the bias of a product is.
         self.found: dict[str, bool] = {}
         for step in steps:
             needs = step.inputs[:1] if step.kind in _MOVES else step.needs()
@@ -100,7 +134,8 @@ class Places:
     def _weights_of(self, step: Step) -> list[tuple[str, bool]]:
         if step.kind in ("Add", "Mul") and len(step.inputs) == 2:
             follows = self._takes_bias if step.kind == "Add" else self._is_normalized
-            return [(name, True) for name, other in (step.inputs, step.inputs[::-1]) if follows(other)]
+            pairs = [(name, self._maker(other)) for name, other in (step.inputs, step.inputs[::-1]) if follows(other)]
+            return [(name, maker is not None and maker.kind in _PRODUCTS) for name, maker in pairs]
         if step.kind == "Einsum" and not re.search(
             r"([a-zA-Z]).*,.*\1.*->(?!.*\1)", step.attributes.get("equation", "")
         ):

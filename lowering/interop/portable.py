@@ -35,8 +35,8 @@ def _triangular_solve(
     if conjugate_a and not transpose_a and jnp.iscomplexobj(context.avals_in[0]):
         a = stablehlo.complex(stablehlo.real(a), stablehlo.negate(stablehlo.imag(a)))
     way = stablehlo.TransposeAttr.get(("ADJOINT" if conjugate_a else "TRANSPOSE") if transpose_a else "NO_TRANSPOSE")
-    flags = map(ir.BoolAttr.get, (left_side, lower, rest["unit_diagonal"]))
-    return [stablehlo.triangular_solve(a, b, *flags, way)]
+    side, triangle, unit = map(ir.BoolAttr.get, (left_side, lower, rest["unit_diagonal"]))
+    return [stablehlo.triangular_solve(a, b, side, triangle, unit, way)]
 
 
 def _swapped(rows: Array, first: Array, second: Array) -> Array:

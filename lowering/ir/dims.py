@@ -228,6 +228,9 @@ class SymbolicSize(Symbolic):
         return maximum(self, -self)
 
     def __hash__(self) -> int:
+        # In a user's dict or set, a size would never be found among numbers.
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith(("lazy.", "lowering.", "jax", "weakref")):
+            self._refuse_value()
         # Not that of the expression, since types with either kind of size share one table.
         return hash((self.expression,))
 

@@ -65,6 +65,8 @@ def test_only_an_explicit_weights_only_false_runs_code(protocol, tmp_path):
         pickle.dumps(Call(np.dtype, ("f8", False, True), (3, "<", None, None, None, -1, -1, 63))),
         pickle.dumps(Call(*np.zeros(1).__reduce__()[:2], (1, (2**30,), np.dtype("f8"), False, b""))),
         b"ctorch\nTensor\n(I99999999999\ntR.",
+        b"ccollections\nOrderedDict\n)R}V__array_interface__\n}sb.",
+        b"ccollections\nOrderedDict\n)R}Vappend\ncbuiltins\nbytearray\nsbI99999999\na.",
     ],
 )
 def test_allowed_names_cannot_be_misused(data):

@@ -133,14 +133,21 @@ def test_containers_nest_as_deeply_as_in_pytorch(writer, reader):
 def test_the_librarys_own_values_go_across(writer, reader):
     def values(T):
         weight = T.nn.Parameter(T.ones(1))
-        weight.decays = False
+        weight.decays, weight.mode = False, "lora"
         kinds = T.Size([1]), T.device("cuda:1"), T.strided, T.bfloat16, T.nn.Linear, T.optim.AdamW
-        functions = T.relu, T.nn.functional.relu, T.nn.functional.gelu, T.linalg.inv, T.einsum
+        functions = (
+            T.relu,
+            T.nn.functional.relu,
+            T.nn.functional.gelu,
+            T.linalg.inv,
+            T.einsum,
+            T.nn.functional.logsigmoid,
+        )
         return [kinds, functions, weight, T.nn.Buffer(T.ones(1), persistent=False), T.ones(2).max(0)]
 
     loaded, expected = passed(values(writer), writer, reader), values(reader)
     assert loaded[:2] == expected[:2] and repr(loaded[2:]) == repr(expected[2:])
-    assert isinstance(loaded[3], reader.nn.Buffer) and not loaded[3].persistent and loaded[2].decays is False
+    assert isinstance(loaded[3], reader.nn.Buffer) and not loaded[3].persistent and loaded[2].mode == "lora"
 
 
 def doubled(module, args, kwargs, output):
@@ -224,6 +231,45 @@ def test_containers_of_parameters_and_an_optimizer_stay_joined(writer, reader):
     assert [x.tolist() for x in weights] == [[1], [0.5, 0.5]] and list(named) == ["last"]
 
 
+@pytest.mark.parametrize("wrap", [lambda state: {"version": 1, "state": state}, lambda state: {"version": 1}])
+def test_a_module_with_a_state_of_its_own_keeps_its_hooks_and_buffers(wrap, monkeypatch):
+    class Own(lazy.nn.Identity):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cache", lazy.ones(1), persistent=False)
+            self.register_forward_hook(doubled, with_kwargs=True)
+
+        def __getstate__(self):
+            return wrap(vars(self))
+
+        def __setstate__(self, state):
+            self.__init__()
+            vars(self).update(state.get("state", state))
+
+    Own.__qualname__ = "Own"
+    monkeypatch.setitem(globals(), "Own", Own)
+    model = passed(Own(), lazy, lazy)
+    assert model(lazy.ones(1)).item() == 2 and not model.state_dict()
+
+
+@WAYS
+def test_a_scaler_a_cyclic_schedule_and_a_loader_go_across_whole(writer, reader):
+    optimizer = writer.optim.SGD([writer.ones(1)], 0.1, 0.9)
+    schedule = writer.optim.lr_scheduler.CyclicLR(optimizer, 0.1, 0.5, 1, mode="triangular2")
+    loader = writer.utils.data.DataLoader([1, 2, 3], 2)
+    scaler, schedule, loader = passed((writer.GradScaler("cpu", 4.0), schedule, loader), writer, reader)
+    for _ in range(3):
+        schedule.optimizer.step()
+        schedule.step()
+    assert scaler.scale(reader.ones(1)).item() == 4 and schedule.get_last_lr() == pytest.approx([0.3])
+    assert [batch.tolist() for batch in loader] == [[1, 2], [3]]
+
+
+def test_a_library_that_extends_pythons_pickler_changes_no_file(monkeypatch):
+    monkeypatch.setitem(pickle._Pickler.dispatch, set, lambda pickler, value: pickler.save(print))
+    assert passed({1}, lazy, torch, weights_only=True) == {1}
+
+
 def test_a_compiled_model_is_saved_with_its_weights():
     in_place = lazy.nn.Linear(2, 2)
     in_place.compile()
@@ -231,6 +277,8 @@ def test_a_compiled_model_is_saved_with_its_weights():
     for model in (in_place, lazy.compile(in_place)):
         assert_same(model.state_dict(), passed(model, lazy, torch).state_dict())
         assert passed(model, lazy, lazy)(lazy.ones(2)).tolist() == model(lazy.ones(2)).tolist()
+    theirs = torch.compile(torch.nn.Linear(2, 2))
+    assert_same(passed(theirs, torch, lazy).state_dict(), theirs.state_dict())
 
 
 def test_pytorch_allows_our_layers_under_its_own_names():

@@ -74,6 +74,23 @@ def test_an_open_temporary_file_is_one_file_by_its_name_and_by_its_handle(suffix
         assert first.tolist() == [0, 1, 2]
 
 
+def test_a_file_with_no_name_is_written_through_its_descriptor():
+    with tempfile.TemporaryFile() as file:
+        lazy.save(7, f"/dev/fd/{file.fileno()}")
+        assert lazy.load(file) == 7
+
+
+def test_the_new_contents_are_kept_if_writing_in_place_fails(tmp_path, monkeypatch):
+    def fill_up(source, target):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "file").touch()
+    monkeypatch.setattr("shutil.copyfile", fill_up)
+    with pytest.raises(RuntimeError, match="The new contents are in"):
+        lazy.save("new", tmp_path / "file")
+    assert [lazy.load(path) for path in tmp_path.glob("file.saved-*")] == ["new"]
+
+
 def test_mapped_tensors_can_be_written_and_outlive_a_save_over_their_file(tmp_path):
     lazy.save([lazy.arange(3), lazy.arange(3)], tmp_path / "file")
     changed, kept = lazy.load(tmp_path / "file", mmap=True)

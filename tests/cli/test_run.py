@@ -147,7 +147,7 @@ def test_safetensors_works_both_ways_and_pytorch_opens_a_whole_model(tmp_path):
 
         os.chdir(sys.argv[1])
         with safe_open("theirs", framework="pt") as file:
-            print(file.metadata(), file.get_tensor("w").dtype, file.get_slice("w")[1:, :2].tolist())
+            print(file.metadata(), file.get_tensor("w").dtype, file.get_slice("w")[1:9, -3:2].tolist())
         save_file({"t": load(save(load_file("theirs")))["w"].t()}, "ours")
         models = [torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)) for _ in range(2)]
         for model in models:

@@ -27,6 +27,8 @@ CASES = {
     "one size ruled out": (lambda T, x: x if x.shape[0] != 7 else -x, [(4,)], [(8,)], [(7,)]),
     "an order": (lambda T, a, b: a if a.shape[0] > b.shape[0] else -a, [(4,), (2,)], [(2,), (1,)], [(2,), (2,)]),
     "a number": (lambda T, x: x * len(x) / x.shape[1], [(4, 3)], [(4, 5)], [(3, 3)]),
+    "a key": (lambda T, x: x * {5: 2}.get(x.shape[0], 1), [(5, 2)], [(5, 3)], [(4, 2)]),
+    "a padding": (lambda T, x: T.nn.functional.pad(x, (0, -x.shape[0] % 4)).view(-1, 4), [(6,)], [(14,)], [(2, 2)]),
     "an index": (lambda T, x: x[2, -3], [(4, 5)], [(3, 3)], [(3, 2)]),
     "a transform": (lambda T, x: T.fft.rfft(x, dim=0).abs(), [(4, 8)], [(4, 3)], [(6, 3)]),
     "a loss": (lambda T, a, b: T.nn.functional.mse_loss(a, b), [(2, 3), (2, 3)], [(4, 1), (4, 1)], [(4, 2), (3, 2)]),

@@ -75,6 +75,24 @@ def test_the_exporters_record_decides_where_there_is_one(origin, expected):
     assert trained(model) == expected
 
 
+def test_equal_weights_that_the_exporter_has_merged_are_trained_apart():
+    text = """g (float[n, 2] x) => (float[n, 2] y) {
+        y = BatchNormalization(x, "m.weight", "m.bias", "m.bias", "m.weight") }"""
+    model = parsed(text, initializers={"m.weight": np.ones(2, np.float32), "m.bias": np.zeros(2, np.float32)})
+    kinds = {"weight": "PARAMETER", "bias": "PARAMETER", "running_mean": "BUFFER", "running_var": "BUFFER"}
+    signature = "\n".join(f"x: {kind} target='m.{name}'" for name, kind in kinds.items())
+    model.graph.metadata_props.add(key="pkg.torch.export.ExportedProgram.graph_signature", value=signature)
+    model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'm', 'batch_norm']")
+    assert trained(model) == ["m.bias", "m.weight"]
+    assert sorted(dict(lazy.onnx.load(model).named_buffers())) == ["m.running_mean", "m.running_var"]
+
+
+def test_masks_and_sinusoids_in_a_weights_place_are_not_trained():
+    arrays = {"w": normal(4, 2), "mask": np.tri(4, 2), "table": np.cos(np.outer(range(9), [1, 0.1, 0.01, 0.001]))}
+    text = "g (int64[n] i) => (float[n, 2] y) { x = Gather(table, i)  v = Mul(w, mask)  y = MatMul(x, v) }"
+    assert trained(parsed(text, initializers={name: np.float32(x) for name, x in arrays.items()})) == ["w"]
+
+
 def test_a_weight_may_stand_in_a_function_or_a_branch():
     text = """g (float[2, 2] x, bool c) => (float[2, 2] y) { z = own.Layer(x, filters, token)
             y = If<then_branch = a () => (t) { t = MatMul(z, val) }, else_branch = b () => (e) { e = Neg(z) }>(c) }

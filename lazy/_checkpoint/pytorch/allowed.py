@@ -83,7 +83,7 @@ def _defaults() -> dict[names.Global, tuple[Any, _Check]]:
 
     Besides PyTorch's list there is all that a safetensors checkpoint can hold, such as NumPy's values and paths.
     """
-    plain = set, frozenset, complex, range, slice, str, OrderedDict, Counter, deque, Namespace, SimpleNamespace
+    plain = set, frozenset, complex, range, slice, str, OrderedDict, Counter, deque
     paths = pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath
     ours = [lazy.Size, lazy.device, lazy.Tensor, *dtypes.ALL]
     checks: dict[Any, _Check] = {
@@ -93,7 +93,8 @@ def _defaults() -> dict[names.Global, tuple[Any, _Check]]:
         ),
         **dict.fromkeys((bytes, bytearray), _no_size),
         defaultdict: lambda *factory: len(factory) <= 1,
-        lazy.nn.Parameter: lambda *arguments: not arguments,
+        **dict.fromkeys((lazy.nn.Parameter, Namespace, SimpleNamespace), lambda *arguments: not arguments),
+        **dict.fromkeys((np.memmap, np.matrix), _never),
     }
     table = {names.pytorch_name(x) or (x.__module__, x.__qualname__): (x, check) for x, check in checks.items()}
     table |= {
@@ -135,9 +136,8 @@ class AllowList:
             return False
         return id(function) in self._trusted or self._checks.get(id(function), _never)(*arguments)
 
-    def may_fill(self, container: Any) -> bool:
-        kind = type(container)
-        return id(kind) in self._trusted or kind in (list, dict, set, OrderedDict, Counter, defaultdict, deque)
+    def may_fill(self, container: Any, kinds: tuple[type, ...]) -> bool:
+        return id(type(container)) in self._trusted or type(container) in kinds
 
     def may_build(self, value: Any, state: Any) -> bool:
         if isinstance(value, np.dtype):
@@ -151,4 +151,7 @@ class AllowList:
             is_plain = isinstance(dtype, np.dtype) and not dtype.hasobject and type(data) in (bytes, str)
             has_shape = all(type(size) is int for size in shape) and len(shape) <= 64
             return is_plain and has_shape and not value.size and math.prod(shape) * dtype.itemsize == len(data)
-        return type(value) in (OrderedDict, Counter, Namespace, SimpleNamespace) and type(state) is dict
+        if type(value) not in (OrderedDict, Counter, Namespace, SimpleNamespace) or type(state) is not dict:
+            return False
+        # NumPy would take a pointer from an `__array_interface__`, and pickle would call what stands for a method.
+        return not any(name.startswith("__") or hasattr(type(value), name) for name in state)

@@ -18,7 +18,7 @@ from lazy._checkpoint.pytorch.pickling import Storage
 from lazy._checkpoint.pytorch.rebuilding import StorageType, Stored, StoredPart
 from lazy._checkpoint.pytorch.unpickling import Survey
 from lazy._checkpoint.reading import Unreadable, Window
-from lazy._checkpoint.storages import Placer
+from lazy._checkpoint.storages import IN_MAP_LOCATION, Placer
 from lazy._checkpoint.writing import chunks
 
 _LEGACY_MAGIC, _LEGACY_VERSION = 0x1950A86A20F9469CFC6C, 1001
@@ -53,6 +53,8 @@ def as_damage() -> Iterator[None]:
     except Unreadable:
         raise
     except Exception as error:
+        if IN_MAP_LOCATION in getattr(error, "__notes__", ()):
+            raise
         raise Unreadable(f"its pickle is cut off or damaged ({error!r})") from error
 
 

@@ -1,24 +1,31 @@
-"""Turns the attributes of our modules into those that PyTorch's have, and back, so that whole models pickle across."""
+"""Turns the attributes of our modules and their like into those of PyTorch's, and back, so that they pickle across."""
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from operator import is_
 from typing import Any
 
-from lazy import nn
+from lazy import cuda, nn
+from lazy._checkpoint.pytorch import names
 from lazy._tracing.compile.function import Compiled
+from lazy.amp import GradScaler
 from lazy.nn._functional.conv import padding_pairs
 from lazy.nn.modules.conv import _ConvNd
 from lazy.nn.modules.pooling import _FractionalMaxPoolNd
 from lazy.nn.utils._derived_weights import _SpectralNorm, _WeightNorm
+from lazy.optim.lr_scheduler import CyclicLR
+from lazy.utils.data import DataLoader, IterableDataset
 from lazy.utils.hooks import RemovableHandle
 
 State = dict[str, Any]
 
 #: Our entries in these tables are a hook and flags. PyTorch keeps each flag in a table with this suffix.
 _FLAGS = {"_forward_pre_hooks": ("_with_kwargs",), "_forward_hooks": ("_with_kwargs", "_always_called")}
+_CONTEXT = "_DataLoader__multiprocessing_context"
 _PLAIN_TABLES = "_backward_pre_hooks", "_backward_hooks", "_state_dict_pre_hooks", "_load_state_dict_post_hooks"
 
 
@@ -34,11 +41,11 @@ def _convolution(module: _ConvNd) -> State:
 def _recurrent(module: nn.RNNBase) -> State:
     ends = [suffix for layer in range(module.num_layers) for suffix in module._suffixes(layer)]
     kinds = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * module.bias, *["weight_hr"] * bool(module.proj_size)]
-    names = [kind + end for end in ends for kind in kinds]
+    flat = [kind + end for end in ends for kind in kinds]
     return {
         "_all_weights": [[kind + end for kind in kinds] for end in ends],
-        "_flat_weights_names": names,
-        "_flat_weights": [getattr(module, name, None) for name in names],
+        "_flat_weights_names": flat,
+        "_flat_weights": [getattr(module, name, None) for name in flat],
     }
 
 
@@ -92,6 +99,46 @@ class NeedlessHook:
         return None
 
 
+@dataclass
+class _Member:
+    owner: type
+    name: str
+
+    def __call__(self, *arguments: Any) -> None:
+        """`partial` takes only what can be called."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return getattr, (self.owner, self.name)
+
+
+def _with_attributes(translate: Callable[[State], State], state: Any, depth: int = 3) -> Any:
+    """A module's own `__getstate__` may have put its attributes inside something else, or left them out."""
+    if isinstance(state, dict) and "_parameters" in state:
+        return translate(dict(state))
+    if type(state) not in (dict, tuple, list) or not depth:
+        return state
+    old = list(state.values() if type(state) is dict else state)
+    new = [_with_attributes(translate, item, depth - 1) for item in old]
+    if all(map(is_, old, new)):
+        return state
+    return dict(zip(state, new)) if type(state) is dict else type(state)(new)
+
+
+def _their_scaler(scaler: GradScaler, state: State) -> State:
+    kept = {
+        name: item for name, item in state.items() if name not in ("_initial", "_tensors", "_overflows", "_stepped")
+    }
+    now, fresh = scaler.state_dict(), names.named("torch.amp.grad_scaler", "_refresh_per_optimizer_state")
+    return kept | {
+        "_device": scaler._tensors[0].device.type if scaler._tensors else "cuda" if cuda.is_available() else "cpu",
+        "_init_scale": now.get("scale", 1.0),
+        "_init_growth_tracker": now.get("_growth_tracker", 0),
+        "_scale": None,
+        "_growth_tracker": None,
+        "_per_optimizer_states": defaultdict(fresh),
+    }
+
+
 class Translator:
     """Gives the state under which PyTorch would pickle an object. A table of hooks stays one with its handles'."""
 
@@ -104,9 +151,21 @@ class Translator:
 
         return self._tables.setdefault(id(hooks), (hooks, OrderedDict((k, entry(v)) for k, v in hooks.items())))[1]
 
-    def state(self, value: Any, state: State) -> Any:
+    def state(self, value: Any, state: Any) -> Any:
         if isinstance(value, nn.Module):
-            return self._module(value, dict(state))
+            return _with_attributes(partial(self._module, value), state)
+        if not isinstance(state, dict):
+            return state
+        if isinstance(value, GradScaler):
+            return _their_scaler(value, state)
+        if isinstance(value, CyclicLR) and value._scale_fn_custom is None:
+            scale = _Member(CyclicLR, f"_{value.mode}_scale_fn")
+            return {**state, "_scale_fn_ref": partial(scale, value.gamma) if value.mode == "exp_range" else scale}
+        if isinstance(value, DataLoader):
+            state = {name: item for name, item in state.items() if name not in ("_pool", "multiprocessing_context")}
+            kind = int(isinstance(value.dataset, IterableDataset))
+            unused = {_CONTEXT: value.multiprocessing_context, "_iterator": None, "_IterableDataset_len_called": None}
+            return {**state, **unused, "_dataset_kind": kind}
         if isinstance(value, RemovableHandle):
             return self._table(state["_hooks"]), value.id
         if isinstance(value, _SpectralNorm):
@@ -163,8 +222,17 @@ def _module_state(module: nn.Module, state: State) -> State:
             del state[name]
     if has_call_hooks:
         state["_has_hook_tables"] = True
-    for kind, names in _DERIVED.items():
-        for name in names if isinstance(module, kind) else ():
+    if isinstance(module, nn.ParameterList | nn.ParameterDict):
+        keys = (
+            map(str, range(state.get("_size", 0))) if isinstance(module, nn.ParameterList) else state.get("_keys", ())
+        )
+        held = state["_parameters"]
+        for key in keys:
+            if key not in held and (key not in state or state.pop(key) is not None):
+                raise NotImplementedError(f"load: a {type(module).__name__} holds something other than parameters")
+            held[key] = held.pop(key, None)
+    for kind, derived in _DERIVED.items():
+        for name in derived if isinstance(module, kind) else ():
             state.pop(name, None)
     state.setdefault("_non_persistent_buffers_set", set())
     return state
@@ -172,8 +240,15 @@ def _module_state(module: nn.Module, state: State) -> State:
 
 def our_state(value: Any, state: Any) -> Any:
     """The reverse of `Translator.state`."""
-    if isinstance(value, nn.Module) and isinstance(state, dict) and "_forward_hooks" in state:
-        return _module_state(value, dict(state))
+    if isinstance(value, nn.Module):
+        return _with_attributes(partial(_module_state, value), state)
+    if isinstance(value, GradScaler):
+        initial = state.get("_init_scale", 1.0), state.get("_init_growth_tracker", 0)
+        return {**state, "_initial": initial, "_tensors": None, "_overflows": {}, "_stepped": set()}
+    if isinstance(value, CyclicLR):
+        return {name: item for name, item in state.items() if name != "_scale_fn_ref"}
+    if isinstance(value, DataLoader):
+        return {**state, "multiprocessing_context": state.get(_CONTEXT), "_pool": None}
     if isinstance(value, RemovableHandle) and isinstance(state, tuple):
         return {"_hooks": state[0], "id": state[1]}
     if isinstance(value, _SpectralNorm):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import importlib
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import lazy
 from lazy.nn.modules._multihead import NonDynamicallyQuantizableLinear
+from lazy.nn.modules._state import _IncompatibleKeys
 from lazy.nn.utils import _derived_weights
+from lazy.utils import data
 from lowering.ir import dtypes
 
 #: A module and a name in it.
@@ -41,6 +44,19 @@ STORAGES: dict[dtypes.DType, str] = dict(
 )
 
 
+class Name:
+    """A class or a function of PyTorch's, which is only named."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self.path = module, name
+
+    def __call__(self) -> None:
+        """Pickle insists that what it names as a function can be called."""
+
+
+named = cache(Name)
+
+
 def _namespace(path: str) -> Any:
     return importlib.import_module(f"lazy.{path}".rstrip("."))
 
@@ -62,6 +78,8 @@ def _table() -> dict[int, tuple[Any, Global]]:
             ("torch.nn.modules.linear_cross_entropy_options", "LinearCrossEntropyOptions"),
         ),
         (lazy.Tensor, ("torch", "Tensor")),
+        (_IncompatibleKeys, ("torch.nn.modules.module", "_IncompatibleKeys")),
+        *((x, ("torch.utils.data._utils.collate", x.__name__)) for x in (data.default_collate, data.default_convert)),
     ]
     for path in _NAMESPACES:
         members = [(name, x) for name, x in vars(_namespace(path)).items() if callable(x) and is_ours(x)]
@@ -90,10 +108,10 @@ def counterpart(module: str, name: str) -> Any:
     """Our own for something of PyTorch's, or None."""
     if (module, name) in _by_name():
         return _by_name()[module, name]
-    if name == "_VariableFunctionsClass":
-        return lazy
+    if module == "torch._C" and name in ("_VariableFunctionsClass", "TensorBase"):
+        return lazy.Tensor if name == "TensorBase" else lazy
     path = _BUILT_IN.get(module, module.removeprefix("torch").lstrip("."))
     try:
-        return getattr(_namespace(path), name.removeprefix(f"{path}_"), None)
-    except ImportError:
+        return attrgetter("logsigmoid" if name == "log_sigmoid" else name.removeprefix(f"{path}_"))(_namespace(path))
+    except (ImportError, AttributeError):
         return None

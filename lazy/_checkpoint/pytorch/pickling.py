@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Container
-from functools import cache
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,17 +29,17 @@ _FRAMES = 16
 _depth_lock = threading.RLock()
 
 
-class _Name:
-    """A class or a function of PyTorch's, which is only named."""
-
-    def __init__(self, module: str, name: str) -> None:
-        self.path = module, name
-
-    def __call__(self) -> None:
-        """Pickle insists that what it names as a function can be called."""
-
-
-_named = cache(_Name)
+_PYTHON: Any = pickle._Pickler
+#: Importing dill changes the table of Python's own pickler.
+_DISPATCH: Any = {
+    **{kind: getattr(_PYTHON, f"save_{kind.__name__}") for kind in (bool, float, bytes, bytearray, str, tuple, type)},
+    **{kind: getattr(_PYTHON, f"save_{kind.__name__}") for kind in (list, dict, set, frozenset)},
+    int: _PYTHON.save_long,
+    type(None): _PYTHON.save_none,
+    FunctionType: _PYTHON.save_global,
+    pickle.PickleBuffer: _PYTHON.save_picklebuffer,
+}
+_NUMBERS = {kind: _DISPATCH[kind] for kind in (int, float, bool)}
 
 
 class Storage(NamedTuple):
@@ -58,6 +58,7 @@ class _Pickler(pickle._Pickler):
 
     write: Any
     memo: Any
+    dispatch = _DISPATCH
 
     def __init__(self, file: Any, protocol: int, alone: Container[object] | None, is_legacy: bool) -> None:
         super().__init__(file, protocol)
@@ -71,12 +72,15 @@ class _Pickler(pickle._Pickler):
         if type(obj) is not Storage:
             return None
         meta = obj.tensor._meta
-        kind = _named("torch", names.STORAGES[meta.dtype])
+        kind = names.named("torch", names.STORAGES[meta.dtype])
         return "storage", kind, obj.key, meta.device_name, meta.type.size, *[None] * self._is_legacy
 
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
+        if (save_number := _NUMBERS.get(type(obj))) is not None:
+            save_number(self, obj)
+            return
         obj = str(obj) if obj is lazy.__version__ else obj
-        path = obj.path if type(obj) is _Name else names.pytorch_name(obj)
+        path = obj.path if type(obj) is names.Name else names.pytorch_name(obj)
         if path is None or id(obj) in self.memo:
             super().save(obj, save_persistent_id)  # type: ignore[misc]
         else:
@@ -92,15 +96,17 @@ class _Pickler(pickle._Pickler):
         if kind is lazy.device:
             return kind, (obj.type, *([] if obj.index is None else [obj.index]))
         if kind is lazy.layout:
-            return _named("torch.serialization", "_get_layout"), (repr(obj),)
+            return names.named("torch.serialization", "_get_layout"), (repr(obj),)
         if kind is lazy.memory_format:
-            return getattr, (_named("torch", "_C"), repr(obj).removeprefix("torch."))
+            return getattr, (names.named("torch", "_C"), repr(obj).removeprefix("torch."))
         if kind is lazy.Generator:
             return kind, (obj.device,), (obj.initial_seed(), None, obj.get_state())
         if kind is OptimizedModule:
             return lazy.compile, (obj._orig_mod,)
         if kind.__module__ == "lazy.return_types":
             return kind, (tuple(obj), {})
+        if isinstance(obj, tuple) and names.is_ours(kind) and names.pytorch_name(kind) is None:
+            return tuple, (list(obj),)
         if kind.__module__ == "torch.storage":
             raise TypeError(
                 "save: the object holds a tensor of the real PyTorch. Save it with that, or convert it with "
@@ -108,7 +114,7 @@ class _Pickler(pickle._Pickler):
             )
         if any(map(names.is_ours, kind.__mro__[:-1])) and not isinstance(obj, type):
             parts = obj.__reduce_ex__(self.proto)  # type: ignore[attr-defined]
-            if isinstance(parts, tuple) and len(parts) > 2 and isinstance(parts[2], dict):
+            if isinstance(parts, tuple) and len(parts) > 2:
                 return *parts[:2], self._translator.state(obj, parts[2]), *parts[3:]
             return parts
         return NotImplemented
@@ -125,16 +131,16 @@ class _Pickler(pickle._Pickler):
     def _tensor(self, tensor: Tensor) -> tuple[Any, ...]:
         kind, attributes = type(tensor), tensor._attributes()
         if issubclass(kind, lazy.nn.Parameter):
-            rebuild = _named("torch._utils", "_rebuild_parameter" + "_with_state" * bool(attributes))
+            rebuild = names.named("torch._utils", "_rebuild_parameter" + "_with_state" * bool(attributes))
             return rebuild, (tensor.detach(), tensor.requires_grad, OrderedDict(), *[attributes] * bool(attributes))
         storage, (shape, strides, offset) = self._stored(tensor)
-        rebuild = _named("torch._utils", "_rebuild_tensor_v2")
+        rebuild = names.named("torch._utils", "_rebuild_tensor_v2")
         arguments: tuple[Any, ...] = storage, offset, shape, strides, tensor.requires_grad, OrderedDict()
         if kind is lazy.nn.Buffer:
             kind, attributes = Tensor, {**attributes, "_is_buffer": True}
         if kind is Tensor and not attributes:
             return rebuild, arguments
-        return _named("torch._tensor", "_rebuild_from_type_v2"), (rebuild, kind, arguments, attributes)
+        return names.named("torch._tensor", "_rebuild_from_type_v2"), (rebuild, kind, arguments, attributes)
 
 
 def _pickler_of(pickle_module: Any) -> type[_Pickler]:
@@ -145,7 +151,7 @@ def _pickler_of(pickle_module: Any) -> type[_Pickler]:
             f"save: pickle_module={pickle_module.__name__} is not supported, since its Pickler does not derive from "
             "Python's own, as dill's does"
         )
-    return type("Pickler", (_Pickler, pickle_module.Pickler), {})
+    return type("Pickler", (_Pickler, pickle_module.Pickler), {"dispatch": pickle_module.Pickler.dispatch})
 
 
 def pickled(obj: Any, pickle_module: Any, protocol: int, is_legacy: bool) -> tuple[bytes, list[Storage]]:

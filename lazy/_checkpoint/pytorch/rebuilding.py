@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +66,7 @@ def _tensor(
     hooks: Any = None,
     marks: Any = None,
 ) -> Tensor:
-    if type(storage) is StoredPart:
+    if type(storage) is StoredPart and type(storage.offset) is type(offset) is int:
         storage, offset = storage.storage, storage.offset + offset
     if type(storage) is not Stored:
         raise Unreadable("it is damaged: a tensor has no storage")
@@ -85,9 +86,12 @@ def _checked(data: Any) -> Tensor:
 def _with_state(tensor: Tensor, state: Any) -> Tensor:
     for attributes in state if isinstance(state, tuple) else (state,):
         for name, value in (attributes or {}).items():
-            if hasattr(Tensor, name):
+            if name.startswith("__") or (name.startswith("_") and hasattr(Tensor, name)):
                 raise Unreadable(f"it sets a tensor's {name}, which is no attribute of the user's")
-            setattr(tensor, name, value)
+            if isinstance(getattr(type(tensor), name, None), MemberDescriptorType):
+                setattr(tensor, name, value)
+            else:
+                vars(tensor)[name] = value
     return tensor
 
 
@@ -119,7 +123,9 @@ def restore_old_parameter(parameter: Tensor, state: Any) -> None:
 
 def from_another_device(placer: Placer, data: Any, dtype: Any, device: Any, requires_grad: Any) -> Tensor:
     """How PyTorch/XLA pickles its tensors."""
-    array = data if type(data) is np.ndarray else values_of(_checked(data))
+    if not isinstance(dtype, dtypes.DType) or (type(data) is not np.ndarray and not _checked(data)._meta.dense):
+        raise Unreadable("it is damaged: a tensor from another device has no dtype, or no data of its own")
+    array = data if type(data) is np.ndarray else values_of(data)
     return leaf(placer(np.array(array, dtype.numpy, order="C"), str(device)), requires_grad is True, False)
 
 
@@ -152,7 +158,10 @@ STORAGE_TYPES: dict[names.Global, StorageType] = {
     ("torch.storage", "UntypedStorage"): StorageType(dtypes.uint8),
     **{(home, name): StorageType(dtype) for dtype, name in names.STORAGES.items() for home in ("torch", "torch.cuda")},
 }
-HOOKS: dict[names.Global, Any] = {
+#: Only for files that are trusted.
+STAND_INS: dict[names.Global, Any] = {
+    ("torch._dynamo.eval_frame", "OptimizedModule"): lambda module, *settings: lazy.compile(module),
+    ("torch.amp.grad_scaler", "_refresh_per_optimizer_state"): dict,
     ("torch.nn.modules.module", "_WrappedHook"): modules.WrappedHook,
     ("torch.nn.utils.spectral_norm", "SpectralNormStateDictHook"): modules.NeedlessHook,
     ("torch.nn.utils.spectral_norm", "SpectralNormLoadStateDictPreHook"): modules.NeedlessHook,

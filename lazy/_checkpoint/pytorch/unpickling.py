@@ -5,6 +5,7 @@ from __future__ import annotations
 import _compat_pickle
 import io
 import pickle
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
@@ -14,6 +15,7 @@ from lazy._checkpoint.pytorch import modules, names, rebuilding
 from lazy._checkpoint.pytorch.allowed import AllowList
 from lazy._checkpoint.reading import Unreadable
 from lazy._checkpoint.storages import Placer
+from lazy._tracing.compile.function import OptimizedModule
 
 _FROM_ANOTHER_DEVICE = "_rebuild_device_tensor_from_cpu_tensor", "_rebuild_device_tensor_from_numpy"
 _LACKED = {
@@ -23,6 +25,7 @@ _LACKED = {
     "_rebuild_meta_tensor_no_storage": "a tensor on the meta device",
     "_rebuild_tensor_v3": "a tensor of a dtype such as float8 or uint16",
 }
+_MAPPINGS = dict, OrderedDict, Counter, defaultdict
 _Handler = Callable[[Any], None]
 # The unpickler in C has no hooks for single instructions, and allocates whatever a length or a memo's index says.
 _HANDLERS: dict[int, _Handler] = dict(pickle._Unpickler.dispatch)
@@ -53,6 +56,9 @@ class _Inert:
     def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
     def _ignore(self, *args: Any) -> _Inert:
+        return self
+
+    def __getattr__(self, name: str) -> _Inert:
         return self
 
     __call__ = __setstate__ = __setitem__ = append = extend = add = _ignore
@@ -110,9 +116,12 @@ class Unpickler(_Reader):
                     f"its {module}.{name} is a module of the real PyTorch. Load it with that, and use lazy.from_torch."
                 )
             return found
-        known = rebuilding.REBUILDERS | rebuilding.STORAGE_TYPES | rebuilding.HOOKS
+        known = rebuilding.REBUILDERS | rebuilding.STORAGE_TYPES | rebuilding.STAND_INS
         known |= {("torch.torch_version", "TorchVersion"): str, ("torch", "_C"): lazy}
         found = self._tensor_maker(module, name) or known.get((module, name)) or names.counterpart(module, name)
+        if found is None and f"{module}.{name}".startswith(("torch._dynamo.", "torch._TorchCompile")):
+            # The settings of PyTorch's compiler.
+            return _Inert
         if found is None:
             raise Unreadable(f"it holds a {module}.{name}, which lazy does not have")
         return found
@@ -121,6 +130,8 @@ class Unpickler(_Reader):
         value, state = self.stack[-2:]
         if type(value) is lazy.nn.Parameter:
             rebuilding.restore_old_parameter(value, self.stack.pop())
+        elif type(value) is OptimizedModule:
+            self.stack.pop()
         elif type(value) is lazy.Generator and isinstance(state, tuple):
             value.set_state(self.stack.pop()[2])
         else:
@@ -185,8 +196,8 @@ class SafeUnpickler(Unpickler):
         if not self._allowed.may_build(*self.stack[-2:]):
             raise _refusal(f"sets the state of a {_label(self.stack[-2])}")
 
-    def _check_fill(self, container: Any) -> None:
-        if not self._allowed.may_fill(container):
+    def _check_fill(self, container: Any, *kinds: type) -> None:
+        if not self._allowed.may_fill(container, kinds):
             raise _refusal(f"fills a {_label(container)}")
 
     dispatch = {  # noqa: RUF012
@@ -195,9 +206,9 @@ class SafeUnpickler(Unpickler):
         **_checked(pickle.REDUCE + pickle.NEWOBJ, lambda self: self._check_call(*self.stack[-2:])),
         **_checked(pickle.NEWOBJ_EX, _check_new),
         **_checked(pickle.BUILD, _check_build),
-        **_checked(pickle.APPEND, lambda self: self._check_fill(self.stack[-2])),
-        **_checked(pickle.SETITEM, lambda self: self._check_fill(self.stack[-3])),
-        **_checked(
-            pickle.APPENDS + pickle.SETITEMS + pickle.ADDITEMS, lambda self: self._check_fill(self.metastack[-1][-1])
-        ),
+        **_checked(pickle.APPEND, lambda self: self._check_fill(self.stack[-2], list, deque)),
+        **_checked(pickle.APPENDS, lambda self: self._check_fill(self.metastack[-1][-1], list, deque)),
+        **_checked(pickle.SETITEM, lambda self: self._check_fill(self.stack[-3], *_MAPPINGS)),
+        **_checked(pickle.SETITEMS, lambda self: self._check_fill(self.metastack[-1][-1], *_MAPPINGS)),
+        **_checked(pickle.ADDITEMS, lambda self: self._check_fill(self.metastack[-1][-1], set)),
     }

@@ -11,17 +11,22 @@ import lazy
 from lazy._interop.torch import marks
 from lazy._tensor import Tensor
 
+_OUTPUT = object()
+
 
 class _Custom(lazy.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, backward: Callable[..., Any], outputs: Sequence[Tensor], *inputs: Tensor) -> Any:
-        ctx.rule = backward
-        return tuple(x.detach().clone() for x in outputs)
+    def forward(ctx: Any, rule: Callable[..., Any], outputs: Sequence[Tensor], held: Any, *inputs: Tensor) -> Any:
+        results = {id(x): x.detach().clone() for x in outputs}
+        # A saved output comes back with its history, for a second derivative.
+        ctx.rule, ctx.held = rule, [_OUTPUT if id(x) in results else x for x in held]
+        ctx.save_for_backward(*(results[id(x)] for x in held if id(x) in results))
+        return tuple(results.values())
 
     @staticmethod
-    @lazy.autograd.function.once_differentiable
     def backward(ctx: Any, *cotangents: Tensor) -> Any:
-        return None, None, *ctx.rule(cotangents)
+        saved = iter(ctx.saved_tensors)
+        return None, None, None, *ctx.rule(cotangents, [next(saved) if x is _OUTPUT else x for x in ctx.held])
 
 
 def attach(graph: Callable[..., Any], outputs: list[Tensor], inputs: list[Tensor], held: list[Any]) -> list[Tensor]:
@@ -29,16 +34,16 @@ def attach(graph: Callable[..., Any], outputs: list[Tensor], inputs: list[Tensor
     if not lazy.is_grad_enabled() or not any(x.requires_grad for x in inputs):
         return [x.detach().clone() for x in outputs]
     device = lazy.get_default_device()
-    saved = [x.detach().clone() if lazy.is_tensor(x) else x for x in held]
+    kept = [x.clone() if lazy.is_tensor(x) and all(x is not y for y in outputs) else x for x in held]
 
-    def backward(cotangents: Sequence[Tensor]) -> Any:
+    def backward(cotangents: Sequence[Tensor], values: list[Any]) -> Any:
         with device:
-            return graph([x.clone() for x in cotangents], *saved)
+            return graph([x.clone() for x in cotangents], *values)
 
     if not outputs:
-        inputs[0].register_hook(lambda gradient: backward([gradient])[0])
+        inputs[0].register_hook(lambda gradient: backward([gradient], kept)[0])
         return []
-    return list(_Custom.apply(backward, outputs, *inputs))
+    return list(_Custom.apply(backward, outputs, kept, *inputs))
 
 
 def split_off(module: Any, begin: Any, nodes: Iterator[Any]) -> tuple[Any, list[Any], Any]:
@@ -77,4 +82,4 @@ def refusing(cause: str, value: Any) -> Any:
     """The same value, through which no gradient can pass."""
     if not lazy.is_tensor(value) or not value.requires_grad:
         return value
-    return _Custom.apply(refusal(cause), [value], value)[0]
+    return _Custom.apply(refusal(cause), [value], (), value)[0]

@@ -5,10 +5,12 @@ A backward function is traced where its forward ends, between the operators `beg
 
 from __future__ import annotations
 
+import inspect
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.autograd.function import _SingleLevelFunction
@@ -16,8 +18,6 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
 from lazy._interop.torch.python_state import Snapshot
-
-_DATA = vars(torch._C.TensorBase)["data"]
 
 _library: Any = torch.library.Library("lazy", "FRAGMENT")  # type: ignore[no-untyped-call]
 
@@ -59,6 +59,7 @@ class _Context:
         self.saved_tensors: tuple[Any, ...] = ()
         self._dirty: tuple[Any, ...] = ()
         self._constant: tuple[Any, ...] = ()
+        self._materializes = True
 
     def save_for_backward(self, *tensors: Any) -> None:
         self.saved_tensors = self.saved_variables = tensors
@@ -70,7 +71,7 @@ class _Context:
         self._constant = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
-        """Zeros stand for None all the same, and give the same gradients."""
+        self._materializes = value
 
     def save_for_forward(self, *tensors: Any) -> None:
         """Only forward-mode differentiation would use them."""
@@ -80,17 +81,28 @@ def _is_inexact(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
 
 
+def _by_position(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    if not kwargs:
+        return args
+    context = [None] * (kind.setup_context is _SingleLevelFunction.setup_context)
+    bound = inspect.signature(kind.forward).bind(*context, *args, **kwargs)
+    if bound.kwargs:
+        raise Untraceable(f"{kind.__name__} is given {min(bound.kwargs)} by keyword alone")
+    return bound.args[len(context) :]
+
+
 class Marker(TorchFunctionMode):
     """Active while a forward pass is traced. Unless it `keeps_gradients`, it only lets them go by."""
 
-    def __init__(self, keeps_gradients: bool) -> None:
+    def __init__(self, keeps_gradients: bool, members: Container[int]) -> None:
         super().__init__()
+        self._members = members
         self._keeps_gradients, self._depth = keeps_gradients, 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func == _DATA.__get__:
+        if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
             return DATA(args[0].detach())
-        if func == _DATA.__set__:
+        if func in (torch.Tensor.data.__set__, torch._C.TensorBase.data.__set__):  # type: ignore[attr-defined]
             if (args[0].shape, args[0].dtype) != (args[1].shape, args[1].dtype):
                 raise NotImplementedError("from_torch: forward assigns .data of another shape or dtype")
             return SET_DATA(*args)
@@ -108,7 +120,7 @@ class Marker(TorchFunctionMode):
 
     @contextmanager
     def _as_backward(self, subject: str, function: Any) -> Iterator[None]:
-        before = Snapshot([function])
+        before = Snapshot([function], self._members)
         self._depth += 1
         try:
             yield
@@ -135,6 +147,10 @@ class Marker(TorchFunctionMode):
         backward = kind.backward if kind.vjp is _SingleLevelFunction.vjp else kind.vjp
         is_wrapped = getattr(backward, "__code__", None) and "once_differentiable" in backward.__code__.co_qualname
         with self._as_backward(f"the backward of {kind.__name__}", backward):
+            if not context._materializes and len(outputs) > 1:
+                raise RuntimeError("it may be given None for any of its outputs")
+            originals = {id(x): y for x, y in zip([*(results[i] for i in places), *plain], [*outputs, *args])}
+            context.save_for_backward(*(originals.get(id(x), x) for x in context.saved_tensors))
             given = dict(zip(places, BEGIN(outputs)))
             rest = (torch.zeros_like(x) if torch.is_tensor(x) else None for x in results)
             cotangents = [given.get(place, zeros) for place, zeros in enumerate(rest)]
@@ -155,17 +171,13 @@ class Marker(TorchFunctionMode):
         def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() == thread and kind is CheckpointFunction:
                 return args[0](*args[2:])
-            is_users = not kind.__module__.startswith("torch.") and not kwargs
+            is_users = not kind.__module__.startswith("torch.")
             if threading.get_ident() == thread and is_users and self._keeps_gradients and not self._depth:
-                return self._apply(kind, args)
+                return self._apply(kind, _by_position(kind, args, kwargs))
             return super(_SingleLevelFunction, kind).apply(*args, **kwargs)  # type: ignore[misc]
 
-        _SingleLevelFunction.apply = classmethod(apply)  # type: ignore[attr-defined]
-        try:
-            with self:
-                yield
-        finally:
-            del _SingleLevelFunction.apply  # type: ignore[attr-defined]
+        with mock.patch.object(_SingleLevelFunction, "apply", classmethod(apply)), self:
+            yield
 
 
 class _Unremovable(dict[int, Any]):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass, field
 from types import MethodType
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 import torch
 
 import lazy
 from lazy._core.modes import modes
 from lazy._interop.torch import gradients, stack_traces
+from lazy._interop.torch.examples import Flags, flags_of
 from lazy._interop.torch.program import Program, is_attribute
 from lazy._interop.torch.python_state import is_plain
 from lazy._interop.torch.source import Settings, Source
@@ -27,7 +28,25 @@ _MOST_PROGRAMS = 32
 _OWN_ATTRIBUTES = {*vars(Module()), "forward"} - {"training"}
 
 
-class Part(Module):
+class _Watched(Module):
+    """Counts the changes to any such module, so that a call need not look at each attribute of each."""
+
+    _edits = 0
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _Watched._edits += 1
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        _Watched._edits += 1
+        super().__delattr__(name)
+
+    def _claim(self, registry: str, name: str) -> dict[str, Any]:
+        _Watched._edits += 1
+        return super()._claim(registry, name)
+
+
+class Part(_Watched):
     """Stands where the source has a module. It has that one's weights and plain attributes, but is never called."""
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -42,6 +61,18 @@ def _can_stand_for(part: Module | None, member: Any) -> bool:
     if type(part) is lazy.nn.Linear and type(member) is torch.nn.Linear:
         return (part.bias is None) == (member.bias is None)
     return type(part) is Part
+
+
+def _refuse_additions(path: str, part: Module, source: Source) -> None:
+    """A weight or a child that the source did not have, in a place where its code would find it."""
+    is_list = isinstance(source.members[path], torch.nn.Sequential | torch.nn.ModuleList | torch.nn.ModuleDict)
+    for table in (part._parameters, part._buffers, part._modules):
+        for name, value in table.items():
+            if value is not None and name not in source.parts[path] and (is_list or name in source.names[path]):
+                raise NotImplementedError(
+                    f"from_torch: {joined(path, name)!r} was set to a {type(value).__name__}, which the graph does not "
+                    "use. Change the source, and import it again."
+                )
 
 
 def _part_at(root: Module, path: str) -> Module:
@@ -104,11 +135,15 @@ def _copy_state(program: Any, root: Module) -> None:
             owner.register_buffer(name, copies[key], persistent=path not in transient)
 
 
+#: The changed attributes, the source's `generation`, and what requires grad if that matters.
+_Key = tuple[Settings, int, Flags | None]
+
+
 @dataclass(eq=False)
 class _Traced:
-    """A program, with the settings and the source's `generation` that it is for."""
+    """A program, with the state that it is for."""
 
-    key: tuple[Settings, int]
+    key: _Key
     program: Program
     exported: Any
     #: Whether it was traced with the examples, and so says which sizes are allowed at all.
@@ -120,16 +155,19 @@ class _Traced:
         return self
 
 
-class ImportedModule(Module):
+class ImportedModule(_Watched):
     """A model from PyTorch. An `ExportedProgram` cannot be traced again, so it has only one mode and one path."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         source = self.__source = model if isinstance(model, Source) else None
-        program, exported = (
-            source.trace(()) if source else (Program(model, stack_traces.dropped_gradient(model)), model)
-        )
-        self.__traced = [_Traced(((), source.refresh() if source else 0), program, exported)]
+        flags = source.first_flags() if source else None
+        if source is None:
+            program, exported = Program(model, stack_traces.dropped_gradient(model)), model
+        else:
+            program, exported = source.trace((), flags)
+        self.__traced = [_Traced(((), source.refresh() if source else 0, flags), program, exported)]
+        self.__known: list[Any] = [None, (), 0]
         for path in source.members if source else ():
             _part_at(self, path)
         _copy_state(exported, self)
@@ -143,11 +181,23 @@ class ImportedModule(Module):
         super().train(True in program.modes)
         for path, attributes in source.attributes.items() if source else ():
             part = self.get_submodule(path)
-            vars(part).update(
-                {name: x for name, x in attributes.items() if name == "training" or not hasattr(part, name)}
-            )
+            shown = {name: x for name, x in attributes.items() if name == "training" or not hasattr(part, name)}
+            vars(part).update(shown)
+        self.__hide_written()
+
+    def __hide_written(self) -> None:
+        """What `forward` stores, such as an auxiliary loss, is not there to be read."""
+        for path in self.__source.written if self.__source else ():
+            parent, _, name = path.removeprefix("self.").rpartition(".")
+            if self.__source and name in self.__source.attributes.get(parent, ()):
+                vars(self.get_submodule(parent)).pop(name, None)
 
     def __settings(self) -> Settings:
+        if self.__known[0] != _Watched._edits:
+            self.__known[:2] = _Watched._edits, self.__changed_attributes()
+        return cast("Settings", self.__known[1])
+
+    def __changed_attributes(self) -> Settings:
         """The attributes that are not as they were at the import."""
         source, found = self.__source, []
         parts = dict(self.named_modules(remove_duplicate=False)) if source else {}
@@ -158,6 +208,7 @@ class ImportedModule(Module):
                     f"from_torch: {path!r} was traced as a {type(member).__name__}, so the graph cannot run what has "
                     "taken its place. Change the source, and import it again."
                 )
+            _refuse_additions(path, parts[path], source)
             old, names, is_new_head = source.attributes[path], source.names[path], type(parts[path]) is lazy.nn.Linear
             for name, value in vars(parts[path]).items():
                 is_ours = name in _OWN_ATTRIBUTES or name.endswith("_hooks") or (is_new_head and name != "training")
@@ -188,10 +239,20 @@ class ImportedModule(Module):
             )
         return self
 
-    def __add(self, key: tuple[Settings, int], shapes: list[Any] | None = None) -> _Traced:
+    def __add(self, key: _Key, shapes: list[Any] | None = None) -> _Traced:
         assert self.__source is not None
-        traced = _Traced(key, *self.__source.trace(key[0], shapes), is_general=shapes is None)
+        traced = _Traced(key, *self.__source.trace(key[0], key[2], shapes), is_general=shapes is None)
         _copy_state(traced.exported, self)
+        self.__hide_written()
+        self.__known[2] += 1
+        if self.__known[2] == _MOST_PROGRAMS // 2:
+            causes = [*(joined(*setting[:2]) for setting in key[0] if setting[1] != "training"), *self.__source.changed]
+            warnings.warn(
+                f"from_torch: the source keeps being traced, for new values of {', '.join(causes[:3]) or 'its sizes'}"
+                ". Keep a number that changes in a buffer.",
+                RuntimeWarning,
+                stacklevel=5,
+            )
         self.__traced = [*self.__traced[1 - _MOST_PROGRAMS :], traced]
         return traced
 
@@ -213,12 +274,15 @@ class ImportedModule(Module):
 
     def __program_for(self, general: _Traced, leaves: list[Any]) -> Program:
         """The general program, or else one that is traced with these sizes."""
-        if (problem := general.program.wrong_shape(leaves)) is not None:
-            raise RuntimeError(f"from_torch: {problem}")
-        if (condition := general.program.broken_condition(leaves)) is None and self.__is_right(general, leaves):
+        problem = general.program.wrong_shape(leaves)
+        condition = None if problem else general.program.broken_condition(leaves)
+        if problem is None and condition is None and self.__is_right(general, leaves):
             return general.program
         shapes = general.program.shapes_of(leaves)
-        if self.__source is None or any(isinstance(size, dims.Symbolic) for shape in shapes for size in shape):
+        can_trace = self.__source and not any(isinstance(size, dims.Symbolic) for shape in shapes for size in shape)
+        if problem and not (can_trace and self.__source and self.__source.has_free_sizes):
+            raise RuntimeError(f"from_torch: {problem}")
+        if not can_trace:
             raise RuntimeError(
                 f"from_torch: the model was traced on the path that it takes if {condition or 'its sizes are over 1'}, "
                 f"which is not so for inputs of the shapes {shapes}"
@@ -230,18 +294,18 @@ class ImportedModule(Module):
                 return program
         return self.__add(general.key, shapes).program
 
-    def __key(self) -> tuple[Settings, int]:
-        return self.__settings(), self.__source.refresh() if self.__source else 0
-
-    def __general(self) -> _Traced | None:
-        key = self.__key()
-        return next((traced for traced in self.__traced if traced.is_general and traced.key == key), None)
+    def __key(self, leaves: list[Any]) -> _Key:
+        source = self.__source
+        flags = flags_of(modes.grad, self, leaves) if source and source.heeds_grad else None
+        return self.__settings(), source.refresh() if source else 0, flags
 
     def __run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        general = self.__general() or self.__add(self.__key())
-        if modes.tracer is not None:
-            modes.tracer.watch("the Python state of an imported model", lambda: [self.__general()])
-        leaves = general.program.flattened(args, kwargs)
+        leaves = self.__traced[0].program.flattened(args, kwargs)
+        key = self.__key(leaves)
+        general = next((x for x in self.__traced if x.is_general and x.key == key), None) or self.__add(key)
+        if modes.tracer is not None and self.__source is not None:
+            source = self.__source
+            modes.tracer.watch("the Python state of an imported model", lambda: [self.__settings(), source.refresh()])
         first = next(self.parameters(), None)
         first = next(filter(lazy.is_tensor, [first, *leaves]), None)
         with lazy.get_default_device() if first is None else first.device:

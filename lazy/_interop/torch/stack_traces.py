@@ -35,8 +35,12 @@ def _caller(node: Any) -> str | None:
     # `super().forward(x)` enters one more `forward` of the same module.
     callers = [frame for frame in frames[:-1] if "forward(" not in frame[2]]
     found = [frame for frame in frames if re.search(r"\.apply\(", frame[2])]
-    found = found or [frame for frame in frames if any(int(frame[1]) in x for x in _lines_of_functions(frame[0]))]
-    found = found or (callers if modules and len(callers) >= len(modules) else [])
+    if all(file.endswith(".py") and linecache.getlines(file) for file, _, _ in frames):
+        # PyTorch makes a view of an input that is returned as it is.
+        inside = [frame for frame in frames if any(int(frame[1]) in x for x in _lines_of_functions(frame[0]))]
+        found = inside or (found if "view_as" in str(node.target) else [])
+    elif not found and modules and len(callers) >= len(modules):
+        found = callers
     return f"{found[-1][0]}:{found[-1][1]}" if found else None
 
 

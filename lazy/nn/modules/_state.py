@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, cast
 
 from lazy._core.sharding import resharded_like, shard_like
@@ -28,12 +29,16 @@ class _IncompatibleKeys(NamedTuple):
         return f"_IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
 
 
+def _without_module(hook: Callable[..., Any], module: Any, *args: Any) -> Any:
+    return hook(*args)
+
+
 class Stateful(Tree):
     """Saves and restores what is registered."""
 
     #: Saved in a `state_dict`'s `_metadata`, by which `_load_from_state_dict` can tell an older layout.
     _version: int = 1
-    #: The tensors that a `state_dict` may lack.
+    #: The tensors that a `state_dict` of an earlier version may lack.
     _optional_keys: ClassVar[tuple[str, ...]] = ()
 
     def _hooks(self, kind: str) -> dict[int, Callable[..., Any]]:
@@ -56,6 +61,11 @@ class Stateful(Tree):
     def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Calls `hook(module, state_dict, prefix, local_metadata, strict, missing, unexpected, errors)` first."""
         return RemovableHandle._adding(self._hooks("load_state_dict_pre"), hook)
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Callable[..., Any], with_module: bool = False
+    ) -> RemovableHandle:
+        return self.register_load_state_dict_pre_hook(hook if with_module else partial(_without_module, hook))
 
     def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Calls `hook(module, incompatible_keys)` once this module is loaded. It may change those lists."""
@@ -80,7 +90,7 @@ class Stateful(Tree):
             destination[prefix + _EXTRA] = self.get_extra_state()
 
     def state_dict(
-        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """Each parameter and persistent buffer, by path. The tensors share the module's memory."""
         state: Any = destination
@@ -99,9 +109,7 @@ class Stateful(Tree):
         return cast("dict[str, Any]", state)
 
     def _load(self, name: str, value: Any, assign: bool) -> None:
-        if name == _EXTRA:
-            self.set_extra_state(value)
-        elif assign:
+        if assign:
             old = getattr(self, name)
             value = shard_like(resharded_like(old, value), old)
             if isinstance(old, Parameter):
@@ -134,16 +142,22 @@ class Stateful(Tree):
             if tensor is not None and is_tensor(value) and (tensor.shape, value.shape) == ((), (1,)):
                 value = value[0]
             if key not in state_dict:
-                missing_keys += [key] if strict and name not in self._optional_keys else []
+                is_optional = name in self._optional_keys and (local_metadata.get("version") or 0) < self._version
+                missing_keys += [key] if strict and not is_optional else []
             elif tensor is not None and not is_tensor(value):
                 error_msgs.append(str(not_an_operand(key, value, "a Tensor")))
             elif tensor is not None and is_tensor(value) and value.shape != tensor.shape:
                 error_msgs.append(f"size mismatch for {key}: got {tuple(value.shape)}, expected {tuple(tensor.shape)}")
+            elif tensor is None:
+                self.set_extra_state(value)
             else:
-                self._load(name, value, local_metadata.get("assign_to_params_buffers", False))
+                try:
+                    self._load(name, value, local_metadata.get("assign_to_params_buffers", False))
+                except RuntimeError as error:
+                    error_msgs.append(f"cannot load {key}: {error}")
         for key in state_dict if strict else ():
             child, dot, _ = key.removeprefix(prefix).partition(".")
-            if key.startswith(prefix) and (self._modules.get(child) is None if dot else child not in own):
+            if key.startswith(prefix) and (child not in self._modules if dot else child not in own):
                 unexpected_keys.append(key)
 
     def load_state_dict(

@@ -1,4 +1,4 @@
-"""Sizes given once or for each axis, under the names by which hand-written layers import them from PyTorch."""
+"""What scripts import from PyTorch's module of this name: sizes for each axis, and a state dict's prefix."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -10,3 +10,12 @@ def _for_each_axis(rank: int, x: Any) -> tuple[Any, ...]:
 
 
 _single, _pair, _triple, _quadruple = (partial(_for_each_axis, rank) for rank in (1, 2, 3, 4))
+
+
+def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
+    """Takes a prefix such as "module." off the keys, in place."""
+    for key in [key for key in state_dict if key.startswith(prefix)]:
+        state_dict[key.removeprefix(prefix)] = state_dict.pop(key)
+    versions = getattr(state_dict, "_metadata", {})
+    for key in [key for key in versions if key and f"{key}.".startswith(prefix)]:
+        versions[key[len(prefix) :]] = versions.pop(key)

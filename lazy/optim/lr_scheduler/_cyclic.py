@@ -117,9 +117,23 @@ class CyclicLR(_CyclingMomentum):
         """The height of the wave in cycle `x`, or at step `x` if `scale_mode` is "iterations"."""
         if self._scale_fn_custom is not None:
             return self._scale_fn_custom(x)
-        if self.mode == "triangular":
-            return 1.0
-        return math.pow(0.5, x - 1) if self.mode == "triangular2" else math.pow(self.gamma, x)
+        if self.mode == "exp_range":
+            return self._exp_range_scale_fn(self.gamma, x)
+        return self._triangular2_scale_fn(x) if self.mode == "triangular2" else self._triangular_scale_fn(x)
+
+    # PyTorch's pickles name these.
+
+    @staticmethod
+    def _triangular_scale_fn(x: float) -> float:
+        return 1.0
+
+    @staticmethod
+    def _triangular2_scale_fn(x: float) -> float:
+        return math.pow(0.5, x - 1)
+
+    @staticmethod
+    def _exp_range_scale_fn(gamma: float, x: float) -> float:
+        return math.pow(gamma, x)
 
     def get_lr(self) -> list[Rate]:
         finished, phase = divmod(self.last_epoch / self.total_size, 1)

@@ -92,6 +92,7 @@ def written(self, x):
 
 KEPT = {
     "a function": lambda self, x: reverse(self.layer(x), 0.5).relu() + x,
+    "a keyword": lambda self, x: StraightThrough.apply(self.layer(x), scale=self.layer.bias)[0],
     "saved tensors": lambda self, x: StraightThrough.apply(self.layer(x), self.layer.bias)[0],
     "a hook": hooked,
     "a write": written,
@@ -112,6 +113,35 @@ def test_a_custom_gradient_is_kept(name):
     assert_trains_alike(imported, model)
     exported = lazy.export.export(imported, (lazy.ones(2, 3),), dynamic_shapes=[{0: lazy.export.Dim("rows")}])
     assert_same(exported.module()(lazy.ones(5, 3)), model(torch.ones(5, 3)).detach())
+
+
+class Growth(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x, y := (x * x / 2).exp())
+        return y
+
+    @staticmethod
+    def backward(ctx, gradient):
+        x, y = ctx.saved_tensors
+        return gradient * x * y
+
+
+def test_a_custom_gradient_has_a_second_derivative():
+    model = model_of(lambda self, x: Growth.apply(self.layer(x)))
+    imported = lazy.from_torch(model, (torch.ones(3),))
+    for T, each in (lazy, imported), (torch, model):
+        x = T.tensor(normal(3), requires_grad=True)
+        T.autograd.grad(each(x).sum(), x, create_graph=True)[0].square().sum().backward()
+    assert_same(imported.layer.weight.grad, model.layer.weight.grad, 1e-4)
+
+
+def test_a_test_of_the_grad_mode_or_of_requires_grad_is_made_anew():
+    model = model_of(lambda self, x: hooked(self, x) * (2 if torch.is_grad_enabled() else 3)).requires_grad_(False)
+    imported = lazy.from_torch(model, (torch.ones(4, 3),))
+    with lazy.no_grad(), torch.no_grad():
+        assert_same(imported(lazy.ones(4, 3)), model(torch.ones(4, 3)))
+    assert_trains_alike(imported.requires_grad_(), model.requires_grad_())
 
 
 def test_a_parameters_hook_is_kept_and_follows_its_mask():
@@ -213,6 +243,8 @@ def counting_outside(self, x):
         (initializing, {"scale": None}, r"changes self\.scale"),
         (counting_outside, {}, r"changes CALLS\[0\]"),
         (lambda self, x: self.log.append(x) or x, {"log": []}, r"changes self\.log"),
+        (lambda self, x: x * self.count.__iadd__(1).clip(99).item(), {"count": np.zeros(1)}, r"changes self\.count"),
+        (lambda self, x: x * (self.own.random() > 0.01), {"own": random.Random(0)}, r"changes self\.own"),
         (lambda self, x: x * random.random(), {}, "random numbers"),
         (lambda self, x: x * np.random.rand(), {}, "random numbers"),
         (lambda self, x: x * self.chance.random(), {"chance": np.random.default_rng(0)}, r"changes self\.chance"),
@@ -247,11 +279,35 @@ def averaging(self, x):
     ],
 )
 def test_caches_and_writes_through_data_are_kept(make):
+    imported = lazy.from_torch(make(), (torch.ones(3),))
     model = make()
-    imported = lazy.from_torch(model, (torch.ones(3),))
+    model.load_state_dict({name: torch.tensor(x.tolist()) for name, x in imported.state_dict().items()})
     for step in range(3):
         assert_same(imported(torch.full((3,), step / 2)), model(torch.full((3,), step / 2)))
     assert_same(imported.state_dict(), model.state_dict())
+
+
+def test_a_running_maximum_is_no_cache_and_an_unused_draw_does_no_harm():
+    def longest(self, x):
+        self.longest = max(self.longest, x.shape[0])
+        return x / self.longest
+
+    with pytest.raises(NotImplementedError, match=r"changes self\.longest"):
+        lazy.from_torch(model_of(longest, longest=0), (torch.ones(3),), dynamic_shapes=[{0: AUTO}])
+    model = model_of(lambda self, x: -x if random.random() < 0.5 and self.training else x).eval()
+    assert lazy.from_torch(model, (torch.ones(1),))(lazy.ones(1)).item() == 1
+
+
+def test_what_the_graph_cannot_follow_on_the_copy_raises():
+    def stashing(self, x):
+        self.aux = x.sum()
+        return x / self.temperature
+
+    imported = lazy.from_torch(model_of(stashing, aux=0.0, temperature=1.0), (torch.ones(3),))
+    assert not hasattr(imported, "aux")
+    imported.temperature = lazy.nn.Parameter(lazy.ones(()))
+    with pytest.raises(NotImplementedError, match="'temperature' was set to a Parameter"):
+        imported(lazy.ones(3))
 
 
 def test_a_write_to_a_tensor_outside_the_model_raises():
@@ -307,6 +363,11 @@ def test_a_program_raises_where_its_conditions_do_not_hold(strict):
     assert imported(lazy.arange(6.0)).tolist() == [5, 0, 1, 2, 3, 4]
     with pytest.raises(RuntimeError, match=r"% 2\) == 0"):
         imported(lazy.arange(5.0))
+
+
+def test_a_bound_that_pytorch_has_found_is_no_limit():
+    model = model_of(lambda self, x: x * 2 if x.shape[0] > 4 else x)
+    assert lazy.from_torch(model, (torch.ones(3),), dynamic_shapes=[{0: AUTO}])(lazy.ones(5)).tolist() == [2] * 5
 
 
 def test_a_size_may_be_a_sum_or_a_product_of_others():
