@@ -51,6 +51,7 @@ from lazy._debug.inspection import *
 from lazy._debug.printing import set_printoptions as set_printoptions
 from lazy._interop.jax import *
 from lazy._interop.torch import from_torch as from_torch
+from lazy._interop.torch import torch_device as torch_device
 from lazy._ops.activations import *
 from lazy._ops.arithmetic import *
 from lazy._ops.clamping import *

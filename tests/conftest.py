@@ -21,10 +21,11 @@ if torch:
 # Tests count compilations, here and in the processes that they start.
 lazy.set_cache_dir(None)
 os.environ["LAZY_CACHE_DIR"] = ""
+collect_ignore = ["interop/torch/device", "interop/torch/as_cuda"]
 if "LAZY_TEST_CPU_DEVICES" in os.environ:
     lazy.spmd.set_cpu_device_count(int(os.environ["LAZY_TEST_CPU_DEVICES"]))
 else:
-    collect_ignore = ["spmd/virtual"]
+    collect_ignore.append("spmd/virtual")
 
 
 def pytest_generate_tests(metafunc):
@@ -42,7 +43,7 @@ def tier(request):
 @pytest.fixture(autouse=True)
 def _quick_compilations(request, monkeypatch):
     """The tests of lowerings and of the back end, the samples and the fuzzer keep the machine code that users get."""
-    if not {"primitives", "backend", "benchmarks"} & set(request.path.parts[-3:]):
+    if request.path.parent.name not in ("primitives", "backend", "benchmarks"):
         monkeypatch.setitem(executable._PLATFORM_OPTIONS, "cpu", executable._PLATFORM_OPTIONS["cpu"] | QUICK_OPTIONS)
 
 

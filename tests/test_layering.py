@@ -35,7 +35,8 @@ def test_a_layer_imports_only_what_it_may(package, never):
         tree = ast.parse(path.read_bytes())
         assert not imported(tree, in_functions=True) & never, path
         # An importer's private modules are loaded only when it is called, which the next test checks.
-        own = {path.parent.name.lstrip("_")} if path.name != "__init__.py" else set()
+        folders = path.relative_to(ROOT).parts[: -2 if path.name == "__init__.py" else -1]
+        own = {folder.lstrip("_") for folder in folders}
         assert not imported(tree, in_functions=False) & ({"torch", "onnx"} - own), path
 
 

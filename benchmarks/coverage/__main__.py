@@ -38,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--tier", choices=TIERS[:2], default="xla", help="what computes lazy's values")
     add("--jobs", type=int, default=1, help="the number of processes")
     add("--library", default="lazy", help="the module under test; torch checks this command itself")
+    add("--torch-device", action="store_true", help="run the real PyTorch on lazy.torch_device(--device)")
     add("--verbose", action="store_true", help="show the failing samples and a traceback")
     add("--write", action="store_true", help="write docs/coverage.md, or for the interpreter its part of that")
     return parser
@@ -53,6 +54,8 @@ def _matching(pattern: str) -> list[str]:
 
 def _perform(options: argparse.Namespace, name: str, column: str) -> Outcome:
     subject = Library(import_module(options.library), options.device)
+    if options.torch_device:
+        subject = Library(torch, str(lazy.torch_device(options.device)))
     before = lazy.metrics()
     with on_tier(options.tier):
         if column == "modules":

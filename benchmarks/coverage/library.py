@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+import lazy
+
 _WIDER = {
     torch.float16: torch.float64,
     torch.bfloat16: torch.float64,
@@ -140,7 +142,7 @@ class Library:
         for path, value in leaves(results):
             if isinstance(value, self.root.Tensor):
                 dtype, value = name_of(value.dtype), value.detach()
-                if self.root is torch:
+                if self.root is torch and self.device == "cpu":
                     value = value.clone()  # NumPy cannot read a conjugate view or a symbolic zero.
                 value = dtype, value.float() if dtype == "bfloat16" else value
             staged[path] = value
@@ -148,8 +150,8 @@ class Library:
 
     def sync(self) -> None:
         """Evaluates everything that is staged, in one program."""
-        if hasattr(self.root, "sync"):
-            self.root.sync()
+        if self.root is not torch or self.device != "cpu":
+            lazy.sync()
 
     def read(self, staged: dict[str, Any]) -> dict[str, Value]:
         """The staged results, on the host."""

@@ -1,4 +1,4 @@
-"""`lazy run`: runs a PyTorch script as it is, with `torch` meaning lazy."""
+"""`lazy run`: runs a PyTorch script as it is, with `torch` meaning lazy or with "cuda" meaning its device."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import runpy
 import sys
 from functools import partial
 from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -20,9 +21,10 @@ def register(commands: Any) -> None:
     parser = commands.add_parser(
         "run",
         help="run a PyTorch script with `torch` meaning lazy",
-        usage="%(prog)s [-h] (script | -m module) [argument ...]",
+        usage="%(prog)s [-h] [--torch] (script | -m module) [argument ...]",
         description="Runs a script as Python would, except that `torch` and its submodules mean lazy.",
     )
+    parser.add_argument("--torch", action="store_true", help='keep the real PyTorch, and compute what is on "cuda"')
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
     # One argument, because argparse would drop a `--` that follows a positional of its own.
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="script", help="the script, then its own arguments")
@@ -38,7 +40,9 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     sys.argv = options.words
     if not sys.flags.safe_path:
         sys.path[0] = os.getcwd() if options.is_module else os.path.dirname(os.path.realpath(target))
-    takeover.install()
+    if options.torch and find_spec("torch") is None:
+        parser.error("--torch needs PyTorch, which is not installed")
+    (takeover.install_device if options.torch else takeover.install)()
     try:
         if options.is_module:
             runpy.run_module(target, run_name="__main__", alter_sys=True)

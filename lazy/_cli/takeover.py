@@ -1,4 +1,4 @@
-"""Makes `import torch` give lazy."""
+"""Makes `import torch` give lazy, or else the real PyTorch's "cuda" mean our device."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import importlib
 import importlib.util
 import re
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from multiprocessing import spawn
 from types import ModuleType
@@ -27,10 +29,7 @@ _BUILT_ON_PYTORCH = frozenset(
         *("bitsandbytes", "xformers", "flash_attn"),
     }
 )
-_USE_BOTH = (
-    "Run the script with plain `python`, write `import lazy as torch` in your own code, and pass data between the "
-    "two as NumPy arrays: lazy.as_tensor(tensor.numpy())."
-)
+_USE_THE_DEVICE = 'Use `lazy run --torch`, which keeps the real PyTorch and has lazy compute what is on "cuda".'
 
 
 def _numbers(release: Any) -> tuple[int, ...]:
@@ -79,7 +78,7 @@ class _Importer:
         name = module.__name__
         if not _is_torch(name):
             raise ImportError(
-                f"{name} is built on the real PyTorch, but under `lazy run` the name torch means lazy. {_USE_BOTH}",
+                f"{name} is built on the real PyTorch, but under `lazy run` torch means lazy. {_USE_THE_DEVICE}",
                 name=name,
             )
         if name.startswith("torch.distributed."):
@@ -89,7 +88,7 @@ class _Importer:
         if importlib.util.find_spec(ours) is None:
             raise ModuleNotFoundError(
                 f"No module named {name!r}: under `lazy run` the name torch means lazy, which does not implement it. "
-                f"If a package that is built on the real PyTorch asked for it: {_USE_BOTH}",
+                f"If a package that is built on the real PyTorch asked for it: {_USE_THE_DEVICE}",
                 name=name,
             )
         # The import system returns whatever is here afterwards, so both names give the same module.
@@ -99,18 +98,34 @@ class _Importer:
 _importer = _Importer()
 
 
+@dataclass
 class _Heirloom:
-    """Calls `install` in the process that unpickles it."""
+    """Makes a call in the process that unpickles it."""
+
+    function: Callable[[], None]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return install, ()
+        return self.function, ()
+
+
+def _pass_on(function: Callable[[], None]) -> None:
+    # A spawned process imports the script afresh. There is no public hook before that.
+    prepare = spawn.get_preparation_data
+    spawn.get_preparation_data = lambda name: {**prepare(name), "lazy": _Heirloom(function)}
+
+
+def install_device() -> None:
+    """From now on, in this process and those that `multiprocessing` starts, PyTorch's GPU is our device."""
+    lazy.torch_device()
+    from lazy._interop.torch.device import as_cuda
+
+    _pass_on(install_device)
+    as_cuda.install()
 
 
 def install() -> None:
     """From now on, in this process and those that `multiprocessing` starts, `torch` and its submodules mean lazy."""
-    # A spawned process imports the script afresh, and would get the real PyTorch. There is no public hook before that.
-    prepare = spawn.get_preparation_data
-    spawn.get_preparation_data = lambda name: {**prepare(name), "lazy": _Heirloom()}
+    _pass_on(install)
     for name in [name for name in sys.modules if _is_torch(name)]:
         del sys.modules[name]
     safetensors.install()

@@ -117,6 +117,10 @@ class Step:
         return self._has_taped or bool(self._modules) or self.in_optimizer_step
 
     @property
+    def is_in_module(self) -> bool:
+        return self._depth > 0
+
+    @property
     def is_between_calls(self) -> bool:
         """Whether no module is running and no backward pass is to come, so that a program can be started at no loss."""
         return not (self._depth or self._has_taped)

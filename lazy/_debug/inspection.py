@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from lazy._core.step import local
 from lazy._core.tensor import is_tensor, node_of
+from lazy._core.wrappers import unwrapped
 from lazy._ops.define.elementwise import not_an_operand
 from lowering import runtime
 from lowering.interop import export
@@ -27,6 +28,7 @@ _MOST_DRAWN = 1000
 
 
 def _nodes(name: str, tensors: tuple[Tensor, ...]) -> list[Node]:
+    tensors = tuple(map(unwrapped, tensors))
     for tensor in tensors:
         if not is_tensor(tensor):
             raise not_an_operand(name, tensor, "a Tensor")

@@ -73,8 +73,9 @@ def _span(name: str, values: Tensor, given: Sequence[float] | None, margin: floa
 @operator
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """How many elements fall in each of `bins` equal bins from `min` to `max`, or if those are equal, over the data."""
-    if not input.dtype.is_floating_point and (input.dtype.kind is not Kind.INTEGER or input.device.type == "cpu"):
-        raise NotImplementedError(f"histc: not defined for {input.dtype} on {input.device}")
+    # PyTorch takes integers on every device but the CPU, and libraries count tokens so.
+    if not input.dtype.is_floating_point and input.dtype.kind is not Kind.INTEGER:
+        raise NotImplementedError(f"histc: not defined for {input.dtype}")
     count, values = _bin_count("histc", bins), input.detach().reshape(-1)
     values = values.to(dtypes.working(values.dtype) if values.dtype.is_floating_point else dtypes.float64)
     low, high = _span("histc", values, None if min == max else (min, max), 1)

@@ -14,6 +14,7 @@ from typing import Any
 from lazy._core import pytree
 from lazy._core.sharding import marked_sharding
 from lazy._core.tensor import node_of
+from lazy._core.wrappers import is_torch_module
 from lazy._debug import origins
 from lazy._tensor import Tensor
 from lazy._tracing.pure import PureTracer
@@ -101,16 +102,18 @@ def export(
     platforms: str | Sequence[str] | None = None,
     strict: bool = False,
 ) -> ExportedProgram:
-    """Records `mod(*args, **kwargs)` as StableHLO. It changes neither the module nor the arguments.
+    """Records `mod(*args, **kwargs)` as StableHLO. It changes neither the module, which may be the real PyTorch's, nor
+    the arguments.
 
     `dynamic_shapes` gives each argument's `{axis: Dim}`. `platforms` are among "cpu", "cuda" and "tpu", present or
     not; the default is that of the arguments. `strict` chooses between PyTorch's tracers, and changes nothing here.
     """
+    if is_torch_module(mod) and isinstance(args, tuple):
+        from lazy._interop.torch.exporting import imported
+
+        mod, args, kwargs, dynamic_shapes = imported(mod, args, kwargs or {}, dynamic_shapes)
     if not isinstance(mod, Module) or not isinstance(args, tuple):
-        advice = ". Use lazy.from_torch first." if hasattr(mod, "_modules") and not isinstance(mod, Module) else ""
-        raise TypeError(
-            f"export: expected a lazy Module and a tuple, got {type(mod).__name__} and {type(args).__name__}{advice}"
-        )
+        raise TypeError(f"export: expected a Module and a tuple, got {type(mod).__name__} and {type(args).__name__}")
     kwargs = kwargs or {}
     named, positional = _named(mod, args, kwargs)
     entries = _dynamic_entries(mod, dynamic_shapes, [*list(named)[: len(args)], *kwargs], len(args))

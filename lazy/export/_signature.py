@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -82,9 +82,9 @@ class Signature:
     positional: int
     result: _nests.Nest
     #: What has to hold among the dynamic sizes, besides their bounds.
-    conditions: list[Condition] = field(default_factory=list)
+    conditions: Sequence[Condition] = ()
     #: What the program needs that only XLA has, and that JAX keeps for six months.
-    custom_calls: list[str] = field(default_factory=list)
+    custom_calls: Sequence[str] = ()
 
     def operands(self) -> list[Value]:
         return [*self.weights, *self.inputs, *[Value("seed", "int64", [])] * self.is_random]

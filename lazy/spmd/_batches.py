@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from lazy._core import pytree, sharding
 from lazy._core.record import apply
 from lazy._core.tensor import is_tensor
 from lazy._core.views import step, take_view
+from lazy._core.wrappers import is_wrapper
 from lazy._tensor import Tensor
 from lazy.nn.modules.module import Module
 from lazy.spmd._mesh import Axes, Mesh, axes_of, parts_along
@@ -47,7 +49,8 @@ class _MarkInputs(_Hook):
     def __call__(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         batch = self.batch
         tensors: list[Tensor] = []
-        pytree.flatten((args, kwargs), tensors)
+        spec = pytree.flatten((args, kwargs), tensors)
+        tensors += [leaf._lazy for leaf in pytree.others(spec) if is_wrapper(leaf)]
         named_sharding = meshes.sharding(batch.mesh._mesh, ((),) * batch.dim + (batch.axes,))
         for tensor in filter(batch.divides, tensors):
             sharding.infer_sharding(tensor, named_sharding)
@@ -56,10 +59,12 @@ class _MarkInputs(_Hook):
 class _SteerOutput(_Hook):
     def __call__(self, module: Module, args: tuple[Any, ...], output: Any) -> Any:
         batch = self.batch
+        if is_wrapper(output):
+            return output._through(partial(self, module, args))
         if not is_tensor(output) or output.ndim < batch.dim + 2 or not batch.divides(output):
             return None
         meta, sharding = output._meta, meshes.along(batch.mesh._mesh, batch.axes, batch.dim, output.ndim)
-        if not type(module).__module__.startswith("lazy.nn"):
+        if not type(module).__module__.startswith(("lazy.nn", "torch.nn")):
             # The user's module may return a tensor that it was given, or one that it keeps.
             return take_view(output, step(steer, meta, meta.strides, sharding=sharding))
         result = apply(steer, output, sharding=sharding)
@@ -68,14 +73,23 @@ class _SteerOutput(_Hook):
 
 
 def _remove(hooks: dict[int, Any], is_stale: Callable[[Batch], bool]) -> list[Batch]:
-    found = [key for key, (hook, *_) in hooks.items() if isinstance(hook, _Hook) and is_stale(hook.batch)]
-    return [hooks.pop(key)[0].batch for key in found]
+    # Our tables hold each hook with its options.
+    functions = {key: entry[0] if isinstance(entry, tuple) else entry for key, entry in hooks.items()}
+    found = {key: hook.batch for key, hook in functions.items() if isinstance(hook, _Hook) and is_stale(hook.batch)}
+    for key in found:
+        del hooks[key]
+    return list(found.values())
+
+
+def _hooked(model: Module) -> list[Module]:
+    """Asking one of our modules for its tables would make them."""
+    return [module for module in model.modules() if getattr(module, "_has_hook_tables", True)]
 
 
 def leave_other_meshes(model: Module, mesh: Mesh) -> None:
     """Takes off the hooks of recipes that were applied on another mesh."""
-    for module in model.modules():
-        for hooks in (module._forward_pre_hooks, module._forward_hooks) if module._has_hook_tables else ():
+    for module in _hooked(model):
+        for hooks in (module._forward_pre_hooks, module._forward_hooks):
             _remove(hooks, lambda batch: batch.mesh != mesh)
 
 
@@ -84,8 +98,8 @@ def split_inputs(model: Module, batch: Batch) -> Batch:
     axes = {axis for each in (batch, *_remove(model._forward_pre_hooks, bool)) for axis in each.axes}
     batch = replace(batch, axes=tuple(axis for axis in batch.mesh.axis_names if axis in axes))
     model.register_forward_pre_hook(_MarkInputs(batch), prepend=True, with_kwargs=True)
-    for module in model.modules():
-        if module._has_hook_tables and _remove(module._forward_hooks, bool):
+    for module in _hooked(model):
+        if _remove(module._forward_hooks, bool):
             module.register_forward_hook(_SteerOutput(batch), prepend=True)
     return batch
 

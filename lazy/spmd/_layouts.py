@@ -8,6 +8,7 @@ from itertools import groupby
 from lazy._core.sharding import marked_sharding
 from lazy._core.step import local
 from lazy._core.tensor import is_tensor, node_of
+from lazy._core.wrappers import unwrapped
 from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
 from lazy.spmd._mesh import Axes, Mesh
@@ -24,7 +25,7 @@ class Sharding:
 
 
 def _layout(name: str, tensor: Tensor) -> meshes.NamedSharding | None:
-    if not is_tensor(tensor):
+    if not is_tensor(tensor := unwrapped(tensor)):
         raise not_an_operand(name, tensor, "a Tensor")
     sharding: meshes.NamedSharding | None = marked_sharding(tensor)
     if sharding is None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from lazy._core import sharding
 from lazy._core.tensor import is_tensor
+from lazy._core.wrappers import unwrapped
 from lazy._ops.define.elementwise import not_an_operand
 from lazy._tensor import Tensor
 from lowering.runtime import devices, meshes
@@ -139,6 +140,7 @@ def checked(name: str, spec: Spec, shape: Sequence[int], mesh: Mesh) -> meshes.S
 
 def mark_sharding(tensor: Tensor, mesh: Mesh, spec: Spec) -> Tensor:
     """Splits each dimension over the mesh axes that `spec` names for it, or over none. In place; returns `tensor`."""
+    given, tensor = tensor, unwrapped(tensor)
     if not is_tensor(tensor):
         raise not_an_operand("mark_sharding", tensor, "a Tensor")
     check_mesh("mark_sharding", mesh)
@@ -148,4 +150,4 @@ def mark_sharding(tensor: Tensor, mesh: Mesh, spec: Spec) -> Tensor:
             f"Call .to({mesh.device_type!r}) first."
         )
     sharding.mark(tensor, meshes.sharding(mesh._mesh, checked("mark_sharding", spec, tensor.shape, mesh)))
-    return tensor
+    return given

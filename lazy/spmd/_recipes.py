@@ -6,25 +6,33 @@ from collections import Counter
 from collections.abc import Mapping
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from lazy._core import sharding
 from lazy._core.step import local
+from lazy._core.wrappers import is_torch_module, unwrapped
+from lazy._interop.torch import torch_device
 from lazy._tensor import Tensor
-from lazy._tracing.compile.function import OptimizedModule
 from lazy.nn.modules.module import Module
 from lazy.spmd._batches import Batch, keep_split, leave_other_meshes, split_inputs
 from lazy.spmd._mesh import Axes, Mesh, Spec, check_mesh, checked, parts_along
 from lowering.runtime import meshes
 
-M = TypeVar("M", bound=Module)
+#: A module of ours or of the real PyTorch.
+M = TypeVar("M")
 
 
-def _unwrapped(name: str, model: Module, mesh: Mesh) -> Module:
-    if not isinstance(model, Module):
-        raise TypeError(f"{name}: expected a lazy Module, got {type(model).__module__}.{type(model).__name__}")
+def _module_of(name: str, model: Any, mesh: Mesh) -> Any:
+    if not isinstance(model, Module) and not is_torch_module(model):
+        raise TypeError(f"{name}: expected a Module, got {type(model).__module__}.{type(model).__name__}")
     check_mesh(name, mesh)
-    return model._modules["_orig_mod"] or model if isinstance(model, OptimizedModule) else model
+    if is_torch_module(model):
+        model.to(torch_device(mesh.device_type))
+    return model._modules.get("_orig_mod") or model
+
+
+def _state_of(module: Module) -> list[Tensor]:
+    return [*map(unwrapped, (*module.parameters(), *module.buffers()))]
 
 
 def _present_spec(tensor: Tensor, mesh: Mesh) -> meshes.Spec:
@@ -46,9 +54,9 @@ def _spread(spec: meshes.Spec, axes: tuple[str, ...], tensor: Tensor, mesh: Mesh
 
 def _set_sharding(module: Module, mesh: Mesh, specs: Mapping[Tensor, meshes.Spec]) -> None:
     """Marks every parameter and buffer. Those without a spec keep the one that they have, or else are replicated."""
-    if any(tensor.device.type != mesh.device_type for tensor in (*module.parameters(), *module.buffers())):
+    if any(tensor.device.type != mesh.device_type for tensor in _state_of(module)):
         module.to(mesh.device_type)
-    tensors = [*module.parameters(), *module.buffers()]
+    tensors = _state_of(module)
     users = Counter(tensor._storage for tensor in tensors)
     for tensor in tensors:
         named_sharding = meshes.sharding(mesh._mesh, specs.get(tensor) or _present_spec(tensor, mesh))
@@ -62,7 +70,7 @@ def _set_sharding(module: Module, mesh: Mesh, specs: Mapping[Tensor, meshes.Spec
 
 def data_parallel(model: M, mesh: Mesh, axis: Axes = None, *, batch_dim: int = 0) -> M:
     """Splits the model's inputs along `axis`, by default the mesh's first, and gives each device all the weights."""
-    module = _unwrapped("data_parallel", model, mesh)
+    module = _module_of("data_parallel", model, mesh)
     batch = Batch.of("data_parallel", mesh, axis, batch_dim)
     _set_sharding(module, mesh, {})
     split_inputs(module, batch)
@@ -71,9 +79,10 @@ def data_parallel(model: M, mesh: Mesh, axis: Axes = None, *, batch_dim: int = 0
 
 def fully_shard(model: M, mesh: Mesh, axis: Axes = None, *, batch_dim: int = 0) -> M:
     """`data_parallel`, with each parameter split along `axis` too, and so its gradient and its optimizer state."""
-    module = _unwrapped("fully_shard", model, mesh)
+    module = _module_of("fully_shard", model, mesh)
     batch = Batch.of("fully_shard", mesh, axis, batch_dim)
-    _set_sharding(module, mesh, {x: _spread(_present_spec(x, mesh), batch.axes, x, mesh) for x in module.parameters()})
+    parameters = map(unwrapped, module.parameters())
+    _set_sharding(module, mesh, {x: _spread(_present_spec(x, mesh), batch.axes, x, mesh) for x in parameters})
     keep_split(module, split_inputs(module, batch))
     return model
 
@@ -83,10 +92,10 @@ def tensor_parallel(model: M, mesh: Mesh, rules: Mapping[str, Spec]) -> M:
 
     `rules` has patterns as `fnmatch` takes them, as in `{"*.up.weight": ("model", None)}`.
     """
-    module = _unwrapped("tensor_parallel", model, mesh)
+    module = _module_of("tensor_parallel", model, mesh)
     if not isinstance(rules, Mapping) or not rules or not all(isinstance(pattern, str) for pattern in rules):
         raise TypeError(f"tensor_parallel: expected rules as a dict from patterns of names to specs, got {rules!r}")
-    named = dict(module.named_parameters(remove_duplicate=False))
+    named = {name: unwrapped(x) for name, x in module.named_parameters(remove_duplicate=False)}
     specs: dict[Tensor, meshes.Spec] = {}
     for pattern, spec in rules.items():
         matched = [name for name in named if fnmatchcase(name, pattern)]

@@ -20,7 +20,7 @@ POSITION = Leaf("position")
 
 Structure = tuple[Op | int, ...]
 
-_clock = itertools.count()
+clock = itertools.count()
 
 
 @dataclass(eq=False)
@@ -82,7 +82,7 @@ class Node:
         self.value = value
         self.state = self.fault = None
         self.overwritten = 0
-        self.time = next(_clock)
+        self.time = next(clock)
 
     @property
     def is_on_host(self) -> bool:

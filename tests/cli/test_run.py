@@ -53,7 +53,7 @@ def test_a_script_runs_as_under_python_with_torch_meaning_lazy(tmp_path):
     done = run(tmp_path, source, "--", "--help", "-m", "a b")
     arguments, errors = json.loads(done.stdout or pytest.fail(done.stderr))
     assert arguments == ["--", "--help", "-m", "a b"]
-    assert ["import lazy as torch" in error for error in errors] == [True, True, True, False]
+    assert ["lazy run --torch" in error for error in errors] == [True, True, True, False]
     assert "lazy.spmd" in errors[3]
     assert done.returncode == 1
     assert "script.py" in done.stderr.splitlines()[1]

@@ -81,7 +81,7 @@ def _is_inexact(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
 
 
-def _by_position(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+def by_position(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     if not kwargs:
         return args
     context = [None] * (kind.setup_context is _SingleLevelFunction.setup_context)
@@ -173,7 +173,7 @@ class Marker(TorchFunctionMode):
                 return args[0](*args[2:])
             is_users = not kind.__module__.startswith("torch.")
             if threading.get_ident() == thread and is_users and self._keeps_gradients and not self._depth:
-                return self._apply(kind, _by_position(kind, args, kwargs))
+                return self._apply(kind, by_position(kind, args, kwargs))
             return super(_SingleLevelFunction, kind).apply(*args, **kwargs)  # type: ignore[misc]
 
         with mock.patch.object(_SingleLevelFunction, "apply", classmethod(apply)), self:

@@ -9,6 +9,7 @@ from typing import Any
 from lazy._tensor import Tensor
 from lazy.nn.modules.module import Module
 from lazy.nn.modules.rnn import _WEIGHTS, RNNBase
+from lazy.nn.utils.rnn import _Packing
 
 
 class _Layers(RNNBase):
@@ -33,3 +34,13 @@ def _run(mode: str, x: Tensor, hidden: Any, *rest: Any) -> tuple[Tensor, ...]:
 RECURRENT: dict[str, Callable[..., Any]] = {
     f"{mode.lower()}.input": partial(_run, mode) for mode in ("LSTM", "GRU", "RNN_TANH", "RNN_RELU")
 }
+
+
+def _run_packed(mode: str, data: Tensor, batch_sizes: list[int], hidden: Any, *description: Any) -> tuple[Tensor, ...]:
+    packing, states = _Packing(batch_sizes, data.device), list(hidden) if mode == "LSTM" else [hidden]
+    output, states = _Layers(mode, *description)._run_layers(packing.padded(data), states, packing.active())
+    return packing.packed(output), *states
+
+
+#: For sequences whose batch sizes are known, which in a traced graph they are not.
+PACKED = {mode.lower(): partial(_run_packed, mode) for mode in ("LSTM", "GRU", "RNN_TANH", "RNN_RELU")}

@@ -11,6 +11,9 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 import lazy
 from lazy._tensor import Tensor
 
+#: In the memo of a deep copy, it asks for the copies of tensors on our device to be on the CPU.
+TO_THE_CPU = "lazy: to the CPU"
+
 
 def constant(value: Any) -> Any:
     """Our dtype or memory format for PyTorch's. Other values stay."""

@@ -20,6 +20,7 @@ from lazy._core.promotion import get_default_dtype
 from lazy._core.sites import user_line
 from lazy._core.step import local
 from lazy._core.tape import edge_of
+from lazy._core.wrappers import is_torch_module, is_wrapper
 from lazy._ops.define import precision
 from lazy._tracing.compile import containers, purity
 from lazy._tracing.compile.guards import Guards
@@ -143,6 +144,9 @@ class Compiled:
             spec = containers.flatten((args, kwargs) if kwargs else args, tensors)
         except RecursionError:
             self._fall_back("an argument holds itself")
+            return self.__wrapped__(*args, **kwargs)
+        if not tensors and any(map(is_wrapper, pytree.others(spec))):
+            self._fall_back("it is given the real PyTorch's tensors")
             return self.__wrapped__(*args, **kwargs)
         if any(x._view is not None and x._storage.array is not None for x in tensors):
             args, kwargs = pytree.map_tensors(_by_itself, (args, kwargs))
@@ -344,6 +348,9 @@ def compile(model: Any = None, **hints: Any) -> Any:
     if not callable(model):
         raise TypeError(f"compile: expected a function or a Module, got {type(model).__name__}")
     if hints.get("disable") or isinstance(model, OptimizedModule):
+        return model
+    if is_torch_module(model) and not hints.get("fullgraph"):
+        # Its calls are compiled as they are, and cannot be replayed. So it keeps its attributes and its state dict.
         return model
     if isinstance(model, Module):
         return OptimizedModule(model, bool(hints.get("fullgraph")))

@@ -12,6 +12,7 @@ import pytest
 import lazy
 from lazy import nn, spmd
 from lazy._checkpoint import container
+from lazy._checkpoint.reading import Window
 from lazy.optim import SGD
 from lazy.optim.lr_scheduler import ExponentialLR, StepLR
 from lazy.spmd import _folder
@@ -135,8 +136,9 @@ def rewritten(path, change):
 
 def newer(folder):
     with open(folder / _folder.MANIFEST, "rb") as stream:
-        arrays, document = container.read(stream, None)
-    container.write(folder / _folder.MANIFEST, arrays, {**document, "sharded_version": 2})
+        arrays, document = container.read(Window.rest_of(stream))
+    entries = {name: container.Entry(x.dtype, x.shape, x.copy) for name, x in arrays.items()}
+    container.write(folder / _folder.MANIFEST, entries, {**document, "sharded_version": 2})
 
 
 def emptied(folder):

@@ -1,0 +1,1 @@
+"""Other people's models on `lazy.torch_device()`, against eager PyTorch."""

@@ -1,0 +1,83 @@
+"""Saving the device's tensors, and loading a file onto the device, which has no storages of PyTorch's."""
+
+from __future__ import annotations
+
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+
+from lazy._interop.torch.device import names
+from lazy._interop.torch.device.calls import method
+from lazy._interop.torch.device.moves import user_attributes, values_of
+from lazy._interop.torch.device.patches import around
+from lazy._interop.torch.device.tensor import DeviceTensor
+
+#: The copies that a pickler holds, so that the views of one storage share it in the file.
+_being_saved: WeakValueDictionary[Any, torch.UntypedStorage] = WeakValueDictionary()
+
+
+def _reduce(tensor: Any, protocol: int) -> Any:
+    """As a GPU's tensors are pickled, so `torch.load` needs only a `map_location` to do without us."""
+    inner, attributes = tensor._lazy.detach(), user_attributes(tensor)
+    if attributes.pop("_is_param", False):
+        return torch._utils._rebuild_parameter_with_state, (tensor.detach(), tensor.requires_grad, {}, attributes)
+    if inner._view is not None and not inner._view.plain:
+        inner = inner.clone()
+    key = inner._storage, inner._storage.node
+    memory = _being_saved.get(key)
+    if memory is None:
+        whole = inner if inner._view is None else inner.as_strided([inner._view.root.type.size], [1], 0)
+        memory = _being_saved[key] = values_of(whole).untyped_storage()
+        vars(memory)["_destination"] = str(tensor.device)
+    host: Any = torch.empty(0, dtype=tensor.dtype, device="cpu")
+    host.set_(memory, inner.storage_offset(), tensor.shape, tensor.stride())
+    vars(host).update(attributes)
+    return host.requires_grad_(tensor.requires_grad).__reduce_ex__(protocol)
+
+
+class _Storage:
+    """Enough of a storage for libraries to tell which tensors share one."""
+
+    def __init__(self, tensor: Any) -> None:
+        inner = tensor._lazy
+        self.device, self._address = tensor.device, inner.data_ptr() - inner.storage_offset() * inner.element_size()
+        root = inner._meta if inner._view is None else inner._view.root
+        self._size = root.type.size * root.dtype.itemsize
+
+    def data_ptr(self) -> int:
+        return int(self._address)
+
+    def nbytes(self) -> int:
+        return int(self._size)
+
+    size = __len__ = nbytes
+
+
+def _addressed(storage: Any, location: str) -> Any:
+    """A storage stays on the CPU, and says where its tensors are to go."""
+    if location.partition(":")[0] not in names.types:
+        return None
+    storage._destination = location
+    return storage
+
+
+def _rebuild(original: Any, storage: Any, offset: int, size: Any, stride: Any) -> Any:
+    host, memory = original(storage, offset, size, stride), storage._untyped_storage
+    if not hasattr(memory, "_destination"):
+        return host
+    if not hasattr(memory, "_moved"):
+        is_whole = host.is_contiguous() and host.nbytes == memory.nbytes()
+        whole = host if is_whole else original(storage, 0, [memory.nbytes() // host.itemsize], [1])
+        memory._moved = whole.to(memory._destination)
+    is_same = not offset and (memory._moved.shape, memory._moved.stride()) == (host.shape, host.stride())
+    return (memory._moved if is_same else memory._moved.as_strided(size, stride, offset)).detach()
+
+
+def install() -> None:
+    DeviceTensor.__reduce_ex__ = _reduce  # type: ignore[method-assign]
+    for name in ("storage", "untyped_storage"):
+        method(name, lambda args, kwargs: _Storage(args[0]))
+    # Before PyTorch's own for "cpu" and "cuda".
+    torch.serialization.register_package(5, lambda storage: getattr(storage, "_destination", None), _addressed)
+    around(torch._utils, "_rebuild_tensor")(_rebuild)

@@ -1,0 +1,63 @@
+"""Replaces the few parts of PyTorch that have no hook for a device from outside."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from functools import wraps
+from operator import attrgetter
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch.jit import _builtins
+
+#: The releases that the tests have run on.
+OLDEST, NEWEST = (2, 11), (2, 13)
+#: What we use of PyTorch that it does not promise to keep.
+_INTERNALS = (
+    "_C._swap_tensor_impl", "_C.DisableTorchFunctionSubclass", "_C.TensorBase.data", "_register_device_module",
+    "Tensor._make_wrapper_subclass", "_has_compatible_shallow_copy_type", "random._seed_custom_device",
+    "autograd.function._SingleLevelFunction", "autograd._is_checkpoint_valid", "optim.Optimizer._patch_step_function",
+    "optim.Optimizer.profile_hook_step", "utils.hooks.BackwardHook.setup_input_hook", "nn.Module._wrapped_call_impl",
+    "_utils._rebuild_tensor", "Tensor._make_subclass", "jit._builtins._register_builtin",
+)  # fmt: skip
+
+
+def check_version() -> None:
+    release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
+    tried = "It has been tried with PyTorch {}.{} to {}.{}.".format(*OLDEST, *NEWEST)
+    if release < OLDEST:
+        raise RuntimeError(f"torch_device: PyTorch {torch.__version__} is too old. {tried}")
+    for name in _INTERNALS:
+        try:
+            attrgetter(name)(torch)
+        except AttributeError:
+            raise RuntimeError(f"torch_device: PyTorch {torch.__version__} has no torch.{name}. {tried}") from None
+
+
+def around(owner: Any, name: str, everywhere: bool = False) -> Callable[[Callable[..., Any]], None]:
+    """Has calls of an attribute go to the decorated function, which gets the original first.
+
+    With `everywhere`, so do the calls from the modules that have imported it by name.
+    """
+
+    def install(function: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
+        @wraps(original)
+        def replacement(*args: Any, **kwargs: Any) -> Any:
+            return function(original, *args, **kwargs)
+
+        is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
+        setattr(owner, name, staticmethod(replacement) if is_static else replacement)
+        # TorchScript knows its operators by the identity of their functions.
+        if operator := _builtins._find_builtin(original):  # type: ignore[no-untyped-call]
+            _builtins._register_builtin(replacement, operator)
+        for module in list(sys.modules.values()) if everywhere else ():
+            if getattr(module, "__dict__", {}).get(name) is original:
+                vars(module)[name] = replacement
+
+    return install

@@ -1,0 +1,264 @@
+"""PyTorch's tensor around one of ours, and how a call's arguments go in and its results come out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, wraps
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+
+import lazy
+from lazy._core.meta import Memo, Meta, Size, meta_like, meta_of
+from lazy._core.modes import modes
+from lazy._core.promotion import get_default_dtype, set_default_dtype
+from lazy._core.record import from_host
+from lazy._interop.torch.device import names
+from lazy._interop.torch.device.names import THEIR_CONSTANT
+from lazy._tensor import Tensor
+
+#: Inside it, PyTorch's own code takes a `DeviceTensor` for a plain one, until it reaches an operator.
+below = torch._C.DisableTorchFunctionSubclass
+_make = torch.Tensor._make_wrapper_subclass
+_is_grad_enabled, _default_dtype = torch.is_grad_enabled, torch.get_default_dtype
+#: For each `Meta`, its size, dtype and device in PyTorch's terms, and the index of that device.
+_described: Memo[tuple[torch.Size, torch.dtype, torch.device, int]] = Memo()
+
+
+def described(meta: Meta) -> tuple[torch.Size, torch.dtype, torch.device, int]:
+    found = _described.get(meta)
+    if found is None:
+        number = names.ours.index(meta.device_name)
+        found = _described.keep(meta, (torch.Size(meta.shape), THEIR_CONSTANT[meta.dtype], names.real[number], number))
+    return found
+
+
+class DeviceTensor(torch.Tensor):
+    """`_lazy` holds its values and its history. PyTorch's core knows only its shape, dtype and device.
+
+    `calls`, `moves` and `autograd` give it its methods.
+    """
+
+    _lazy: Tensor
+    #: What `_lazy` is to be, for one that PyTorch's core may still give a history or make require grad.
+    _fresh: Tensor
+    #: Lets the rest of the library know it, with no import of PyTorch.
+    _wraps_lazy = True
+
+    def __new__(cls, data: Any, requires_grad: bool = True) -> Any:
+        """Libraries make a parameter again by calling its class."""
+        return torch.nn.Parameter(data, requires_grad)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    __hash__ = torch.Tensor.__hash__
+
+    def _through(self, function: Callable[[Tensor], Any]) -> Any:
+        """What one of our functions makes of it."""
+        return forward(function, [self], {})
+
+
+def shell(meta: Meta) -> Any:
+    size, dtype, device, _ = _described.get(meta) or described(meta)
+    return _make(DeviceTensor, size, dtype=dtype, device=device)
+
+
+def wrap(inner: Tensor) -> Any:
+    outer = shell(inner._meta)
+    outer._lazy = inner
+    return outer
+
+
+def refresh(outer: Any) -> None:
+    """Tells PyTorch's core of a new shape or dtype."""
+    torch._C._swap_tensor_impl(outer, shell(outer._lazy._meta))
+
+
+def array_of(tensor: torch.Tensor) -> Any:
+    """A copy of the values of one of PyTorch's own tensors."""
+    if tensor.layout is not torch.strided or tensor.is_meta:
+        raise NotImplementedError(f"lazy cannot take a {tensor.layout} tensor on {tensor.device}")
+    dtype, host = names.our_constant(tensor.dtype), tensor.detach().cpu().resolve_conj().resolve_neg()
+    return np.array((host.view(torch.int16) if dtype is lazy.bfloat16 else host).numpy(), order="C").view(dtype.numpy)
+
+
+class Crossing:
+    """How one of PyTorch's own tensors becomes ours with its gradient. `moves` knows, and is built on this module."""
+
+    inward: Callable[[torch.Tensor, str], Tensor]
+
+
+class _Mixed(Exception):
+    """An operand is on another device."""
+
+
+def _foreign(tensor: torch.Tensor) -> Tensor:
+    # An empty one stands for an argument that is not used.
+    if (tensor.ndim and tensor.numel()) or not tensor.is_cpu:
+        raise _Mixed(tensor.device)
+    return Crossing.inward(tensor, "cpu")
+
+
+def from_the_host(value: Any) -> Any:
+    """For an argument that may be on the CPU whatever its shape, as an index may."""
+    if type(value) in (tuple, list):
+        return type(value)(map(from_the_host, value))
+    is_host = isinstance(value, torch.Tensor) and not isinstance(value, DeviceTensor) and value.is_cpu
+    return Crossing.inward(value, "cpu") if is_host else value
+
+
+def _generator(generator: torch.Generator) -> lazy.Generator:
+    """All of the state stays in PyTorch's generator, from which each call takes one draw."""
+    device = torch._C.Generator.device.__get__(generator)
+    return lazy.Generator().manual_seed(int(torch.randint(2**62, (), generator=generator, device=device)))
+
+
+def calling_back(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of the user's, as our code can call it."""
+
+    @wraps(function, assigned=("__module__", "__name__", "__qualname__"), updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with torch.set_grad_enabled(modes.grad):
+            return inward(function(*outward(args), **{name: outward(value) for name, value in kwargs.items()}))
+
+    return call
+
+
+def _each(items: Any) -> list[Any]:
+    return [x._lazy if type(x) is DeviceTensor else x if type(x) in _PLAIN else inward(x) for x in items]
+
+
+_PLAIN = frozenset({int, float, bool, str, type(None), type(...), Tensor})
+_INWARD: dict[type, Callable[[Any], Any]] = {
+    DeviceTensor: lambda tensor: tensor._lazy,
+    tuple: lambda items: tuple(_each(items)),
+    list: _each,
+    torch.Size: tuple,
+    slice: lambda part: slice(*_each((part.start, part.stop, part.step))),
+    torch.Tensor: _foreign,
+    torch._C.Generator: _generator,
+    **dict.fromkeys((torch.dtype, torch.layout, torch.memory_format), names.our_constant),
+    **dict.fromkeys((FunctionType, BuiltinFunctionType, torch.nn.Module), calling_back),
+}
+
+
+@cache
+def _converter(kind: type) -> Callable[[Any], Any] | None:
+    return next((_INWARD[base] for base in kind.__mro__ if base in _INWARD), None)
+
+
+def inward(value: Any) -> Any:
+    """One of PyTorch's arguments as ours."""
+    convert = _converter(type(value))  # type: ignore[arg-type]
+    return value if convert is None else convert(value)
+
+
+@cache
+def _their_tuple(kind: type) -> Callable[[Any], Any]:
+    fields = getattr(kind, "_fields", None)
+    known = [x for x in vars(torch.return_types).values() if getattr(x, "__match_args__", ()) == fields]
+    known.sort(key=lambda x: x.__name__.removeprefix("linalg_") != kind.__name__.lower())
+    return known[0] if known else tuple
+
+
+def outward(value: Any) -> Any:
+    """One of our results as PyTorch's."""
+    kind = type(value)
+    if isinstance(value, Tensor):
+        return wrap(value)
+    if kind is Size:
+        return torch.Size(value)
+    if kind is list:
+        return [outward(item) for item in value]
+    if isinstance(value, tuple):
+        items = tuple([outward(item) for item in value])
+        return items if kind is tuple else _their_tuple(kind)(items)  # type: ignore[arg-type]
+    return THEIR_CONSTANT[value] if kind is lazy.dtype else value
+
+
+def _translated(error: Exception, function: Any, args: Any) -> Exception:
+    if isinstance(error, _Mixed):
+        own = next((x.device for x in args if isinstance(x, DeviceTensor)), names.shown[0])
+        return RuntimeError(
+            f"{getattr(function, '__name__', function)}: Expected all tensors to be on the same device, but found at "
+            f"least two devices, {own} and {error}!"
+        )
+    kind: Any = torch.OutOfMemoryError if isinstance(error, lazy.OutOfMemoryError) else torch._C._LinAlgError
+    return kind(str(error))  # type: ignore[no-any-return]
+
+
+def forward(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Calls one of our functions with PyTorch's arguments, in PyTorch's modes."""
+    grad, modes.grad = modes.grad, _is_grad_enabled()
+    dtype = get_default_dtype()
+    try:
+        if THEIR_CONSTANT[dtype] is not _default_dtype():
+            set_default_dtype(names.our_constant(_default_dtype()))
+        ours = [x._lazy if type(x) is DeviceTensor else x if type(x) in _PLAIN else inward(x) for x in args]
+        if kwargs:
+            return _with_keywords(function, args, ours, kwargs)
+        result = function(*ours)
+    except (_Mixed, lazy.OutOfMemoryError, lazy.linalg.LinAlgError) as error:
+        raise _translated(error, function, args).with_traceback(error.__traceback__) from None
+    finally:
+        modes.grad = grad
+        if get_default_dtype() is not dtype:
+            set_default_dtype(dtype)
+    if ours and result is ours[0]:
+        return _same(args[0], result)
+    return wrap(result) if type(result) is Tensor else result if type(result) in _PLAIN else outward(result)
+
+
+def _same(outer: Any, inner: Any) -> Any:
+    """The tensor that a function has given back, and may have written to."""
+    if not isinstance(inner, Tensor):
+        return outward(inner)
+    if not isinstance(outer, DeviceTensor):
+        if outer is inner or not inner._storage.version:
+            return wrap(inner)
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but a tensor on {outer.device} is written to"
+        )
+    with below():
+        if torch.Tensor.size(outer) != inner._meta.shape:
+            refresh(outer)
+    return outer
+
+
+def _with_keywords(function: Callable[..., Any], args: Any, ours: list[Any], kwargs: dict[str, Any]) -> Any:
+    keywords, elsewhere = dict(zip(kwargs, _each(kwargs.values()))), None
+    if (device := kwargs.get("device")) is not None:
+        keywords["device"] = names.our_name(device)
+        elsewhere = device if keywords["device"] is None else None
+    result = function(*ours, **keywords)
+    if elsewhere is not None:
+        return wrap(result).to(elsewhere)
+    if (out := kwargs.get("out")) is not None:
+        if not isinstance(out, tuple | list):
+            return _same(out, keywords["out"])
+        return _their_tuple(type(result))([*map(_same, out, keywords["out"])])  # type: ignore[arg-type]
+    for given, inner in zip((*args[:1], *kwargs.values()), (*ours[:1], *keywords.values())):
+        if result is inner:
+            return _same(given, inner)
+    return outward(result)
+
+
+def holds_ours(values: Any) -> bool:
+    """Whether there is a `DeviceTensor` among some values, or in their tuples, lists and dicts."""
+    for value in values:
+        if isinstance(value, DeviceTensor):
+            return True
+        if isinstance(value, tuple | list | dict) and holds_ours(value.values() if isinstance(value, dict) else value):
+            return True
+    return False
+
+
+def host_copy(tensor: torch.Tensor, device: str) -> Tensor:
+    """One of PyTorch's own tensors as ours, with no history. Its axes keep their order in memory."""
+    inner = from_host(array_of(tensor), device)
+    if not tensor.is_contiguous():
+        inner._meta = meta_like(meta_of(inner._meta.type, tensor.stride()))
+    return inner

@@ -1,0 +1,33 @@
+"""A few models of the survey, and what their steps and their generation cost."""
+
+import pytest
+import torch
+
+from benchmarks.libraries.architectures import ARCHITECTURES
+from benchmarks.libraries.survey import survey
+from lowering.planner import config
+from tests.compare import DEVICE, counting, planned
+from tests.interop.torch.device.both import device
+
+
+@pytest.mark.tiers("interpreter")
+@pytest.mark.parametrize("name", ["gpt2", "t5", "mixtral", "mamba", "resnet", "whisper"])
+def test_a_model_trains_and_generates_as_in_pytorch(name):
+    outcome = survey(name, DEVICE, is_verbose=True)
+    assert outcome.verdict == "matches", outcome.detail
+
+
+@planned
+@pytest.mark.parametrize("name", ["llama", "bert"])
+def test_a_training_step_with_a_mask_is_one_program(name, monkeypatch):
+    # So small a model would be interpreted for a long time.
+    monkeypatch.setattr(config, "SHORT_WAIT", float("inf"))
+    monkeypatch.setattr(config, "MOST_STEPS", 1)
+    model = ARCHITECTURES[name].build().to(device)
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(3):
+        with counting() as step:
+            model(**{key: x.to(device) for key, x in ARCHITECTURES[name].batch().items()}).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    assert (step.compilations, step.executions) == (0, 1)
