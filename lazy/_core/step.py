@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import gc
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from operator import call
 from typing import TYPE_CHECKING
 from weakref import ref
 
+from lazy._core import collector
 from lazy._core.modes import modes
 from lazy._core.pending import (
     aside,
@@ -63,7 +63,6 @@ class Step:
         self._reads = 0
         #: Whether the step would have passed its budget if a new model's initial values had counted.
         self._has_spared = False
-        self._has_paused_collector = False
         #: Since the last evaluation: whether a gradient has been taped, and the outermost modules that were called.
         self._has_taped = False
         self._modules: set[int] = set()
@@ -135,13 +134,11 @@ class Step:
                 self.flush()
             self.defer_initializers()
             self._modules.add(id(module))
-            self._pause_collector()
+            collector.hold_off()
         self._depth += 1
 
     def module_returned(self) -> None:
         self._depth -= 1
-        if not self._depth:
-            self._resume_collector()
 
     @contextmanager
     def calling(self, module: object) -> Iterator[None]:
@@ -181,39 +178,13 @@ class Step:
 
     def update_began(self, control_dependencies: ControlDependencies) -> None:
         self._control_dependencies = control_dependencies
+        collector.hold_off()
 
     def update_ended(self) -> None:
         self._control_dependencies = None
 
     def optimizer_stepped(self) -> None:
         self._end(skips_updates=True)
-
-    @contextmanager
-    def collector_paused(self) -> Iterator[None]:
-        """Holds Python's cycle collector off while a pass is recorded, unless the user has turned it off.
-
-        A step's graph has no cycles and is freed at once when it runs. Collections in between only move it to the
-        oldest generation, which then looks due for a full collection: a quarter of a ResNet-50 step on an H100.
-        """
-        has_paused = self._pause_collector()
-        try:
-            yield
-        finally:
-            if has_paused:
-                self._resume_collector()
-
-    def _pause_collector(self) -> bool:
-        if not gc.isenabled():
-            return False
-        self._has_paused_collector = True
-        gc.disable()
-        return True
-
-    def _resume_collector(self) -> None:
-        """Each evaluation calls it too, so that a long loop inside one module call is collected as usual."""
-        if self._has_paused_collector:
-            self._has_paused_collector = False
-            gc.enable()
 
     # State
 
@@ -317,7 +288,7 @@ class Step:
             except Exception as error:
                 self._abandon(skips_updates, error)
                 raise
-            self._resume_collector()
+            collector.resume()
             if not self._storages():
                 self._limit = PLAIN_BUDGET
             self._forget_calls()
@@ -389,7 +360,7 @@ class Step:
         if size < budget * 3 // 4:
             self._limit = len(self._pending) + budget - size
         elif self._evaluate_whole_turns(storages):
-            self._resume_collector()
+            collector.resume()
             self._limit = len(self._storages()) + budget
         else:
             self.flush()
@@ -417,3 +388,4 @@ def reset_thread() -> None:
     """Drops this thread's pending work and modes, as a harness does between programs."""
     local.step = Step()
     modes.reset()
+    collector.resume()

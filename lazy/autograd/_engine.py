@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 import lazy
-from lazy._core import shared
+from lazy._core import collector, shared
 from lazy._core.meta import meta_like
 from lazy._core.modes import modes
 from lazy._core.record import apply, different_devices
@@ -190,9 +190,9 @@ def _backward_modes(create_graph: bool) -> Iterator[None]:
     """A backward pass is taped only with `create_graph`, and autocast has done its part in the forward one."""
     outer = modes.grad, modes.autocast
     modes.grad, modes.autocast = create_graph, {}
+    collector.hold_off()
     try:
-        with local.step.collector_paused():
-            yield
+        yield
     finally:
         modes.grad, modes.autocast = outer
 

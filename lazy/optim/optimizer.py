@@ -120,7 +120,7 @@ def _ending_the_step(step: Callable[..., Any]) -> Callable[..., Any]:
         grad_mode = modes.grad
         # A handler finds all of the weights before the update, or all after it. A closure may take any time.
         signals = nullcontext() if args or kwargs.get("closure") else DeferredInterrupts(may_hang=True)
-        with signals, local.step.collector_paused():
+        with signals:
             try:
                 local.step.update_began(_control_dependencies(self))
                 result = step(self, *(_unguarded(self, first) for first in args[:1]), *args[1:], **given)

@@ -62,7 +62,7 @@ def train(T, number, compile=lambda step: step):
 def test_eight_threads_train_at_once(compile):
     results = at_once(lambda number: train(lazy, number, compile))
     np.testing.assert_allclose(results, [train(torch, number) for number in range(THREADS)], rtol=1e-4, atol=1e-5)
-    assert gc.isenabled()
+    assert gc.get_threshold()[0] < 10_000
 
 
 def test_grad_and_autocast_modes_are_per_thread():

@@ -71,7 +71,7 @@ def test_ctrl_c_at_any_moment_leaves_the_weights_before_or_after_the_step(compil
         for own, old, new in zip(ours.parameters(), before, theirs.parameters()):
             assert own.tolist() == old.tolist() or np.allclose(own.tolist(), new.tolist(), atol=1e-6), moment
         assert lazy.is_grad_enabled(), moment
-    assert moment > 50 and gc.isenabled()
+    assert moment > 50 and gc.get_threshold()[0] < 10_000
     assert_same(list(ours.parameters()), [p.detach() for p in theirs.parameters()])
 
 

@@ -30,7 +30,7 @@ from lazy._interop.torch.values import TO_THE_CPU
 from lazy._tensor import Tensor
 
 _DATA: Any = vars(torch._C.TensorBase)["data"]
-_OWN_ATTRIBUTES = "_lazy", "_fresh", "_origin", "_gradient"
+_OWN_ATTRIBUTES = "_lazy", "_fresh", "_shown", "_origin", "_gradient"
 
 
 def values_of(inner: Tensor) -> torch.Tensor:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import wraps
+from itertools import chain
+from operator import attrgetter, is_
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,10 +20,12 @@ from lazy.optim._fused import FusedOptimizer
 
 _FUSED = "SGD", "Adam", "RMSprop", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam"
 _twins: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_inner = attrgetter("_lazy")
+_NONE: dict[str, Any] = {}
 
 
 def _parameters(optimizer: Any) -> Iterator[Any]:
-    return (parameter for group in optimizer.param_groups for parameter in group["params"])
+    return chain.from_iterable([group["params"] for group in optimizer.param_groups])
 
 
 class _Reporter(lazy.optim.Optimizer):
@@ -52,41 +56,52 @@ def _hook(original: Any, optimizer: Any) -> None:
         type(optimizer).step = _reporting(type(optimizer).step)
 
 
-def _is_in_step(theirs: dict[str, Any], ours: dict[str, Any]) -> bool:
-    return len(theirs) == len(ours) and all(getattr(x, "_lazy", x) is ours.get(name) for name, x in theirs.items())
+def _contents(states: list[dict[str, Any]]) -> list[Any]:
+    return [*states, *[getattr(x, "_lazy", x) for state in states for x in state.values()]]
+
+
+class _Twin:
+    """One of our optimizers on the tensors of one of PyTorch's. The state of the latter is the one that counts."""
+
+    def __init__(self, kind: type[FusedOptimizer], defaults: dict[str, Any]) -> None:
+        self._ours = kind.__new__(kind)
+        self._ours.__setstate__({"defaults": defaults, "state": defaultdict(dict), "param_groups": []})
+        #: PyTorch's state as the last step left it.
+        self._seen: list[Any] = []
+        #: What decided which state there is.
+        self._options: list[Any] = []
+
+    def step(self, optimizer: Any) -> None:
+        ours = self._ours
+        ours.param_groups = [
+            {name: [*map(_inner, x)] if name == "params" else _option(x) for name, x in group.items()}
+            for group in optimizer.param_groups
+        ]
+        stepped = [parameter for parameter in _parameters(optimizer) if parameter._lazy._grad is not None]
+        states = [optimizer.state.get(parameter, _NONE) for parameter in stepped]
+        now = [*map(_inner, stepped), *_contents(states)]
+        has_changed = len(now) != len(self._seen) or not all(map(is_, now, self._seen))
+        for parameter, state in zip(stepped, states) if has_changed else ():
+            new = ours.state[parameter._lazy] = {name: _option(x) for name, x in state.items() if x is not None}
+            local.step.materialize_state(x._storage for x in new.values() if lazy.is_tensor(x) and x.ndim)
+        # A `GradScaler` leaves these to an optimizer that was made with `fused=True`.
+        scale, found = getattr(optimizer, "grad_scale", None), getattr(optimizer, "found_inf", None)
+        for parameter in stepped if scale is not None else ():
+            parameter.grad.div_(scale.reshape(()))
+        ours._skip = None if found is None else found._lazy.reshape(()) != 0
+        options = [[*ours._slots(group), ours._is_counted(group), len(group["params"])] for group in ours.param_groups]
+        ours.step()
+        if has_changed or options != self._options:
+            for parameter in stepped:
+                for name, x in ours.state[parameter._lazy].items():
+                    if getattr((state := optimizer.state[parameter]).get(name), "_lazy", None) is not x:
+                        state[name] = outward(x)
+            states = [optimizer.state.get(parameter, _NONE) for parameter in stepped]
+            self._seen, self._options = [*map(_inner, stepped), *_contents(states)], options
 
 
 def _option(value: Any) -> Any:
     return inward(from_the_host(value)) if isinstance(value, torch.Tensor | tuple) else value
-
-
-def _update(optimizer: Any, kind: type[FusedOptimizer]) -> None:
-    twin = _twins.get(optimizer)
-    if twin is None:
-        twin = _twins[optimizer] = kind.__new__(kind)
-        twin.__setstate__({"defaults": optimizer.defaults, "state": defaultdict(dict), "param_groups": []})
-    twin.param_groups = [
-        {**{name: _option(value) for name, value in group.items()}, "params": [x._lazy for x in group["params"]]}
-        for group in optimizer.param_groups
-    ]
-    stepped = [parameter for parameter in _parameters(optimizer) if parameter._lazy._grad is not None]
-    for parameter in stepped:
-        state = optimizer.state.get(parameter, {})
-        if not _is_in_step(state, twin.state[parameter._lazy]):
-            twin.state[parameter._lazy] = ours = {name: _option(x) for name, x in state.items() if x is not None}
-            local.step.materialize_state(x._storage for x in ours.values() if lazy.is_tensor(x) and x.ndim)
-    # A `GradScaler` leaves these to an optimizer that was made with `fused=True`.
-    scale, found = getattr(optimizer, "grad_scale", None), getattr(optimizer, "found_inf", None)
-    for parameter in stepped if scale is not None else ():
-        parameter.grad.div_(scale.reshape(()))  # type: ignore[union-attr]
-    twin._skip = None if found is None else found._lazy.reshape(()) != 0
-    twin.step()
-    for parameter in stepped:
-        ours = twin.state[parameter._lazy]
-        if ours and not _is_in_step(state := optimizer.state[parameter], ours):
-            state.update(
-                {name: outward(x) for name, x in ours.items() if getattr(state.get(name), "_lazy", None) is not x}
-            )
 
 
 def _fusing(step: Any, kind: type[FusedOptimizer]) -> Any:
@@ -96,10 +111,22 @@ def _fusing(step: Any, kind: type[FusedOptimizer]) -> Any:
             return step(self, closure)
         loss = None if closure is None else torch.enable_grad()(closure)()
         with torch.no_grad():
-            _update(self, kind)
+            if self not in _twins:
+                _twins[self] = _Twin(kind, self.defaults)
+            _twins[self].step(self)
         return loss
 
     return fused
+
+
+def _zero_grad(original: Any, owner: Any, set_to_none: bool = True) -> None:
+    """PyTorch's own would have each gradient wrapped, only to drop it."""
+    parameters = list(owner.parameters() if isinstance(owner, torch.nn.Module) else _parameters(owner))
+    if not (set_to_none and parameters and all(isinstance(x, DeviceTensor) for x in parameters)):
+        original(owner, set_to_none)
+        return
+    for parameter in parameters:
+        parameter._lazy._clear_grad(True)
 
 
 def _family(kind: Any) -> Iterator[Any]:
@@ -124,3 +151,5 @@ def install() -> None:
         vars(step)["hooked"] = True
         kind.step = _reporting(step)
     around(torch.optim.Optimizer, "_patch_step_function")(_hook)
+    for owner in (torch.optim.Optimizer, torch.nn.Module):
+        around(owner, "zero_grad")(_zero_grad)

@@ -44,6 +44,8 @@ class DeviceTensor(torch.Tensor):
     _lazy: Tensor
     #: What `_lazy` is to be, for one that PyTorch's core may still give a history or make require grad.
     _fresh: Tensor
+    #: What PyTorch's core was last told.
+    _shown: Meta | None = None
     #: Lets the rest of the library know it, with no import of PyTorch.
     _wraps_lazy = True
 
@@ -63,7 +65,9 @@ class DeviceTensor(torch.Tensor):
 
 def shell(meta: Meta) -> Any:
     size, dtype, device, _ = _described.get(meta) or described(meta)
-    return _make(DeviceTensor, size, dtype=dtype, device=device)
+    outer: Any = _make(DeviceTensor, size, dtype=dtype, device=device)
+    outer._shown = meta
+    return outer
 
 
 def wrap(inner: Tensor) -> Any:
@@ -74,7 +78,8 @@ def wrap(inner: Tensor) -> Any:
 
 def refresh(outer: Any) -> None:
     """Tells PyTorch's core of a new shape or dtype."""
-    torch._C._swap_tensor_impl(outer, shell(outer._lazy._meta))
+    torch._C._swap_tensor_impl(outer, shell(meta := outer._lazy._meta))
+    outer._shown = meta
 
 
 def array_of(tensor: torch.Tensor) -> Any:
@@ -186,8 +191,8 @@ def _translated(error: Exception, function: Any, args: Any) -> Exception:
             f"{getattr(function, '__name__', function)}: Expected all tensors to be on the same device, but found at "
             f"least two devices, {own} and {error}!"
         )
-    kind: Any = torch.OutOfMemoryError if isinstance(error, lazy.OutOfMemoryError) else torch._C._LinAlgError
-    return kind(str(error))  # type: ignore[no-any-return]
+    kind = torch.OutOfMemoryError if isinstance(error, lazy.OutOfMemoryError) else vars(torch.linalg)["LinAlgError"]
+    return kind(str(error))
 
 
 def forward(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -222,13 +227,15 @@ def _same(outer: Any, inner: Any) -> Any:
         raise RuntimeError(
             f"Expected all tensors to be on the same device, but a tensor on {outer.device} is written to"
         )
-    with below():
-        if torch.Tensor.size(outer) != inner._meta.shape:
-            refresh(outer)
+    if outer._shown is not inner._meta:
+        refresh(outer)
     return outer
 
 
 def _with_keywords(function: Callable[..., Any], args: Any, ours: list[Any], kwargs: dict[str, Any]) -> Any:
+    if _PLAIN.issuperset(map(type, kwargs.values())) and "device" not in kwargs and ours:
+        result = function(*ours, **kwargs)
+        return _same(args[0], result) if result is ours[0] else outward(result)
     keywords, elsewhere = dict(zip(kwargs, _each(kwargs.values()))), None
     if (device := kwargs.get("device")) is not None:
         keywords["device"] = names.our_name(device)

@@ -62,7 +62,11 @@ def test_state_and_options_that_are_changed_from_outside_count(on):
     optimizer.state[model[2].weight]["exp_avg_sq"] = torch.ones_like(model[2].weight)
     del optimizer.state[model[0].bias]
     train(model, optimizer, 1)
-    return list(model.parameters()), calls
+    moment = optimizer.state[model[2].bias]["exp_avg"]
+    for place in ("cpu", on):
+        moment.data = moment.data.to(place)
+    train(model, optimizer, 1)
+    return list(model.parameters()), moment, calls
 
 
 @pytest.mark.parametrize("fused", [False, True])
