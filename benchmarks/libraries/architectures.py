@@ -20,6 +20,8 @@ class Architecture:
     batch: Callable[[], dict[str, Any]]
     #: Those of them that `generate` takes, if the model has it.
     prompt: tuple[str, ...] = ()
+    #: At a larger one, the steps of a deep network with batch norm turn the last bit of a gradient into the first.
+    learning_rate: float = 1e-3
 
 
 _SIZES = {
@@ -127,6 +129,8 @@ class _Classifier(torch.nn.Module):
         for module in model.modules():
             if isinstance(module, torch.nn.Dropout) or type(module).__name__ == "StochasticDepth":
                 module.p = 0.0
+            elif hasattr(module, "drop_prob"):
+                module.drop_prob = 0.0
 
     def forward(self, pixel_values: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
         return {"loss": torch.nn.functional.cross_entropy(self.model(pixel_values), labels)}
@@ -164,7 +168,7 @@ ARCHITECTURES = {
         for name in names.split()
     },
     **{
-        f"{library}/{name}": Architecture(library, partial(build, name), partial(_images, size))
+        f"{library}/{name}": Architecture(library, partial(build, name), partial(_images, size), (), 1e-8)
         for library, build, table in (("timm", _timm, _TIMM), ("torchvision", _torchvision, _TORCHVISION))
         for name, size in table.items()
     },

@@ -17,8 +17,10 @@ from benchmarks.libraries.architectures import ARCHITECTURES, Architecture
 from benchmarks.tiers import on_tier
 
 STEPS, NEW_TOKENS = 3, 6
-#: A value may be off by this share of the largest of its kind, or by so many times what float32 costs eager PyTorch.
-TOLERANCE, ROUNDINGS = 1e-3, 10
+#: A value may be off by this share of the largest of its kind,
+TOLERANCE = 1e-3
+#: or by so many times what float32 costs eager PyTorch, up to this share.
+ROUNDINGS, MOST_ROUNDING = 10, 0.05
 
 
 class Outcome(NamedTuple):
@@ -45,7 +47,7 @@ def results(architecture: Architecture, model: Any, batches: list[Any], device: 
     """Everything that is compared, on the CPU."""
     start = _flat(model.parameters())
     model, batches = copy.deepcopy(model).to(device, dtype).train(), [_moved(x, device, dtype) for x in batches]
-    optimizer, losses = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9), []
+    optimizer, losses = torch.optim.SGD(model.parameters(), lr=architecture.learning_rate, momentum=0.9), []
     for batch in batches:
         optimizer.zero_grad()
         loss = model(**batch)["loss"]
@@ -93,7 +95,7 @@ def survey(name: str, device: str = "cpu", is_verbose: bool = False) -> Outcome:
         return Outcome(name, "raises", _problem(error, is_verbose))
     cost = (lazy.metrics() - before).compilations, time.perf_counter() - start
     errors = {key: error for key in expected if (error := _error(actual[key], expected[key])) > TOLERANCE}
-    if errors and "tokens" not in errors:
+    if errors and "tokens" not in errors and max(errors.values()) <= MOST_ROUNDING:
         # A deep network with batch norm magnifies rounding, which shows in how far PyTorch is from itself in float64.
         exact = results(architecture, model, batches, "cpu", torch.float64)
         roundings = {key: _error(expected[key], exact[key]) for key in errors}
