@@ -5,6 +5,7 @@ A page's `python` blocks run in order, in one namespace. A `text` block that dir
 
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,8 @@ def test_the_samples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, ca
         pytest.importorskip("onnx")
     if page.stem == "sharding" and "LAZY_TEST_CPU_DEVICES" not in os.environ:
         pytest.skip("tests/spmd runs it, on virtual devices")
+    if page.stem == "torch_device" and "lazy._interop.torch.device" not in sys.modules:
+        pytest.skip("tests/interop/torch runs it, in the process that has the device")
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text("utf-8"), {"__name__": "sample"}
     for sample in SAMPLE.finditer(text):

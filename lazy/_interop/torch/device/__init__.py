@@ -13,6 +13,7 @@ from lazy._interop.torch.device import (
     calls,
     compiling,
     files,
+    hub_kernels,
     modules,
     moves,
     names,
@@ -25,7 +26,7 @@ from lazy._interop.torch.device import (
 @cache
 def _install() -> None:
     patches.check_version()
-    for part in (calls, aten, moves, files, autograd, settings, modules, compiling, optimizers):
+    for part in (calls, aten, moves, files, autograd, settings, modules, compiling, optimizers, hub_kernels):
         part.install()
 
 

@@ -14,7 +14,7 @@ import torch
 
 import lazy
 from lazy._core.step import local
-from lazy._interop.torch.device.patches import around
+from lazy._interop.torch.device.patches import around, family
 from lazy._interop.torch.device.tensor import DeviceTensor, from_the_host, inward, outward
 from lazy.optim._fused import FusedOptimizer
 
@@ -129,21 +129,15 @@ def _zero_grad(original: Any, owner: Any, set_to_none: bool = True) -> None:
         parameter._lazy._clear_grad(True)
 
 
-def _family(kind: Any) -> Iterator[Any]:
-    yield kind
-    for child in kind.__subclasses__():
-        yield from _family(child)
-
-
 def install() -> None:
     """PyTorch wraps a class's `step` in its hooks when the first optimizer of that class is made."""
-    hooked = [kind for kind in _family(torch.optim.Optimizer) if getattr(vars(kind).get("step"), "hooked", False)]
+    hooked = [kind for kind in family(torch.optim.Optimizer) if getattr(vars(kind).get("step"), "hooked", False)]
     for kind in dict.fromkeys(hooked):
         kind.step = kind.step.__wrapped__
     for name in _FUSED:
         theirs = getattr(torch.optim, name)
         plain = theirs.step
-        for kind in _family(theirs):
+        for kind in family(theirs):
             if vars(kind).get("step") is plain:
                 kind.step = _fusing(plain, getattr(lazy.optim, name))
     for kind in dict.fromkeys(hooked):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import wraps
 from operator import attrgetter
 from typing import Any
@@ -61,3 +61,10 @@ def around(owner: Any, name: str, everywhere: bool = False) -> Callable[[Callabl
                 vars(module)[name] = replacement
 
     return install
+
+
+def family(kind: Any) -> Iterator[Any]:
+    """A class and all that derive from it."""
+    yield kind
+    for child in kind.__subclasses__():
+        yield from family(child)

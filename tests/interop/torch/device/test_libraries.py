@@ -31,3 +31,11 @@ def test_a_training_step_with_a_mask_is_one_program(name, monkeypatch):
             optimizer.step()
             optimizer.zero_grad()
     assert (step.compilations, step.executions) == (0, 1)
+
+
+def test_a_pretrained_model_can_be_put_in_training_mode(tmp_path):
+    (source := ARCHITECTURES["gpt2"].build()).save_pretrained(tmp_path)
+    model = type(source).from_pretrained(tmp_path).to(device).train()
+    batch = ARCHITECTURES["gpt2"].batch()
+    loss = model(**{key: x.to(device) for key, x in batch.items()}).loss
+    assert model.training and loss.item() == pytest.approx(source(**batch).loss.item(), rel=1e-4)
