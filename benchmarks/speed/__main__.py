@@ -13,7 +13,11 @@ from importlib.metadata import version
 
 from benchmarks.speed import recording, worker
 
-WORKS = ("gpt", "resnet", "decode", "mlp", "recording")
+BY_HAND = ("gpt", "resnet", "decode", "mlp")
+WORKS = {
+    "cuda": (*BY_HAND, "lstm", *worker.LIBRARY_WORKS, "recording"),
+    "cpu": ("gpt", "decode", "mlp", "cnn", "resnet18", "mobilenet", "lstm", "recording"),
+}
 #: The GPT with dropout in its attention, and with each block under `utils.checkpoint`. They run as plain loops only.
 VARIANTS = ("gpt-dropout", "gpt-checkpoint")
 ROUNDS, ROUND_SECONDS = 7, 0.4
@@ -41,12 +45,14 @@ def _measure(work, runners, caches, options):
 
         steps = {name: math.ceil(ROUND_SECONDS / ask(name, "time", 3)) for name in pools}
         rounds = [{name: ask(name, "time", steps[name]) for name in pools} for _ in range(ROUNDS)]
-        rows = {
-            name: (*started[name].result(), [times[name] for times in rounds], ask(name, "peak_bytes"))
-            for name in pools
-        }
-        for name in pools if options.kernels else ():
-            kernels = ask(name, "kernels", 4)
+        peaks, rows = {name: ask(name, "peak_bytes") for name in pools}, {}
+        for name in pools:
+            host = ask(name, "host_seconds", min(steps[name] + 2, 9))
+            kernels = ask(name, "kernels", 2) if options.device == "cuda" else []
+            parts = host, sum(kernel[2] for kernel in kernels) / 1e6
+            rows[name] = (*started[name].result(), [times[name] for times in rounds], peaks[name], parts)
+            if not options.kernels:
+                continue
             print(f"\n{work}, {name}: {sum(k[1] for k in kernels):.0f} kernels, {sum(k[2] for k in kernels):.0f} us")
             for kernel, calls, microseconds in kernels[: options.kernels]:
                 print(f"{microseconds:9.0f} us {calls:5.0f} x {kernel[:90]}")
@@ -58,16 +64,18 @@ def _report(work, rows, runners, options):
     medians = {name: statistics.median(row[2]) for name, row in rows.items()}
     peers = [name for name in worker.RUNNERS[2:] if name in rows]
     reference = rows.get("eager") or next(iter(rows.values()), None)
-    tolerance = 2e-2 if (options.device == "cuda" and work != "mlp") or work == "gpt-dropout" else 2e-3
-    columns = [work, "ms a step", "range", *(f"x {peer}" for peer in peers), "first step, s", "peak GiB", "difference"]
+    tolerance = 2e-2 if (options.device == "cuda" and work != "mlp") or work in ("gpt-dropout", "bert") else 2e-3
+    columns = [work, "ms a step", "range", *(f"x {peer}" for peer in peers), "host", "kernels"]
+    columns += ["first step, s", "peak GiB", "difference"]
     print(f"\n| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
     agrees = len(rows) == len(runners)
-    for name, (first, results, times, peak) in rows.items():
+    for name, (first, results, times, peak, parts) in rows.items():
         differences = [abs(ours - theirs) / abs(theirs) for ours, theirs in zip(results, reference[1])]
         is_close = all(difference <= tolerance for difference in differences)
         agrees &= is_close
         cells = [name, f"{medians[name] * 1e3:.3g}", f"{min(times) * 1e3:.3g} to {max(times) * 1e3:.3g}"]
         cells += [f"{medians[name] / medians[peer]:.2f}" for peer in peers]
+        cells += [f"{seconds * 1e3:.3g}" if seconds else "" for seconds in parts]
         cells += [f"{first:.1f}", "" if peak is None else f"{peak / 2**30:.1f}"]
         print(f"| {' | '.join(cells)} | {max(differences):.0e}{'' if is_close else ' DIFFERS'} |", flush=True)
     return agrees
@@ -81,23 +89,25 @@ def _start_again(cold, cache, device):
 
 def main():
     parser = argparse.ArgumentParser(description=sys.modules[__package__].__doc__)
-    parser.add_argument("works", nargs="*", metavar="work", help=f"among {', '.join(WORKS + VARIANTS)}")
+    known = dict.fromkeys((*WORKS["cuda"], *WORKS["cpu"], *VARIANTS))
+    parser.add_argument("works", nargs="*", metavar="work", help=f"among {', '.join(known)}")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--runners", nargs="+", choices=worker.RUNNERS, default=worker.RUNNERS)
     parser.add_argument("--together", action="store_true", help="compile the runners of a work at the same time")
     parser.add_argument("--kernels", type=int, default=0, metavar="N", help="list each runner's N slowest GPU kernels")
     options = parser.parse_args()
-    if unknown := set(options.works) - {*WORKS, *VARIANTS}:
+    if unknown := set(options.works) - set(known):
         parser.error(f"unknown work: {', '.join(sorted(unknown))}")
     print(f"{options.device}, {os.cpu_count()} cores, jax {version('jax')}, torch {version('torch')}")
     agrees = True
-    for work in options.works or [work for work in WORKS if (work, options.device) != ("resnet", "cpu")]:
+    for work in options.works or WORKS[options.device]:
         if work == "recording":
             with _process() as pool:
                 plain, taped = pool.map(recording.microseconds, (False, True))
             print(f"\nRecording an elementwise op: {plain:.2f} us, and {taped:.2f} us with its tape entry")
             continue
         runners = [name for name in options.runners if work not in VARIANTS or name in ("lazy", "eager")]
+        runners = [name for name in runners if name != "jax.jit" or work in BY_HAND]
         # Empty caches, so that the first step is a cold one for every framework.
         with tempfile.TemporaryDirectory() as caches:
             # JAX's pool grows to 25 GiB for the GPT, so five processes do not fit on a GPU of 80 GiB at once.

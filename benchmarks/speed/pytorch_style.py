@@ -4,7 +4,7 @@ from functools import partial
 from importlib import import_module
 from itertools import cycle
 
-from benchmarks.programs import make_gpt, make_mlp, make_resnet
+from benchmarks import programs
 from benchmarks.speed import data
 
 
@@ -25,18 +25,23 @@ def _vary(T, model, variant):
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
 
 
+def _model(T, work, device):
+    if work == "gpt":
+        return programs.make_gpt(T, **data.gpt_sizes(work, device))
+    sizes = {"resnet": [data.RESNET_STAGES], "lstm": [data.input_shape(work, device)[-1]]}
+    return getattr(programs, f"make_{work}")(T, *sizes.get(work, ()))
+
+
 def training(T, work, device, compiled):
     work, _, variant = work.partition("-")
     is_lazy, on_gpu, layout = T.__name__ == "lazy", device == "cuda", {}
-    if work == "gpt":
-        model = make_gpt(T, **data.gpt_sizes(work, device))
-    else:
-        model = make_mlp(T) if work == "mlp" else make_resnet(T, data.RESNET_STAGES)
-    model = _initialized(T, model, device)
+    model = _initialized(T, _model(T, work, device), device)
     _vary(T, model, variant)
-    if work == "resnet":
+    if work in ("resnet", "resnet18", "mobilenet", "cnn"):
         layout, T.backends.cudnn.benchmark = {"memory_format": T.channels_last}, True
-        optimizer = T.optim.SGD(model.to(**layout).parameters(), **data.SGD, fused=True)
+        optimizer = T.optim.SGD(
+            model.to(**layout).parameters(), **data.SGD if work == "resnet" else data.GENTLE_SGD, fused=True
+        )
     else:
         optimizer = T.optim.AdamW(model.parameters(), data.LEARNING_RATE, fused=True)
     pairs = cycle(
@@ -65,7 +70,7 @@ def training(T, work, device, compiled):
 
 def decoding(T, work, device, compiled):
     sizes, dtype = data.GPT2, T.bfloat16 if device == "cuda" else T.float32
-    model = _initialized(T, make_gpt(T, **sizes), device).to(dtype)
+    model = _initialized(T, programs.make_gpt(T, **sizes), device).to(dtype)
     shape = (1, sizes["heads"], sizes["context"], sizes["width"] // sizes["heads"])
     caches = [[T.zeros(shape, dtype=dtype, device=device) for _ in "kv"] for _ in range(sizes["layers"])]
     token, position = T.full((1, 1), 7, device=device), T.zeros(1, dtype=T.int64, device=device)

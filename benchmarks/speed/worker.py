@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -9,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 RUNNERS = ("lazy", "lazy.compile", "jax.jit", "eager", "torch.compile")
+LIBRARY_WORKS = ("llama", "bert", "vit", "convnext", "generate")
 CHECKED_STEPS, MOST_INTERPRETED_STEPS = 5, 500
 
 
@@ -19,13 +21,14 @@ class Worker:
         os.environ.update(XDG_CACHE_HOME=caches, TORCHINDUCTOR_CACHE_DIR=caches, TRITON_CACHE_DIR=caches)
         os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_PLATFORMS="cpu" if device == "cpu" else "cuda,cpu")
         self.is_torch, self.device = runner in ("eager", "torch.compile"), device
-        kind = "decoding" if work == "decode" else "training"
+        kind = "decoding" if work in ("decode", "generate") else "training"
         if runner == "jax.jit":
             # lazy asks for this by itself, and it halves the time of a short step of jax.jit's too.
             os.environ.setdefault("PJRT_GPU_ENABLE_ASYNC_DISPATCH", "1")
             self.step, self.read = getattr(importlib.import_module("benchmarks.speed.by_hand"), kind)(work, device)
         else:
-            build = getattr(importlib.import_module("benchmarks.speed.pytorch_style"), kind)
+            style = "libraries" if work in LIBRARY_WORKS else "pytorch_style"
+            build = getattr(importlib.import_module(f"benchmarks.speed.{style}"), kind)
             T = importlib.import_module("torch" if self.is_torch else "lazy")
             self.step, self.read = build(T, work, device, runner.endswith("compile"))
 
@@ -45,7 +48,8 @@ class Worker:
             for _ in range(MOST_INTERPRETED_STEPS):
                 before = sys.modules["lazy"].metrics()
                 self.time(1)
-                if not (sys.modules["lazy"].metrics() - before).interpretations:
+                work = sys.modules["lazy"].metrics() - before
+                if work.executions and not work.compilations:
                     break
 
     def time(self, steps):
@@ -55,6 +59,16 @@ class Worker:
             result = self.step()
         self.read(result)
         return (time.perf_counter() - start) / steps
+
+    def host_seconds(self, steps):
+        """How long the call of a step takes when the device is idle. On the CPU, PyTorch's includes its kernels."""
+        times = []
+        for _ in range(steps):
+            start = time.perf_counter()
+            result = self.step()
+            times.append(time.perf_counter() - start)
+            self.read(result)
+        return statistics.median(times)
 
     def peak_bytes(self):
         if self.device != "cuda":

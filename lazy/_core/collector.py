@@ -18,8 +18,16 @@ def hold_off() -> None:
     if 0 < (threshold := gc.get_threshold()[0]) < _THRESHOLD:
         _usual = threshold
         gc.set_threshold(_THRESHOLD)
+        gc.callbacks.append(_after_a_collection)
 
 
 def resume() -> None:
     if gc.get_threshold()[0] == _THRESHOLD:
         gc.set_threshold(_usual)
+        gc.callbacks[:] = [callback for callback in gc.callbacks if callback is not _after_a_collection]
+
+
+def _after_a_collection(phase: str, details: object) -> None:
+    """A step that is never evaluated holds it off only once."""
+    if phase == "stop":
+        resume()

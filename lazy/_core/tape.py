@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import compress, count
 from typing import TYPE_CHECKING, Any
-from weakref import ref
+from weakref import WeakSet, ref
 
 from lazy._core import rewrites
 from lazy._core.meta import MEMO_SIZE, Meta, meta_of
@@ -110,6 +110,10 @@ class GradFn:
 
     def __repr__(self) -> str:
         return f"<{self.name()}>"
+
+
+#: The entries that call a module's backward hooks.
+module_hooks: WeakSet[GradFn] = WeakSet()
 
 
 class AccumulateGrad(GradFn):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from heapq import heappop, heappush
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import lazy
@@ -14,7 +16,7 @@ from lazy._core.modes import modes
 from lazy._core.record import apply, different_devices
 from lazy._core.sharding import marked_sharding, shard_like
 from lazy._core.step import local
-from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of, observed_edge
+from lazy._core.tape import AccumulateGrad, Edge, GradFn, edge_of, module_hooks, observed_edge
 from lazy._core.tensor import is_tensor, node_of, pending
 from lazy._core.writes import constrained
 from lazy._ops.define.elementwise import binary, not_an_operand
@@ -90,14 +92,31 @@ def _hooked(entry: GradFn, index: int, gradient: Tensor) -> Tensor:
     return gradient
 
 
+def _uses_of_leaves(roots: Sequence[tuple[Edge, Tensor]]) -> Counter[GradFn]:
+    entries, uses = list(dict.fromkeys(edge[0] for edge, _ in roots)), Counter[GradFn]()
+    seen = set(entries)
+    for entry in entries:
+        for target, _ in filter(None, entry.edges):
+            if type(target) is AccumulateGrad:
+                uses[target] += 1
+            elif target not in seen:
+                seen.add(target)
+                entries.append(target)
+    return uses
+
+
 def _propagate(
     roots: Sequence[tuple[Edge, Tensor]],
     wanted: Collection[Edge] | None,
     retain_graph: bool,
     accumulate: bool,
     horizon: float = 0,
+    deliver: Callable[[Edge, Tensor], None] | None = None,
 ) -> list[tuple[Edge, Tensor]]:
-    """The gradient at each wanted edge that the roots reach. With no `wanted`, at each leaf and retaining tensor."""
+    """The gradient at each wanted edge that the roots reach. With no `wanted`, at each leaf and retaining tensor.
+
+    With `deliver`, each goes there instead, and a leaf's as soon as it is whole.
+    """
     shared.note_changes()
     leading = None if wanted is None else _leading_to(roots, wanted)
     tracer, origins = modes.tracer, modes.origins
@@ -105,6 +124,11 @@ def _propagate(
     queue: list[tuple[float, GradFn]] = []
     arrived: list[tuple[Edge, Tensor]] = []
     watch = NanWatch() if modes.anomalies else None
+
+    awaited = None if deliver is None else _uses_of_leaves(roots)
+
+    def keep(edge: Edge, gradient: Tensor) -> None:
+        arrived.append((edge, gradient))
 
     def send(edge: Edge, gradient: Tensor) -> None:
         entry, index = edge
@@ -119,7 +143,8 @@ def _propagate(
         send(edge, gradient)
     while queue:
         entry = heappop(queue)[1]
-        slots = cotangents.pop(entry)
+        if (slots := cotangents.pop(entry, None)) is None:
+            continue
         is_leaf = type(entry) is AccumulateGrad
         if entry.time < horizon:
             arrived += [((entry, index), slot) for index, slot in enumerate(slots) if slot is not None]
@@ -132,7 +157,7 @@ def _propagate(
                 if slot is not None and (is_wanted or leading is None or entry in leading):
                     slots[index] = slot = _hooked(entry, index, slot)
                     if is_wanted or (is_leaf and wanted is None) or (accumulate and index in (entry.retained or ())):
-                        arrived.append(((entry, index), slot))
+                        (deliver or keep)((entry, index), slot)
         if not is_leaf and (leading is None or entry in leading):
             if tracer is not None and entry.time < tracer.horizon:
                 tracer.fall_back("its backward pass goes on into what was computed before the call")
@@ -143,6 +168,11 @@ def _propagate(
             for target, result in zip(entry.edges, results):
                 if target is not None and result is not None:
                     send(target, result)
+            if awaited:
+                for leaf in [target[0] for target in entry.edges if target is not None and target[0] in awaited]:
+                    awaited[leaf] -= 1
+                    if not awaited[leaf]:
+                        heappush(queue, (-entry.time - leaf.time, leaf))
             if not retain_graph:
                 entry.release()
                 if entry.recompute is not None:
@@ -211,20 +241,27 @@ def backward(
     if inputs is not None and not chosen:
         raise RuntimeError("backward: inputs cannot be empty")
     is_repeat, keeps = False, create_graph if retain_graph is None else retain_graph
+    leaves: list[AccumulateGrad] = []
+
+    def deliver(edge: Edge, gradient: Tensor) -> None:
+        nonlocal is_repeat
+        entry, index = edge
+        if isinstance(entry, AccumulateGrad):
+            leaves.append(entry)
+        holder = entry.leaf if isinstance(entry, AccumulateGrad) else (entry.retained or {}).get(index)
+        tensor = chosen.get(edge) if holder is None else holder()
+        if tensor is not None and tensor.requires_grad:
+            is_repeat |= tensor._grad is not None
+            # Several threads may add to one gradient.
+            with runtime.lock:
+                _accumulate(tensor, gradient)
+            for hook in list(tensor._accumulation_hooks.values()) if tensor._accumulation_hooks else ():
+                hook(tensor)
+
     with _backward_modes(create_graph):
-        arrived = _propagate(roots, chosen or None, keeps, True)
-        leaves = [entry for (entry, _), _ in arrived if isinstance(entry, AccumulateGrad)]
-        for (entry, index), gradient in arrived:
-            holder = entry.leaf if isinstance(entry, AccumulateGrad) else (entry.retained or {}).get(index)
-            tensor = chosen.get((entry, index)) if holder is None else holder()
-            if tensor is not None and tensor.requires_grad:
-                is_repeat |= tensor._grad is not None
-                # Several threads may add to one gradient.
-                with runtime.lock:
-                    _accumulate(tensor, gradient)
-                for hook in list(tensor._accumulation_hooks.values()) if tensor._accumulation_hooks else ():
-                    hook(tensor)
-            del gradient
+        # A module's hook may read the gradients of its weights. Otherwise no one can tell when they are added.
+        arrived = _propagate(roots, chosen or None, keeps, True, deliver=deliver if module_hooks else None)
+        list(starmap(deliver, arrived))
     del roots, arrived
     local.step.backward_ended(leaves, keeps, is_repeat)
 

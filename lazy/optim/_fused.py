@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
@@ -59,14 +59,29 @@ def _first_value(parameter: Tensor, value: float) -> Tensor:
     return like(lambda shape, **options: from_host(array, parameter._meta.device_name), parameter, {})
 
 
+def _stretch(tensor: Tensor) -> tuple[int, int]:
+    """The first element of its storage that a tensor may show, and the one after the last."""
+    if tensor._view is None or not tensor._view.plain:
+        return 0, sys.maxsize
+    start, meta = tensor._view.offset, tensor._meta
+    return start, start + 1 + sum((size - 1) * stride for size, stride in zip(meta.shape, meta.strides))
+
+
 def _without_repeats(parameters: list[Tensor]) -> list[list[Tensor]]:
-    """A parameter that is listed twice is updated twice, one after the other."""
-    if len(set(map(id, parameters))) == len(parameters):
+    """Parameters that share elements, as one that is listed twice does, are updated one after the other."""
+    if len({x._storage for x in parameters}) == len(parameters):
         return [parameters]
-    if modes.tracer is not None:
+    turns: list[list[Tensor]] = []
+    earlier: dict[Any, list[tuple[int, int, int]]] = {}
+    for parameter in parameters:
+        (start, stop), others = _stretch(parameter), earlier.setdefault(parameter._storage, [])
+        turn = max((taken + 1 for low, high, taken in others if low < stop and start < high), default=0)
+        others.append((start, stop, turn))
+        turns += [[]] * (turn == len(turns))
+        turns[turn].append(parameter)
+    if modes.tracer is not None and len(turns) > 1:
         modes.tracer.fall_back(f"{user_line()} updates a parameter that is listed twice")
-    counts = Counter(parameters)
-    return [[x for x, count in counts.items() if count > turn] for turn in range(max(counts.values()))]
+    return turns
 
 
 class FusedOptimizer(Optimizer):

@@ -28,6 +28,8 @@ _COMPILER_OPTIONS = {"xla_allow_excess_precision": False}
 # Passing a NumPy array is cheaper than a transfer of its own, but has to be repeated at each call.
 _LARGEST_PASSED_BYTES = 1 << 20
 _SMALLEST_PROBED = 1 << 24
+# From so many axes on, the library that XLA hands a large sum of products to crashes the process.
+_CRASHING_RANK = 7
 # A scatter then adds in a fixed order, and kernels are not chosen by timing them.
 _DETERMINISTIC = {"xla_gpu_deterministic_ops": True}
 _PLATFORM_OPTIONS: dict[str, dict[str, Any]] = {
@@ -136,12 +138,17 @@ class Executable(Runnable):
             options |= _DETERMINISTIC if target.is_deterministic else {}
             # A compilation and the thread that launches kernels would share cuDNN's handle, which crashes.
             progress.wait(quietly=True)
+        elif self.device == "cpu" and jax.__version_info__ < (0, 11) and self._highest_rank() >= _CRASHING_RANK:
+            options |= {"xla_cpu_experimental_ynn_fusion_type": ""}
         try:
             self._compiled = compiler.compiled(
                 self.lower, self.device, options, self._description(), self.replicated_sharding
             )
         except jax.errors.JaxRuntimeError as error:
             raise errors.explained(error, self.device, self, "was compiled") from error
+
+    def _highest_rank(self) -> int:
+        return max(type.rank for instruction in self.program.instructions for type in instruction.op.types)
 
     def check_room(self) -> None:
         """To be called before each run. A GPU's free memory is asked for only once, since that is slow."""

@@ -205,7 +205,9 @@ def _sampled_type(x: TensorType, grid: TensorType, **params: Any) -> Result:
 @primitive(shape=_sampled_type, saves=Saves.INPUTS)
 def grid_sample(x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: bool) -> Array:
     """`grid` lists each point's coordinates from the last axis to the first, between -1 and 1."""
-    rank, total = x.ndim - 2, math.prod(x.shape[2:])
+    rank, total, size = x.ndim - 2, math.prod(x.shape[2:]), grid.shape[1:-1]
+    # With 7 axes or more, the sums below can crash on the CPU.
+    grid = grid.reshape(grid.shape[0], math.prod(size), rank) if rank > 2 else grid
     positions, weights, inside = jnp.zeros((), jnp.int64), jnp.ones((), widen(x).dtype), jnp.ones((), bool)
     for axis, length in enumerate(x.shape[2:]):
         others = [other - rank for other in range(rank) if other != axis]
@@ -216,7 +218,7 @@ def grid_sample(x: Array, grid: Array, *, mode: str, padding_mode: str, align_co
     chosen = jnp.where(inside, positions, total).reshape(x.shape[0], 1, math.prod(positions.shape[1:]))
     values = jnp.take_along_axis(widen(x).reshape(*x.shape[:2], total), chosen, 2, mode="fill", fill_value=0)
     blended = values.reshape(*x.shape[:2], *positions.shape[1:]) * weights[:, None]
-    return blended.sum(range(-rank, 0)).astype(x.dtype)
+    return blended.sum(range(-rank, 0)).astype(x.dtype).reshape(*x.shape[:2], *size)
 
 
 def _block_coordinates(window: Window, size: Shape, blocks: Shape) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -204,3 +204,17 @@ def test_a_parameter_that_is_listed_twice_is_updated_twice(T):
     m(T.ones(1, 2)).sum().backward()
     opt.step()
     return m.weight
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam"])
+def test_parameters_that_share_elements_get_both_updates(name):
+    def program(T):
+        memory = T.arange(6.0).view(2, 3)
+        parameters = [T.nn.Parameter(x) for x in (memory[0], memory[1], memory.t(), memory[1, 1:])]
+        optimizer = getattr(T.optim, name)(parameters, 0.1)
+        for _ in range(2):
+            sum(x.sum() * (place + 1) for place, x in enumerate(parameters)).backward()
+            optimizer.step()
+        return memory
+
+    compare(program)

@@ -1,4 +1,4 @@
-"""The entries of the table for ATen's backward operators, which only the graphs of `torch.compile` have."""
+"""The entries of the table for ATen's backward operators, which `torch.compile`'s graphs and `nn.grad` call."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from lazy.nn import functional as F
 
 
 def _pullback(function: Callable[..., Tensor], cotangent: Tensor, *inputs: Tensor) -> tuple[Any, ...]:
+    is_taped = lazy.is_grad_enabled() and any(x.requires_grad for x in (cotangent, *inputs))
     with lazy.enable_grad():
-        leaves = [x.detach().requires_grad_() for x in inputs]
-        return lazy.autograd.grad(function(*leaves), leaves, cotangent)
+        operands = [x.clone() if is_taped and x.requires_grad else x.detach().requires_grad_() for x in inputs]
+        return lazy.autograd.grad(function(*operands), operands, cotangent, create_graph=is_taped)
 
 
 def _of(function: Callable[..., Tensor]) -> Callable[..., Any]:

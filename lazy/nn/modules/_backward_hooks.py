@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lazy._core.tape import Edge, GradFn, Gradients, edge_of
+from lazy._core.tape import Edge, GradFn, Gradients, edge_of, module_hooks
 from lazy._core.tensor import alias, is_tensor
 from lazy._ops.creation import zeros
 
@@ -20,6 +20,7 @@ class _Tap(GradFn):
     def __init__(self, edges: Sequence[Edge | None], watch: Callable[[Values], Values]) -> None:
         super().__init__(edges, (), len(edges))
         self.watch = watch
+        module_hooks.add(self)
 
     def name(self) -> str:
         return "BackwardHookFunctionBackward"

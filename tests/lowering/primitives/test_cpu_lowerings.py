@@ -134,3 +134,10 @@ def test_arctangents_of_whole_vector_registers_are_right():
 def test_a_small_loop_reads_a_tensor_before_it_is_overwritten(write):
     search = "v1 = T.searchsorted(T.tensor([-1.0, 0, 1]), v0)"
     compare_program(f"a0 = data([3], T.float32, 1); v0 = a0 * 1; sync()  # reads; {search}; {write}", "plain")
+
+
+def test_large_sums_over_many_axes_do_not_crash():
+    x = normal(10, 11, 23, 22, 3, 2, 2)
+    compare(lambda T, x: [(x * y).sum(axes) for y in (x[..., :1], x[:1]) for axes in (1, (0, 2))], x, tolerance=1e-3)
+    volume, grid = normal(4, 11, 5, 5, 5), normal(4, 23, 22, 21, 3)
+    compare(lambda T, *x: T.nn.functional.grid_sample(*x, align_corners=True), volume, grid, grad=True, tolerance=1e-2)

@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 from functools import cache
+from importlib import import_module
 
 import torch
 
 from lazy._core.device import DeviceLike, accelerator, name_of
-from lazy._interop.torch.device import (
-    aten,
-    autograd,
-    calls,
-    compiling,
-    files,
-    hub_kernels,
-    modules,
-    moves,
-    names,
-    optimizers,
-    patches,
-    settings,
-)
+from lazy._interop.torch.device import names, patches
+
+#: The modules that each have an `install`.
+_PARTS = (
+    "calls", "aten", "crossings", "moves", "files", "autograd", "hooks", "checkpoints", "settings", "modules",
+    "compiling", "optimizers", "hub_kernels",
+)  # fmt: skip
 
 
 @cache
 def _install() -> None:
     patches.check_version()
-    for part in (calls, aten, moves, files, autograd, settings, modules, compiling, optimizers, hub_kernels):
-        part.install()
+    for part in _PARTS:
+        import_module(f"{__name__}.{part}").install()
 
 
 def torch_device(device: DeviceLike | torch.device | None) -> torch.device:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import inspect
 import os
+import warnings
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,8 +19,8 @@ from torch.utils._device import DeviceContext, _device_constructors
 from torch.utils._pytree import tree_map_only
 
 import lazy
-from lazy._interop.torch.device import calls, moves, names, settings, torch_device
-from lazy._interop.torch.device.patches import around
+from lazy._interop.torch.device import calls, files, moves, names, settings, torch_device
+from lazy._interop.torch.device.patches import around, stand_in
 from lowering.runtime import devices
 
 _FACTORIES = (
@@ -34,7 +35,7 @@ _AMPERE = 8, 0
 
 def _real(device: Any) -> Any:
     """The device as PyTorch's core knows it."""
-    is_device = type(device) in (str, int, torch.device)
+    is_device = type(device) in (str, int, names.DEVICE)
     name = names.our_name(device) if is_device else None
     return device if name is None else names.real[names.number_of(name)]
 
@@ -69,6 +70,16 @@ class _TensorType(type):
         return isinstance(value, torch.Tensor) and value.is_cuda and value.dtype is cls.dtype
 
 
+def _device(*args: Any, **kwargs: Any) -> Any:
+    is_index = len(args) == 1 and type(args[0]) is int
+    return names.DEVICE(*["cuda"] * is_index, *args, **kwargs)
+
+
+class _Event(lazy.cuda.Event):
+    def __init__(self, device: Any = None, *, enable_timing: bool = False, **hints: Any) -> None:
+        super().__init__(enable_timing)
+
+
 class _Stream(lazy.cuda.Stream):
     def is_capturing(self) -> bool:
         return False
@@ -78,19 +89,6 @@ class _Stream(lazy.cuda.Stream):
 
     def __exit__(self, *exception: Any) -> None:
         pass
-
-
-class _Selected(nullcontext[None]):
-    """`torch.cuda.device`, with only one to select."""
-
-    def __init__(self, device: Any) -> None:
-        super().__init__()
-        _select(device)
-
-
-def _select(device: Any) -> None:
-    if device is not None and not (type(device) is int and device < 0):
-        names.our_name(device)
 
 
 def _properties(device: Any = None) -> Any:
@@ -121,10 +119,11 @@ def _shared_functions() -> dict[str, Any]:
         **{name: _of_the_device(getattr(lazy.accelerator, name)) for name in memory},
         **dict.fromkeys(("init", "ipc_collect", "set_stream", "reset_accumulated_memory_stats"), lambda *args: None),
         **dict.fromkeys(("current_stream", "default_stream"), lambda device=None: _Stream()),
-        **dict.fromkeys(("set_device", "set_device_index", "set_device_idx"), _select),
+        **dict.fromkeys(("set_device", "set_device_index", "set_device_idx"), settings.select),
         **dict.fromkeys(("current_device_index", "current_device_idx"), lambda: 0),
         **dict.fromkeys(("mem_get_info", "get_memory_info"), _memory_info),
         "device_count": lambda: 1,
+        "memory_stats": lambda *args, **kwargs: defaultdict(int, lazy.accelerator.memory_stats()),
     }
 
 
@@ -139,7 +138,7 @@ def _cuda_functions() -> dict[str, Any]:
         "get_device_name": lambda device=None: _properties().name,
         "get_device_capability": lambda device=None: (_properties().major, _properties().minor),
         "is_current_stream_capturing": lambda: False,
-        "device": _Selected,
+        "set_per_process_memory_fraction": lambda *args, **kwargs: None,
         "Stream": _Stream,
         "stream": lazy.cuda.stream,
         "Event": lazy.cuda.Event,
@@ -149,6 +148,18 @@ def _cuda_functions() -> dict[str, Any]:
 def _on_the_one_device(original: Any, parallel: Any, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.cuda(), (args, kwargs))
     return parallel.module(*args, **kwargs)
+
+
+def _profile_the_host(original: Any, profile: Any, *args: Any, **kwargs: Any) -> None:
+    if kwargs.pop("use_device", None) or kwargs.pop("use_cuda", None):
+        warnings.warn("PyTorch's profiler sees only the host. For the device, use lazy.profiler.", stacklevel=3)
+    original(profile, *args, **kwargs | {"use_cpu": True})
+
+
+def _set_default_type(original: Any, kind: Any) -> None:
+    *path, name = (kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}").split(".")
+    original(f"torch.{name}")
+    torch.set_default_device("cuda" if "cuda" in path else None)
 
 
 def _replace_factories() -> None:
@@ -181,9 +192,18 @@ def install() -> None:
     for_any = shared | {"current_accelerator": lambda check_available=False: torch.device("cuda")}
     for modules, functions in (
         ((torch.cuda, torch.cuda.random, torch.cuda.memory), for_cuda),
-        ((torch.accelerator, torch.accelerator.memory), for_any | {"device_index": _Selected}),
+        ((torch.accelerator, torch.accelerator.memory), for_any | {"device_index": settings.Selected}),
     ):
         for module in modules:
             vars(module).update({name: value for name, value in functions.items() if name in vars(module)})
     # Lightning calls it as it ends, and a build for the CPU lacks it.
     vars(torch._C)["_cuda_clearCublasWorkspaces"] = lambda: None
+    vars(torch).update(Event=_Event, Stream=_Stream)
+    vars(torch.cuda.nvtx).update(dict.fromkeys(("range_push", "range_pop", "mark"), lambda *args: None))
+    around(torch, "get_device_module")(lambda original, device=None: original("cuda" if device is None else device))
+    around(torch, "set_default_tensor_type")(_set_default_type)
+    around(torch.autograd.profiler.profile, "__init__")(_profile_the_host)
+    around(torch.UntypedStorage, "cuda")(lambda original, storage, *args, **kwargs: files.addressed(storage, "cuda:0"))
+    if not torch.backends.cuda.is_built():
+        # Its own accelerator is not "cuda", which `torch.device(0)` would show.
+        vars(torch)["device"] = stand_in(names.DEVICE, _device)

@@ -37,7 +37,11 @@ def fresh(inner: Tensor) -> Any:
 
 def _so_far(value: Any) -> Any:
     """The same tensor as it stands, even if it is still being made."""
-    return wrap(value._fresh) if isinstance(value, DeviceTensor) and "_fresh" in vars(value) else value
+    if not isinstance(value, DeviceTensor) or "_fresh" not in vars(value):
+        return value
+    with torch._C.DisableTorchFunction():
+        is_finished = vars(torch._C.TensorBase)["requires_grad"].__get__(value)
+    return value if is_finished else wrap(value._fresh)
 
 
 def _factory(
@@ -107,6 +111,10 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "detach": lambda x: x.detach(),
     "lift_fresh": lambda x: x.detach(),
     "set_.source_Tensor": _set,
+    "_is_all_true": lambda x: x.all(),
+    "_is_any_true": lambda x: x.any(),
+    # Only asked on the way to nested tensors, which are never chosen for a subclass.
+    "_nested_tensor_from_mask_left_aligned": lambda x, mask: False,
     "as_strided": lambda x, *rest: x.as_strided(*rest),
     "resize_": lambda x, *rest, **options: x.resize_(*rest, **options),
 }

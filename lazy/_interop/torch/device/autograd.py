@@ -1,26 +1,28 @@
-"""Puts PyTorch's gradients, hooks, custom functions and checkpoints on our tape."""
+"""Puts PyTorch's gradients and custom functions on our tape."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
-from functools import cache
-from types import SimpleNamespace
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 from weakref import ref
 
 import torch
 from torch.autograd.function import _SingleLevelFunction
-from torch.utils._pytree import tree_map
 
 import lazy
-from lazy._core import pytree
 from lazy._core.modes import modes
+from lazy._core.wrappers import unwrapped
+from lazy._interop.torch.device import crossings
 from lazy._interop.torch.device.calls import SPECIAL, method
+from lazy._interop.torch.device.moves import user_attributes
 from lazy._interop.torch.device.patches import around
-from lazy._interop.torch.device.tensor import DeviceTensor, calling_back, forward, holds_ours, outward, wrap
+from lazy._interop.torch.device.tensor import DeviceTensor, forward, holds_ours, outward, packers, wrap
 from lazy._interop.torch.marks import by_position
 from lazy._tensor import Tensor
-from lazy.nn.modules._backward_hooks import HookedCall
+from lazy.autograd.anomaly_mode import set_anomaly_enabled
 
 
 def _gradient(tensor: Any) -> Any:
@@ -42,19 +44,10 @@ def _set_gradient(tensor: Any, value: Any = None) -> None:
     tensor._gradient = None if value is None else ref(value)
 
 
-def _after_accumulation(args: Any, kwargs: Any) -> Any:
-    tensor, hook = ref(args[0]), args[1] if args[1:] else kwargs["hook"]
-
-    def call(inner: Tensor) -> None:
-        with torch.set_grad_enabled(modes.grad):
-            hook(wrap(inner) if (outer := tensor()) is None else outer)
-
-    return args[0]._lazy.register_post_accumulate_grad_hook(call)
-
-
-def _ours(value: Any) -> Any:
-    """Of a function's arguments and results, autograd sees only the tensors that are not inside anything."""
-    return value._lazy if isinstance(value, DeviceTensor) else value
+def _with(attributes: dict[str, Any], inner: Tensor) -> Any:
+    outer = wrap(inner)
+    vars(outer).update(attributes)
+    return outer
 
 
 class _Context:
@@ -66,16 +59,26 @@ class _Context:
         self.needs_input_grad = inner.needs_input_grad
 
     def _call(self, name: str, *args: Any) -> None:
-        getattr(self._inner(), name)(*map(_ours, args))
+        getattr(self._inner(), name)(*map(unwrapped, args))
 
     def save_for_backward(self, *tensors: Any) -> None:
         self._foreign = {place: x for place, x in enumerate(tensors) if not isinstance(x, DeviceTensor)}
+        # Holding an output would be a cycle.
+        self._outer = {
+            place: (ref(x), user_attributes(x)) for place, x in enumerate(tensors) if place not in self._foreign
+        }
         self._call("save_for_backward", *(None if place in self._foreign else x for place, x in enumerate(tensors)))
+
+    def _unpacked(self, place: int, inner: Tensor) -> Any:
+        reference, attributes = self._outer[place]
+        outer: Any = reference()
+        is_same = isinstance(outer, DeviceTensor) and outer._lazy._edge == inner._edge
+        return outer if is_same and outer._lazy._storage is inner._storage else _with(attributes, inner)
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
         saved = getattr(self._inner(), "saved_tensors")  # noqa: B009
-        return tuple(self._foreign[place] if x is None else wrap(x) for place, x in enumerate(saved))
+        return tuple(self._foreign[place] if x is None else self._unpacked(place, x) for place, x in enumerate(saved))
 
     saved_variables = saved_tensors
 
@@ -106,101 +109,83 @@ def _twin(kind: Any) -> Any:
                 result = kind.forward(*call)
                 kind.setup_context(ctx.outer, tuple(call), result)
         call.append(result)
-        return tuple(map(_ours, result)) if isinstance(result, tuple) else _ours(result)
+        return tuple(map(unwrapped, result)) if isinstance(result, tuple) else unwrapped(result)
 
     def run_backward(ctx: Any, *cotangents: Any) -> Any:
         with torch.set_grad_enabled(modes.grad):
             found = (kind.backward if kind.vjp is _SingleLevelFunction.vjp else kind.vjp)(
                 ctx.outer, *outward(cotangents)
             )
-        return None, *map(_ours, found if isinstance(found, tuple) else (found,))
+        return None, *map(unwrapped, found if isinstance(found, tuple) else (found,))
 
     members = {"forward": staticmethod(run_forward), "backward": staticmethod(run_backward)}
     return type(kind.__name__, (lazy.autograd.Function,), members)
 
 
+def _is_inexact_elsewhere(value: Any) -> bool:
+    return torch.is_tensor(value) and not isinstance(value, DeviceTensor) and value.is_floating_point()
+
+
 def _apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
+    refusal = f"{kind.__name__}: its tensors that require grad have to be on one kind of device"
     if not any(isinstance(x, DeviceTensor) for x in (*args, *kwargs.values())):
-        return super(_SingleLevelFunction, kind).apply(*args, **kwargs)
+        result = super(_SingleLevelFunction, kind).apply(*args, **kwargs)
+        is_taped = torch.is_grad_enabled() and any(torch.is_tensor(x) and x.requires_grad for x in args)
+        if is_taped and holds_ours([result]):
+            raise NotImplementedError(refusal)
+        return result
     args = by_position(kind, args, kwargs)
-    if any(torch.is_tensor(x) and x.requires_grad and not isinstance(x, DeviceTensor) for x in args):
-        raise NotImplementedError(f"{kind.__name__}: its inputs that require grad have to be on one kind of device")
-    call, inputs = list(args), list(map(_ours, args))
+    if torch.is_grad_enabled() and any(_is_inexact_elsewhere(x) and x.requires_grad for x in args):
+        raise NotImplementedError(refusal)
+    call, inputs = list(args), list(map(unwrapped, args))
     with lazy.set_grad_enabled(torch.is_grad_enabled()):
         result = _twin(kind).apply(call, *inputs)
-    given = {id(inner): outer for inner, outer in zip(inputs, args)}
-    results = [given.get(id(x)) if id(x) in given else outward(x) if isinstance(x, Tensor) else x for x in (
-        result if isinstance(result, tuple) else [result]
-    )]  # fmt: skip
-    if not isinstance(result, tuple):
-        return results[0]
-    return getattr(call[-1], "_make", tuple)(results)
-
-
-def _checkpoint(original: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if not holds_ours((args, kwargs)):
-        return original(function, *args, **kwargs)
-
-    def call(*inputs: Any, **keywords: Any) -> Any:
-        inputs, keywords = pytree.map_tensors(wrap, (inputs, keywords))
-        with torch.set_grad_enabled(modes.grad):
-            return function(*inputs, **keywords)
-
-    args, kwargs = tree_map(_ours, (args, kwargs), is_leaf=lambda x: type(x) not in (tuple, list, dict))
-    options = {name: value for name, value in kwargs.items() if value is not None or name not in _CHECKPOINT_OPTIONS}
-    if options.get("context_fn") is torch.utils.checkpoint.noop_context_fn:
-        del options["context_fn"]
-    with lazy.set_grad_enabled(torch.is_grad_enabled()):
-        return lazy.utils.checkpoint.checkpoint(call, *args, **options)
-
-
-_CHECKPOINT_OPTIONS = "use_reentrant", "preserve_rng_state", "context_fn"
-
-
-def _hooked_call(hook: Any) -> HookedCall:
-    if not hasattr(hook, "_call"):
-        module = hook.module
-        tables = (
-            {key: calling_back(lambda _, *rest, each=each: each(module, *rest)) for key, each in enumerate(hooks)}
-            for hooks in (hook.user_pre_hooks, hook.user_hooks)
+    is_tuple, given = isinstance(result, tuple), {id(inner): outer for inner, outer in zip(inputs, args)}
+    returned, results = call[-1] if is_tuple else [call[-1]], []
+    is_taped = torch.is_grad_enabled() and any(torch.is_tensor(x) and x.requires_grad for x in args)
+    for inner, outer in zip(result if is_tuple else [result], returned):
+        if is_taped and _is_inexact_elsewhere(outer):
+            raise NotImplementedError(refusal)
+        is_new = isinstance(inner, Tensor) and id(inner) not in given
+        results.append(
+            _with(user_attributes(outer) | {"_is_param": False}, inner) if is_new else given.get(id(inner), inner)
         )
-        hook._call = HookedCall(SimpleNamespace(**dict(zip(("_backward_pre_hooks", "_backward_hooks"), tables))))
-    return hook._call  # type: ignore[no-any-return]
-
-
-def _passed(through: Callable[[Any], Any], values: Any) -> Any:
-    items = values if isinstance(values, tuple) else (values,)
-    inner = tuple(map(_ours, items))
-    with lazy.enable_grad():
-        passed = [old if new is same else wrap(new) for old, same, new in zip(items, inner, through(inner))]
-    return getattr(values, "_make", tuple)(passed) if isinstance(values, tuple) else passed[0]
-
-
-def _hook_inputs(original: Any, hook: Any, args: Any) -> Any:
-    if not torch.is_grad_enabled() or not any(isinstance(x, DeviceTensor) for x in args):
-        return original(hook, args)
-    return _passed(_hooked_call(hook).enter, args)
-
-
-def _hook_outputs(original: Any, hook: Any, result: Any) -> Any:
-    if not torch.is_grad_enabled() or not holds_ours([result]):
-        return original(hook, result)
-    if not hasattr(hook, "_call"):
-        _hooked_call(hook).enter((None,) * max(hook.n_inputs, 0))
-    return _passed(_hooked_call(hook).leave, result)
+    return getattr(returned, "_make", tuple)(results) if is_tuple else results[0]
 
 
 def _backward(args: Any, kwargs: Any) -> Any:
-    tensors = args[0] if isinstance(args[0], tuple | list) else [args[0]]
-    if not all(isinstance(x, DeviceTensor) for x in tensors):
+    tensors, inputs = args[0] if isinstance(args[0], tuple | list) else [args[0]], kwargs.get("inputs")
+    inputs = [inputs] if torch.is_tensor(inputs) else list(inputs or ())
+    if not all(isinstance(x, DeviceTensor) for x in (*tensors, *inputs)):
         raise NotImplementedError("backward: the outputs and the inputs have to be on one kind of device")
-    return forward(lazy.autograd.backward, args, {**kwargs, "inputs": kwargs.get("inputs") or None})
+    with crossings.restricted(bool(inputs)):
+        return forward(lazy.autograd.backward, args, {**kwargs, "inputs": inputs or None})
+
+
+def _backward_from(
+    tensor: Any, gradient: Any = None, retain_graph: Any = None, create_graph: bool = False, inputs: Any = None
+) -> None:
+    _backward((tensor, gradient, retain_graph, create_graph), {"inputs": inputs})
+
+
+def _set_anomaly_enabled(original: Any, *args: Any, **kwargs: Any) -> None:
+    original(*args, **kwargs)
+    set_anomaly_enabled(*args, **kwargs)
+
+
+def _note_packer(note: Callable[[int], None], original: Any, context: Any, *exception: Any) -> Any:
+    """PyTorch's own subclasses save memory, and change no value."""
+    kind = type(context)
+    if kind is torch.autograd.graph.saved_tensors_hooks or not kind.__module__.startswith("torch."):
+        note(threading.get_ident())
+    return original(context, *exception)
 
 
 def _grad(args: Any, kwargs: Any) -> Any:
     if not all(isinstance(x, DeviceTensor) for group in args[:2] for x in group):
         raise NotImplementedError("grad: the outputs and the inputs have to be on one kind of device")
-    return forward(lazy.autograd.grad, args, kwargs)
+    with crossings.restricted(True):
+        return forward(lazy.autograd.grad, args, kwargs)
 
 
 def _set_requires_grad(tensor: Any, value: bool) -> None:
@@ -216,11 +201,14 @@ def install() -> None:
     }
     for name, member in properties.items():
         setattr(DeviceTensor, name, member)
-    method("register_hook", lambda args, kwargs: args[0]._lazy.register_hook(calling_back(*args[1:], *kwargs.values())))
-    method("register_post_accumulate_grad_hook", _after_accumulation)
+    method("backward", lambda args, kwargs: _backward_from(*args, **kwargs))
     SPECIAL.update({torch.autograd.backward: _backward, torch.autograd.grad: _grad})
     # `Function.apply` ends in a call of its base class's, also where a library has kept it under another name.
     _SingleLevelFunction.apply = classmethod(_apply)  # type: ignore[attr-defined]
-    around(torch.utils.checkpoint, "checkpoint", everywhere=True)(_checkpoint)
-    around(torch.utils.hooks.BackwardHook, "setup_input_hook")(_hook_inputs)
-    around(torch.utils.hooks.BackwardHook, "setup_output_hook")(_hook_outputs)
+    around(torch, "set_anomaly_enabled")(_set_anomaly_enabled)
+    # It has PyTorch's core make gradients that are missing, which our tape never has.
+    around(import_module("torch.autograd.gradcheck"), "_test_undefined_backward_mode")(
+        lambda original, function, outputs, inputs: holds_ours(inputs) or original(function, outputs, inputs)
+    )
+    for name, note in (("__enter__", packers.append), ("__exit__", packers.remove)):
+        around(torch.autograd.graph.saved_tensors_hooks, name)(partial(_note_packer, note))

@@ -60,8 +60,9 @@ def _natively(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 def _for_each(name: str, args: Any, kwargs: Any) -> Any:
     """`torch._foreach_add_` and its like, which take a list wherever the plain operator takes one value."""
-    count = len(args[0])
+    count = next(len(x) for x in args if isinstance(x, list | tuple))
     is_in_place, function = name.endswith("_"), getattr(torch.Tensor, name, None) or getattr(torch, name)
+    function = torch.pow if name == "pow" else function
     if name.rstrip("_") in ("maximum", "minimum"):
         function = getattr(torch.Tensor, f"clamp_{'min' if name.startswith('max') else 'max'}{'_' * is_in_place}")
     columns = [x if isinstance(x, list | tuple) else [x] * count for x in args]
@@ -185,8 +186,8 @@ def install() -> None:
                 method(name, _forwarder(name, member))
             elif isinstance(member, property):
                 setattr(DeviceTensor, name, property(partial(lambda get, x: forward(get, [x], {}), member.fget)))
-    method("__getitem__", _get_item)
-    method("__setitem__", _set_item)
+    # As methods, these would make it a sequence to PyTorch's core, and `torch.tensor([x, y])` would fail.
+    SPECIAL.update({torch.Tensor.__getitem__: _get_item, torch.Tensor.__setitem__: _set_item})
     getters: dict[str, Callable[[Any], Any]] = {
         "shape": lambda x: described(x._lazy._meta)[0],
         "dtype": lambda x: described(x._lazy._meta)[1],

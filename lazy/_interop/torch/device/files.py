@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -9,12 +10,14 @@ import torch
 
 from lazy._interop.torch.device import names
 from lazy._interop.torch.device.calls import method
-from lazy._interop.torch.device.moves import user_attributes, values_of
+from lazy._interop.torch.device.crossings import values_of
+from lazy._interop.torch.device.moves import user_attributes
 from lazy._interop.torch.device.patches import around
 from lazy._interop.torch.device.tensor import DeviceTensor
 
 #: The copies that a pickler holds, so that the views of one storage share it in the file.
 _being_saved: WeakValueDictionary[Any, torch.UntypedStorage] = WeakValueDictionary()
+_legacy = threading.local()
 
 
 def _reduce(tensor: Any, protocol: int) -> Any:
@@ -54,7 +57,7 @@ class _Storage:
     size = __len__ = nbytes
 
 
-def _addressed(storage: Any, location: str) -> Any:
+def addressed(storage: Any, location: str) -> Any:
     """A storage stays on the CPU, and says where its tensors are to go."""
     if location.partition(":")[0] not in names.types:
         return None
@@ -70,8 +73,22 @@ def _rebuild(original: Any, storage: Any, offset: int, size: Any, stride: Any) -
         is_whole = host.is_contiguous() and host.nbytes == memory.nbytes()
         whole = host if is_whole else original(storage, 0, [memory.nbytes() // host.itemsize], [1])
         memory._moved = whole.to(memory._destination)
+        if (unread := getattr(_legacy, "unread", None)) is not None:
+            unread.append((memory._moved, whole))
     is_same = not offset and (memory._moved.shape, memory._moved.stride()) == (host.shape, host.stride())
     return (memory._moved if is_same else memory._moved.as_strided(size, stride, offset)).detach()
+
+
+def _legacy_load(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """In that format the values come after the objects."""
+    outer, _legacy.unread = getattr(_legacy, "unread", None), []
+    try:
+        result = original(*args, **kwargs)
+        for moved, host in _legacy.unread:
+            moved.data.copy_(host)
+    finally:
+        _legacy.unread = outer
+    return result
 
 
 def install() -> None:
@@ -79,5 +96,6 @@ def install() -> None:
     for name in ("storage", "untyped_storage"):
         method(name, lambda args, kwargs: _Storage(args[0]))
     # Before PyTorch's own for "cpu" and "cuda".
-    torch.serialization.register_package(5, lambda storage: getattr(storage, "_destination", None), _addressed)
+    torch.serialization.register_package(5, lambda storage: getattr(storage, "_destination", None), addressed)
     around(torch._utils, "_rebuild_tensor")(_rebuild)
+    around(torch.serialization, "_legacy_load")(_legacy_load)

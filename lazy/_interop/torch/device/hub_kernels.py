@@ -22,7 +22,7 @@ def _adapt(kind: type) -> None:
         around(kind, "set_use_kernels")(_set_use_kernels)
 
 
-def _derived(kind: Any, **options: Any) -> None:
+def _derived(kind: Any, /, **options: Any) -> None:
     super(torch.nn.Module, kind).__init_subclass__(**options)
     _adapt(kind)
 

@@ -6,22 +6,17 @@ import copy
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 
-import lazy
-from lazy._core.meta import meta_like
-from lazy._core.transfers import read
-from lazy._interop.torch.device import names
+from lazy._interop.torch.device import crossings, hooks, names
 from lazy._interop.torch.device.calls import method
+from lazy._interop.torch.device.crossings import values_of
 from lazy._interop.torch.device.patches import around
 from lazy._interop.torch.device.tensor import (
-    Crossing,
     DeviceTensor,
     forward,
     from_the_host,
     holds_ours,
-    host_copy,
     refresh,
     shell,
     wrap,
@@ -30,68 +25,7 @@ from lazy._interop.torch.values import TO_THE_CPU
 from lazy._tensor import Tensor
 
 _DATA: Any = vars(torch._C.TensorBase)["data"]
-_OWN_ATTRIBUTES = "_lazy", "_fresh", "_shown", "_origin", "_gradient"
-
-
-def values_of(inner: Tensor) -> torch.Tensor:
-    array, meta = read(inner), meta_like(inner._meta)
-    dtype = names.THEIR_CONSTANT[meta.dtype]
-    host = torch.empty_strided(meta.shape, meta.strides, dtype=dtype, device="cpu")
-    is_foreign = meta.dtype is lazy.bfloat16
-    (host.view(torch.int16) if is_foreign else host).numpy()[...] = array.view(np.int16) if is_foreign else array
-    return host
-
-
-class _Arrival(lazy.autograd.Function):
-    """Passes a gradient on to PyTorch's own graph. `anchor` is a leaf that only a whole backward pass reaches."""
-
-    @staticmethod
-    def forward(ctx: Any, anchor: Tensor, value: Tensor, edge: Any, device: torch.device) -> Tensor:
-        ctx.edge, ctx.device = edge, device
-        return value.clone()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        # Another tensor may have come from the same graph.
-        torch.autograd.backward([ctx.edge], [values_of(gradient).to(ctx.device)], retain_graph=True)
-        return None, None, None, None
-
-
-def _arrived(value: Tensor, edge: Any, device: torch.device) -> Tensor:
-    with lazy.enable_grad():
-        anchor = lazy.zeros((), device="cpu", requires_grad=True)
-        return _Arrival.apply(anchor, value, edge, device)  # type: ignore[no-any-return]
-
-
-def _inward(tensor: torch.Tensor, device: str) -> Tensor:
-    inner = host_copy(tensor, device)
-    if not (tensor.requires_grad and torch.is_grad_enabled()):
-        return inner
-    return _arrived(inner, torch.autograd.graph.get_gradient_edge(tensor), tensor.device)
-
-
-class _Departure(torch.autograd.Function):
-    """The reverse of `_Arrival`."""
-
-    @staticmethod
-    def forward(ctx: Any, anchor: torch.Tensor, inner: Tensor) -> torch.Tensor:
-        ctx.inner = inner
-        return values_of(inner)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        if not torch.autograd._is_checkpoint_valid() or torch.is_grad_enabled():  # type: ignore[no-untyped-call]
-            raise NotImplementedError("only a plain backward() passes a gradient from another device to lazy's")
-        ctx.inner.backward(host_copy(gradient, ctx.inner._meta.device_name), retain_graph=True)
-        return None, None
-
-
-def _outward(inner: Tensor) -> torch.Tensor:
-    if not (inner.requires_grad and torch.is_grad_enabled()):
-        return values_of(inner)
-    with lazy.enable_grad():
-        kept = inner.clone()
-    return _Departure.apply(torch.zeros((), device="cpu", requires_grad=True), kept)  # type: ignore[no-any-return,no-untyped-call]
+_OWN_ATTRIBUTES = "_lazy", "_fresh", "_shown", "_origin", "_gradient", "_hook_tables"
 
 
 class _Adoption:
@@ -103,15 +37,17 @@ class _Adoption:
         inner = vars(outer).pop("_fresh", None)
         if inner is None:
             raise NotImplementedError("this way of making a tensor is not supported on lazy's device")
+        core: Any = torch._C.TensorBase
         with torch._C.DisableTorchFunction():
-            core: Any = torch._C.TensorBase
             requires_grad, step = core.requires_grad.__get__(outer), core.grad_fn.__get__(outer)
         if step is not None:
             edge = torch.autograd.graph.GradientEdge(*step.next_functions[0])
-            inner = _arrived(inner, edge, vars(outer).get("_origin", torch.device("cpu")))
+            inner = crossings.arrived(inner, edge, vars(outer).get("_origin", torch.device("cpu")))
         outer._lazy = inner.requires_grad_() if requires_grad else inner
         if requires_grad:
-            refresh(outer)
+            # From here on its history is ours alone.
+            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                core.detach_(outer)
         return inner
 
 
@@ -129,13 +65,13 @@ def _to(args: Any, kwargs: Any) -> Any:
     device, dtype, _, layout = torch._C._nn._parse_to(*rest, **options)
     name = None if device is None else names.our_name(device)
     if not isinstance(tensor, DeviceTensor):
-        tensor, is_copied = wrap(_inward(tensor, name or "cpu")), False
+        tensor, is_copied = wrap(crossings.inward(tensor, name or "cpu")), False
     changes = {"dtype": dtype, "memory_format": layout}
     if device is None or name is not None:
         return forward(Tensor.to, [tensor, name], {**changes, "copy": is_copied})
     if device.type == "meta":
         return torch.empty(tensor.shape, dtype=dtype or tensor.dtype, device=device)
-    return _outward(forward(Tensor.to, [tensor], changes)._lazy).to(device)
+    return crossings.outward(forward(Tensor.to, [tensor], changes)._lazy).to(device)
 
 
 def _copy(args: Any, kwargs: Any) -> Any:
@@ -193,22 +129,24 @@ def _exchange(tensor: Any, value: Any) -> None:
     gradient, requires_grad, is_parameter = tensor.grad, tensor.requires_grad, isinstance(tensor, torch.nn.Parameter)
     if tensor.grad_fn is not None:
         raise NotImplementedError("only a leaf's data can be set to a tensor on another kind of device")
+    if requires_grad and not (value.is_floating_point() or value.is_complex()):
+        raise RuntimeError("data set to a tensor that requires gradients must be floating point or complex dtype")
+    tables = hooks.tables_of(tensor)
     if isinstance(value, DeviceTensor):
-        hooks = (tensor._backward_hooks or {}).values(), (tensor._post_accumulate_grad_hooks or {}).values()
         kind: Any = _with_methods_of(tensor.__class__)
-        torch._C._swap_tensor_impl(tensor, shell(value._lazy._meta))
+        torch._C._swap_tensor_impl(tensor, old := shell(value._lazy._meta))
+        old.__class__ = torch.Tensor
         tensor._lazy, tensor.__class__ = value._lazy.detach(), kind
         tensor._is_param = is_parameter
-        for register, each in zip((tensor.register_hook, tensor.register_post_accumulate_grad_hook), hooks):
-            for hook in each:
-                tensor.requires_grad_()
-                register(hook)
     else:
-        kind = getattr(tensor, "_kind", torch.nn.Parameter if is_parameter else torch.Tensor)
+        kind, old = getattr(tensor, "_kind", torch.nn.Parameter if is_parameter else torch.Tensor), tensor._lazy
         torch._C._swap_tensor_impl(tensor, value.detach())
         for name in (*_OWN_ATTRIBUTES, "_is_param"):
             vars(tensor).pop(name, None)
         tensor.__class__ = kind
+    if requires_grad:
+        hooks.forward_gradients(old, tensor)
+    hooks.attach(tensor, tables)
     tensor.requires_grad_(requires_grad)
     if gradient is not None:
         # `Module.to` holds the gradient, and goes on to set its data.
@@ -301,7 +239,6 @@ def _new_tensor(args: Any, kwargs: Any) -> Any:
 
 
 def install() -> None:
-    Crossing.inward = staticmethod(_inward)
     for name, handler in {"to": _to, "copy_": _copy, "type": _type, "numpy": _numpy, "__array__": _no_array}.items():
         method(name, handler)
     method("new", _new)

@@ -13,6 +13,8 @@ from lowering.runtime import devices
 
 #: PyTorch has had this type of device since 1.10. Unlike a private one, using it leaves a real GPU the accelerator.
 TYPE = "lazy"
+#: `as_cuda` may put another in its place.
+DEVICE = torch.device
 #: Our name for each index, the first being the default; the device that PyTorch's core sees; the one that Python sees.
 ours: list[str] = []
 real: list[torch.device] = []
@@ -46,7 +48,7 @@ def parsed(device: Any) -> torch.device:
 
 def our_name(device: Any) -> str | None:
     """None for a device that is PyTorch's own."""
-    device = device if type(device) is torch.device else parsed(device)
+    device = device if type(device) is DEVICE else parsed(device)
     if device.type not in types:
         return None
     known = shown if device.type == TYPE else shown[:1]

@@ -14,6 +14,7 @@ import torch
 
 import lazy
 from lazy._core.step import local
+from lazy._interop.torch.device import names
 from lazy._interop.torch.device.patches import around, family
 from lazy._interop.torch.device.tensor import DeviceTensor, from_the_host, inward, outward
 from lazy.optim._fused import FusedOptimizer
@@ -86,12 +87,14 @@ class _Twin:
             local.step.materialize_state(x._storage for x in new.values() if lazy.is_tensor(x) and x.ndim)
         # A `GradScaler` leaves these to an optimizer that was made with `fused=True`.
         scale, found = getattr(optimizer, "grad_scale", None), getattr(optimizer, "found_inf", None)
-        for parameter in stepped if scale is not None else ():
-            parameter.grad.div_(scale.reshape(()))
+        if scale is not None:
+            for parameter in stepped:
+                parameter.grad.div_(scale.reshape(()))
         ours._skip = None if found is None else found._lazy.reshape(()) != 0
-        options = [[*ours._slots(group), ours._is_counted(group), len(group["params"])] for group in ours.param_groups]
+        options = [[*ours._slots(group), ours._is_counted(group)] for group in ours.param_groups]
+        counts = list(ours._counts.values())
         ours.step()
-        if has_changed or options != self._options:
+        if has_changed or options != self._options or not all(map(is_, counts, ours._counts.values())):
             for parameter in stepped:
                 for name, x in ours.state[parameter._lazy].items():
                     if getattr((state := optimizer.state[parameter]).get(name), "_lazy", None) is not x:
@@ -121,7 +124,7 @@ def _fusing(step: Any, kind: type[FusedOptimizer]) -> Any:
 
 def _zero_grad(original: Any, owner: Any, set_to_none: bool = True) -> None:
     """PyTorch's own would have each gradient wrapped, only to drop it."""
-    parameters = list(owner.parameters() if isinstance(owner, torch.nn.Module) else _parameters(owner))
+    parameters: list[Any] = list(owner.parameters() if isinstance(owner, torch.nn.Module) else _parameters(owner))
     if not (set_to_none and parameters and all(isinstance(x, DeviceTensor) for x in parameters)):
         original(owner, set_to_none)
         return
@@ -147,3 +150,6 @@ def install() -> None:
     around(torch.optim.Optimizer, "_patch_step_function")(_hook)
     for owner in (torch.optim.Optimizer, torch.nn.Module):
         around(owner, "zero_grad")(_zero_grad)
+    around(torch.utils._foreach_utils, "_device_has_foreach_support", everywhere=True)(
+        lambda original, device: device.type in names.types or original(device)
+    )

@@ -20,9 +20,10 @@ OLDEST, NEWEST = (2, 11), (2, 13)
 _INTERNALS = (
     "_C._swap_tensor_impl", "_C.DisableTorchFunctionSubclass", "_C.TensorBase.data", "_register_device_module",
     "Tensor._make_wrapper_subclass", "_has_compatible_shallow_copy_type", "random._seed_custom_device",
-    "autograd.function._SingleLevelFunction", "autograd._is_checkpoint_valid", "optim.Optimizer._patch_step_function",
+    "autograd.function._SingleLevelFunction", "autograd._engine_run_backward", "optim.Optimizer._patch_step_function",
     "optim.Optimizer.profile_hook_step", "utils.hooks.BackwardHook.setup_input_hook", "nn.Module._wrapped_call_impl",
-    "_utils._rebuild_tensor", "Tensor._make_subclass", "jit._builtins._register_builtin",
+    "_utils._rebuild_tensor", "Tensor._make_subclass",
+    "serialization._legacy_load", "_C._len_torch_dispatch_stack", "jit._builtins._register_builtin",
 )  # fmt: skip
 
 
@@ -68,3 +69,34 @@ def family(kind: Any) -> Iterator[Any]:
     yield kind
     for child in kind.__subclasses__():
         yield from family(child)
+
+
+def stand_in(kind: Any, make: Callable[..., Any]) -> Any:
+    """Passes for a class in C, whose constructor cannot be wrapped, in all but identity. Calling it calls `make`."""
+
+    class Passing(type(kind)):  # type: ignore[misc]
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return make(*args, **kwargs)
+
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, kind)
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            return issubclass(other, kind)
+
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or other is kind
+
+        def __ne__(cls, other: object) -> bool:
+            return not cls == other
+
+        def __hash__(cls) -> int:
+            return hash(kind)
+
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(kind, name)
+
+    passing = Passing(kind.__name__, (), {"__module__": "torch", "__doc__": kind.__doc__})
+    if operator := _builtins._find_builtin(kind):
+        _builtins._register_builtin(passing, operator)  # type: ignore[no-untyped-call]
+    return passing

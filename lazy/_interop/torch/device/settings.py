@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -95,6 +95,9 @@ class _GeneratorType(type(torch._C.Generator)):  # type: ignore[misc]
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, torch._C.Generator) if cls is Generator else type.__instancecheck__(cls, value)
 
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return issubclass(kind, torch._C.Generator) if cls is Generator else type.__subclasscheck__(cls, kind)
+
 
 class Generator(torch._C.Generator, metaclass=_GeneratorType):
     """`torch.Generator`, which also takes our device."""
@@ -103,6 +106,19 @@ class Generator(torch._C.Generator, metaclass=_GeneratorType):
 def _seed(original: Any, seed: int) -> None:
     original(seed)
     lazy.manual_seed(seed)
+
+
+class Selected(nullcontext[None]):
+    """`torch.cuda.device`, with only one to select."""
+
+    def __init__(self, device: Any) -> None:
+        super().__init__()
+        select(device)
+
+
+def select(device: Any) -> None:
+    if device is not None and not (type(device) is int and device < 0):
+        names.our_name(device)
 
 
 def device_functions() -> dict[str, Any]:
@@ -120,6 +136,8 @@ def device_functions() -> dict[str, Any]:
     return {
         "is_available": lambda: True,
         "is_initialized": lambda: True,
+        "_initialized": True,
+        "device": Selected,
         "is_bf16_supported": lambda *args, **kwargs: True,
         "device_count": lambda: max(len(names.ours) - 1, 1),
         "current_device": lambda: 0,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from functools import cache, wraps
 from types import BuiltinFunctionType, FunctionType
@@ -23,6 +24,9 @@ from lazy._tensor import Tensor
 below = torch._C.DisableTorchFunctionSubclass
 _make = torch.Tensor._make_wrapper_subclass
 _is_grad_enabled, _default_dtype = torch.is_grad_enabled, torch.get_default_dtype
+_is_tracing, _count_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+#: A thread for each context of `saved_tensors_hooks` that it is in, unless that is one of PyTorch's own.
+packers: list[int] = []
 #: For each `Meta`, its size, dtype and device in PyTorch's terms, and the index of that device.
 _described: Memo[tuple[torch.Size, torch.dtype, torch.device, int]] = Memo()
 
@@ -195,8 +199,18 @@ def _translated(error: Exception, function: Any, args: Any) -> Exception:
     return kind(str(error))
 
 
+def _refuse_observers() -> None:
+    """Those that would give a wrong value, since they are not shown the call."""
+    if _is_tracing() or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY):
+        raise NotImplementedError("PyTorch's tracers cannot see into lazy's device. Use lazy.export.export.")
+    if threading.get_ident() in packers and _is_grad_enabled():
+        raise NotImplementedError("saved_tensors_hooks of your own are not supported on lazy's device")
+
+
 def forward(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Calls one of our functions with PyTorch's arguments, in PyTorch's modes."""
+    if packers or _is_tracing() or _count_modes():
+        _refuse_observers()
     grad, modes.grad = modes.grad, _is_grad_enabled()
     dtype = get_default_dtype()
     try:
@@ -240,10 +254,16 @@ def _with_keywords(function: Callable[..., Any], args: Any, ours: list[Any], kwa
     if (device := kwargs.get("device")) is not None:
         keywords["device"] = names.our_name(device)
         elsewhere = device if keywords["device"] is None else None
-    result = function(*ours, **keywords)
     if elsewhere is not None:
-        return wrap(result).to(elsewhere)
-    if (out := kwargs.get("out")) is not None:
+        requires_grad = keywords.pop("requires_grad", False)
+        moved = wrap(function(*ours, **keywords)).to(elsewhere)
+        return moved.requires_grad_() if requires_grad else moved
+    out = kwargs.get("out")
+    for target in out if isinstance(out, tuple | list) else [out]:
+        if torch.is_tensor(target) and not isinstance(target, DeviceTensor):
+            raise _Mixed(target.device)
+    result = function(*ours, **keywords)
+    if out is not None:
         if not isinstance(out, tuple | list):
             return _same(out, keywords["out"])
         return _their_tuple(type(result))([*map(_same, out, keywords["out"])])  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """What scripts do with their GPU. These run under `lazy run --torch -m pytest`."""
 
 import io
+import pickle
 import threading
 
 import pytest
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.tiers("interpreter")
     [
         lambda: torch.ones(2).cuda(),
         lambda: torch.ones(2).to(0),
+        lambda: torch.ones(2).to(pickle.loads(pickle.dumps(torch.device(0)))),
         lambda: torch.ones(2, pin_memory=True).to(device="cuda:0", non_blocking=True),
         lambda: torch.ones(2, device=torch.accelerator.current_accelerator()),
         lambda: torch.tensor([1.0, 1], device=torch.cuda.current_device()),
@@ -83,6 +85,13 @@ def test_a_loader_pins_and_has_workers():
 def test_torchscript_still_knows_the_factories():
     @torch.jit.script
     def plus_ones(x):
-        return x + torch.ones(x.shape, device=x.device)
+        return x + torch.ones(x.shape, device=x.device) * torch.ones((), device=torch.device("cpu"))
 
     assert plus_ones(torch.ones(2)).tolist() == plus_ones(torch.ones(2).cuda()).tolist() == [2, 2]
+
+
+def test_the_profiler_runs_and_says_what_it_misses(capfd):
+    activities = torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA
+    with pytest.warns(UserWarning, match="only the host"), torch.profiler.profile(activities=activities):
+        torch.ones(2).cuda().sum().item()
+    assert "Failed" not in capfd.readouterr().err

@@ -61,3 +61,11 @@ def fitted(folder, **options):
 def test_lightning(tmp_path, precision, dtype):
     expected = fitted(tmp_path, accelerator="cpu", precision=precision)[1]
     assert fitted(tmp_path, precision=precision) == ({("cuda", dtype)}, pytest.approx(expected, rel=1e-2))
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_a_model_with_a_device_map_generates(tmp_path, cache):
+    (source := ARCHITECTURES["llama"].build()).save_pretrained(tmp_path)
+    model, prompt = type(source).from_pretrained(tmp_path, device_map="auto"), torch.tensor([[5, 6, 7]])
+    tokens = model.generate(prompt.cuda(), max_new_tokens=4, cache_implementation=cache)
+    assert tokens.is_cuda and tokens.tolist() == source.generate(prompt, max_new_tokens=4).tolist()

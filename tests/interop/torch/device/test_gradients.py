@@ -31,6 +31,7 @@ def test_hooks(on):
     model[1].register_forward_hook(lambda module, inputs, output: output + 1)
     model[1].register_full_backward_hook(lambda module, inputs, outputs: (inputs[0] * outputs[0],))
     model[2].register_full_backward_pre_hook(lambda module, outputs: seen.append(outputs[0]))
+    model[2].register_full_backward_hook(lambda module, inputs, outputs: seen.append(module.weight.grad + 0))
     model(x).square().sum().backward()
     return x.grad, gradients(model), seen
 
@@ -57,11 +58,48 @@ def test_a_custom_function(on):
     return y, signs.requires_grad, x.grad, weight.grad
 
 
+class Tagged(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, weight):
+        ctx.save_for_backward(weight)
+        result = weight * 1
+        result.tag = isinstance(weight, nn.Parameter)
+        return result
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * getattr(ctx.saved_tensors[0], "scale", 1)
+
+
 @on_both
-def test_a_gradient_crosses_to_the_cpu_and_back(on):
-    x = tensor(3, on="cpu", grad=True)
-    ((x * 2).to(on).sin().cpu().square().to(on) * x[0]).sum().backward()
-    return x.grad.tolist()
+def test_tensors_keep_their_attributes_through_functions_and_checkpoints(on):
+    weight, extra = nn.Parameter(tensor(2, on=on)), []
+    weight.scale = 5
+
+    def block(x, same, outputs):
+        outputs.append((x * x.scale * torch.rand(())).square().sum())
+        return x.sin() * (x is same)
+
+    torch.manual_seed(0)
+    tagged, output = Tagged.apply(weight), checkpoint(block, weight, weight, outputs=extra, use_reentrant=False)
+    (tagged.sum() + output.sum() + extra[0]).backward()
+    return tagged.tag, weight.grad, torch.rand(()).item()
+
+
+@on_both
+def test_operators_below_python_pass_gradients_to_new_tensors(on):
+    x, host = torch.ones(1, 2, 2, device=on, requires_grad=True), tensor(2, 2, 1, on="cpu", grad=True)
+    weight = host.to(on)
+    total = torch.ops.aten.mul(x, x).sum() + torch.ops.aten.exp(weight).sum()
+    (total + torch.nn.grad.conv1d_input((1, 2, 2), weight, x).sum()).backward()
+    return x.grad, host.grad.tolist()
+
+
+def test_gradcheck_and_anomaly_detection():
+    x = torch.zeros(2, dtype=torch.float64, device=device, requires_grad=True)
+    assert torch.autograd.gradcheck(torch.sin, x)
+    with torch.autograd.set_detect_anomaly(True), pytest.raises(RuntimeError, match="nan"):
+        (x.sqrt() * 0).sum().backward()
 
 
 @pytest.mark.parametrize("is_reentrant", [False, True])
@@ -114,3 +152,15 @@ def test_autocast_lowers_products_for_the_device_that_it_names():
     low.sum().backward()
     assert {y.dtype for y in (on_cpu, plain, other, model[0].weight.grad)} == {torch.float32}
     torch.testing.assert_close(low.cpu(), expected, rtol=2e-2, atol=1e-2)
+
+
+def test_hooks_that_could_change_a_saved_value_are_refused():
+    x = torch.ones(2, device=device, requires_grad=True)
+    with (
+        torch.autograd.graph.saved_tensors_hooks(torch.neg, torch.abs),
+        pytest.raises(NotImplementedError, match="own"),
+    ):
+        x * x
+    with torch.autograd.graph.save_on_cpu():
+        (x * x).sum().backward()
+    assert x.grad.tolist() == [2, 2]

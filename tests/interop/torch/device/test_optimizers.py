@@ -92,7 +92,7 @@ def test_clipping_and_averaging(on):
     for _ in range(2):
         train(model, optim.SGD(model.parameters(), 0.1), 1)
         average.update_parameters(model)
-    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 0.01, foreach=on.type == "cpu" or None)
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 0.01, foreach=True)
     return norm, gradients(model), list(average.parameters())
 
 

@@ -9,6 +9,7 @@ import pytest
 import safetensors.torch
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import lazy
 from tests.compare import counting, deferred
@@ -56,6 +57,7 @@ def test_scalars_and_indices_on_the_cpu_mix_in(on):
     [
         lambda x, host: x + host,
         lambda x, host: host.add_(x),
+        lambda x, host: torch.add(x, 1, out=host[:0]),
         lambda x, host: torch.cat([x, host]),
         lambda x, host: host[x.long()],
         lambda x, host: nn.Linear(2, 2)(x),
@@ -155,6 +157,33 @@ def test_saved_views_share_memory_again(on):
     part, whole, same = saved_and_loaded([x[2:4], x.view(2, 3).T, x.detach()])
     part.zero_()
     return part, whole, same
+
+
+@on_both
+def test_a_file_of_the_legacy_format_loads(on):
+    torch.save([x := torch.arange(4.0), x[1:]], stream := io.BytesIO(), _use_new_zipfile_serialization=False)
+    return torch.load(io.BytesIO(stream.getvalue()), map_location=on)
+
+
+@on_both
+def test_a_list_of_scalars_makes_a_tensor(on):
+    x = tensor(2, on=on)
+    return torch.tensor([x[0], x[1:]], device=on), torch.Tensor([x[0], x[1]]).tolist(), x.new_tensor([x.argmax()])
+
+
+@on_both
+def test_distributions_and_an_encoder_with_padding(on):
+    x, hidden = tensor(2, 3, 4, on=on), torch.tensor([[False] * 3, [False, False, True]], device=on)
+    torch.manual_seed(0)
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).to(on).eval()
+    likelihood = torch.distributions.Normal(x, 1.0, validate_args=True).log_prob(x * 2)
+    return encoder(x, src_key_padding_mask=hidden), likelihood
+
+
+@pytest.mark.parametrize("trace", [torch.jit.trace, lambda function, x: make_fx(function)(x)])
+def test_pytorchs_tracers_are_refused(trace):
+    with pytest.raises(NotImplementedError, match=r"lazy\.export"):
+        trace(lambda x: x * 2, torch.ones(2, device=device))
 
 
 def test_a_seed_or_a_generator_repeats_its_draws():
