@@ -17,6 +17,7 @@ from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
+from lazy._interop.torch.functions import make_interceptable
 from lazy._interop.torch.python_state import Snapshot
 
 _library: Any = torch.library.Library("lazy", "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -167,6 +168,7 @@ class Marker(TorchFunctionMode):
     def installed(self) -> Iterator[None]:
         """`Function.apply` ends in a call of its base class's, also where a model has kept it under another name."""
         thread = threading.get_ident()
+        make_interceptable()
 
         def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() == thread and kind is CheckpointFunction:

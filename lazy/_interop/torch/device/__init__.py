@@ -26,5 +26,6 @@ def _install() -> None:
 
 def torch_device(device: DeviceLike | torch.device | None) -> torch.device:
     name = name_of((accelerator() or "cpu") if device is None else device if isinstance(device, int) else str(device))
+    number = names.number_of(name)
     _install()
-    return names.shown[names.number_of(name)]
+    return names.shown[number]

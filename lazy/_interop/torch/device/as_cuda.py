@@ -204,6 +204,6 @@ def install() -> None:
     around(torch, "set_default_tensor_type")(_set_default_type)
     around(torch.autograd.profiler.profile, "__init__")(_profile_the_host)
     around(torch.UntypedStorage, "cuda")(lambda original, storage, *args, **kwargs: files.addressed(storage, "cuda:0"))
-    if not torch.backends.cuda.is_built():
+    if torch.version.cuda is None:
         # Its own accelerator is not "cuda", which `torch.device(0)` would show.
         vars(torch)["device"] = stand_in(names.DEVICE, _device)

@@ -97,6 +97,12 @@ def _update_scale(scale: Any, tracker: Any, found: Any, growth: float, backoff: 
     return scale.copy_(torch.where(has_overflowed, scale * backoff, grown))
 
 
+def _safe_softmax(x: Any, dim: int, dtype: Any = None) -> Any:
+    """PyTorch's decomposition has a gradient of NaN in a row that is all hidden."""
+    is_hidden = x.isneginf().all(dim, keepdim=True)
+    return x.masked_fill(is_hidden, 0).softmax(dim, dtype=dtype).masked_fill(is_hidden, 0)
+
+
 def _set(target: Any, source: Any) -> Any:
     target.data = source
     return target
@@ -111,6 +117,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "detach": lambda x: x.detach(),
     "lift_fresh": lambda x: x.detach(),
     "set_.source_Tensor": _set,
+    "_safe_softmax": _safe_softmax,
     "_is_all_true": lambda x: x.all(),
     "_is_any_true": lambda x: x.any(),
     # Only asked on the way to nested tensors, which are never chosen for a subclass.

@@ -18,8 +18,9 @@ from lazy._core.wrappers import unwrapped
 from lazy._interop.torch.device import crossings
 from lazy._interop.torch.device.calls import SPECIAL, method
 from lazy._interop.torch.device.moves import user_attributes
-from lazy._interop.torch.device.patches import around
+from lazy._interop.torch.device.patches import around, check_interception
 from lazy._interop.torch.device.tensor import DeviceTensor, forward, holds_ours, outward, packers, wrap
+from lazy._interop.torch.functions import make_interceptable
 from lazy._interop.torch.marks import by_position
 from lazy._tensor import Tensor
 from lazy.autograd.anomaly_mode import set_anomaly_enabled
@@ -158,7 +159,7 @@ def _backward(args: Any, kwargs: Any) -> Any:
     inputs = [inputs] if torch.is_tensor(inputs) else list(inputs or ())
     if not all(isinstance(x, DeviceTensor) for x in (*tensors, *inputs)):
         raise NotImplementedError("backward: the outputs and the inputs have to be on one kind of device")
-    with crossings.restricted(bool(inputs)):
+    with crossings.backward_pass(bool(inputs)):
         return forward(lazy.autograd.backward, args, {**kwargs, "inputs": inputs or None})
 
 
@@ -184,12 +185,18 @@ def _note_packer(note: Callable[[int], None], original: Any, context: Any, *exce
 def _grad(args: Any, kwargs: Any) -> Any:
     if not all(isinstance(x, DeviceTensor) for group in args[:2] for x in group):
         raise NotImplementedError("grad: the outputs and the inputs have to be on one kind of device")
-    with crossings.restricted(True):
+    with crossings.backward_pass(True):
         return forward(lazy.autograd.grad, args, kwargs)
 
 
 def _set_requires_grad(tensor: Any, value: bool) -> None:
     tensor._lazy.requires_grad = value
+
+
+class _Probe(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Any) -> bool:
+        return isinstance(ctx, _Context)
 
 
 def install() -> None:
@@ -203,8 +210,9 @@ def install() -> None:
         setattr(DeviceTensor, name, member)
     method("backward", lambda args, kwargs: _backward_from(*args, **kwargs))
     SPECIAL.update({torch.autograd.backward: _backward, torch.autograd.grad: _grad})
-    # `Function.apply` ends in a call of its base class's, also where a library has kept it under another name.
+    make_interceptable()
     _SingleLevelFunction.apply = classmethod(_apply)  # type: ignore[attr-defined]
+    check_interception(_Probe.apply(wrap(lazy.zeros((), device="cpu"))), "the calls of an autograd.Function")  # type: ignore[no-untyped-call]
     around(torch, "set_anomaly_enabled")(_set_anomaly_enabled)
     # It has PyTorch's core make gradients that are missing, which our tape never has.
     around(import_module("torch.autograd.gradcheck"), "_test_undefined_backward_mode")(

@@ -40,11 +40,18 @@ def _forwarder(name: str, function: Callable[..., Any]) -> Handler:
     return lambda args, kwargs: forward(function, (*args[:1], *from_the_host(args[1:])), kwargs)
 
 
-def method(name: str, handler: Handler) -> None:
-    """Gives `DeviceTensor` a method, which also serves where PyTorch's own is called with one."""
+def method(name: str, handler: Handler, shows_modes: bool = False) -> None:
+    """Gives `DeviceTensor` a method, which also serves where PyTorch's own is called with one.
+
+    With `shows_modes`, it goes by way of that one while a `TorchFunctionMode` is active.
+    """
+    own, has_modes = (
+        vars(torch._C.TensorBase).get(name) if shows_modes else None,
+        torch._C._is_torch_function_mode_enabled,
+    )
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return handler(args, kwargs)
+        return own(*args, **kwargs) if own and has_modes() else handler(args, kwargs)
 
     call.__name__, call.__qualname__ = name, f"Tensor.{name}"
     setattr(DeviceTensor, name, call)
@@ -84,6 +91,9 @@ def functions() -> dict[Any, Handler]:
             twin = vars(theirs).get(name)
             if callable(function) and callable(twin) and not isinstance(twin, type) and name[0] != "_":
                 table[twin] = _forwarder(name, function)
+    for rank in (2, 3):
+        pool = partial(getattr(lazy.nn.functional, name := f"fractional_max_pool{rank}d"), return_indices=True)
+        table[getattr(torch.nn.functional, f"{name}_with_indices")] = partial(forward, pool)
     return table
 
 
@@ -183,7 +193,7 @@ def install() -> None:
         is_public = name[0] != "_" or name[2:-2] in _SPECIAL_METHODS
         if is_public and hasattr(torch.Tensor, name) and name not in vars(LackedMethods):
             if callable(member := getattr(Tensor, name, None)):
-                method(name, _forwarder(name, member))
+                method(name, _forwarder(name, member), shows_modes=name[0] != "_")
             elif isinstance(member, property):
                 setattr(DeviceTensor, name, property(partial(lambda get, x: forward(get, [x], {}), member.fget)))
     # As methods, these would make it a sequence to PyTorch's core, and `torch.tensor([x, y])` would fail.

@@ -30,6 +30,8 @@ _REFUSAL = "only a plain backward() passes this gradient between lazy's device a
 class _Pass(threading.local):
     #: Whether our backward pass is for chosen inputs only.
     is_restricted = False
+    #: The gradients that go on in PyTorch's graph when that pass ends, by edge.
+    leaving: list[tuple[Any, torch.Tensor]] | None = None
 
 
 _pass = _Pass()
@@ -62,6 +64,12 @@ def _departures_behind(nodes: Iterable[Any]) -> list[Any]:
     return [node for node in _reached(nodes) if node in _departures] if _departures else []
 
 
+def _go_on_in_pytorch(gradients: list[tuple[Any, torch.Tensor]], inputs: list[torch.Tensor]) -> None:
+    """It keeps the graph, from which another tensor may have come. Older releases' `backward` refuses some edges."""
+    run: Any = torch.autograd.graph._engine_run_backward
+    run(*zip(*gradients), True, False, tuple(inputs), allow_unreachable=True, accumulate_grad=True)
+
+
 class _Arrival(lazy.autograd.Function):
     """Its last operands are our tensors that PyTorch's graph comes from. `anchor` stands for that graph's leaves."""
 
@@ -75,12 +83,14 @@ class _Arrival(lazy.autograd.Function):
         if modes.grad:
             raise NotImplementedError(f"create_graph=True: {_REFUSAL}")
         edge, device, departures = ctx.origin
+        if not departures and _pass.leaving is not None:
+            _pass.leaving.append((edge, values_of(gradient).to(device)))
+            return None, None, None
         for node in departures:
             node.is_collected = True
         try:
-            chosen = [node.anchor for node in departures] if _pass.is_restricted else None
-            # Another tensor may have come from the same graph.
-            torch.autograd.backward([edge], [values_of(gradient).to(device)], retain_graph=True, inputs=chosen)
+            chosen = [node.anchor for node in departures if _pass.is_restricted]
+            _go_on_in_pytorch([(edge, values_of(gradient).to(device))], chosen)
         finally:
             for node in departures:
                 node.is_collected = False
@@ -102,11 +112,13 @@ def inward(tensor: torch.Tensor, device: str) -> Tensor:
     return arrived(inner, torch.autograd.graph.get_gradient_edge(tensor), tensor.device)
 
 
-def _go_on() -> None:
+def _go_on_here() -> None:
     """Ends one of PyTorch's backward passes with one of ours, from all the departures that it has reached."""
     reached = [node for node in _departures if "gradient" in vars(node) and not node.is_collected]
     if reached:
-        lazy.autograd.backward([node.inner for node in reached], [vars(node).pop("gradient") for node in reached], True)
+        gradients = [vars(node).pop("gradient") for node in reached]
+        with backward_pass(False):
+            lazy.autograd.backward([node.inner for node in reached], gradients, retain_graph=True)
 
 
 class _Departure(torch.autograd.Function):
@@ -124,7 +136,7 @@ class _Departure(torch.autograd.Function):
             raise NotImplementedError(f"create_graph=True: {_REFUSAL}")
         ctx.gradient = host_copy(gradient, ctx.inner._meta.device_name)
         if not ctx.is_collected:
-            torch.autograd.Variable._execution_engine.queue_callback(_go_on)
+            torch.autograd.Variable._execution_engine.queue_callback(_go_on_here)
         return None, None
 
 
@@ -137,13 +149,17 @@ def outward(inner: Tensor) -> torch.Tensor:
 
 
 @contextmanager
-def restricted(is_restricted: bool) -> Iterator[None]:
-    """Says whether our backward pass is to leave alone the leaves on PyTorch's devices."""
-    outer, _pass.is_restricted = _pass.is_restricted, is_restricted
+def backward_pass(is_restricted: bool) -> Iterator[None]:
+    """Around one of ours. One for chosen inputs leaves alone the leaves on PyTorch's devices."""
+    outer = _pass.is_restricted, _pass.leaving
+    leaving: list[Any] = []
+    _pass.is_restricted, _pass.leaving = is_restricted, leaving
     try:
         yield
     finally:
-        _pass.is_restricted = outer
+        _pass.is_restricted, _pass.leaving = outer
+    if leaving and not is_restricted:
+        _go_on_in_pytorch(leaving, [])
 
 
 def _run_backward(original: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:

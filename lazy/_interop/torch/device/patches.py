@@ -15,7 +15,8 @@ import torch.utils.checkpoint
 from torch.jit import _builtins
 
 #: The releases that the tests have run on.
-OLDEST, NEWEST = (2, 11), (2, 13)
+OLDEST, NEWEST = (2, 11), (2, 14)
+_TRIED = "It has been tried with PyTorch {}.{} to {}.{}.".format(*OLDEST, *NEWEST)
 #: What we use of PyTorch that it does not promise to keep.
 _INTERNALS = (
     "_C._swap_tensor_impl", "_C.DisableTorchFunctionSubclass", "_C.TensorBase.data", "_register_device_module",
@@ -29,14 +30,19 @@ _INTERNALS = (
 
 def check_version() -> None:
     release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
-    tried = "It has been tried with PyTorch {}.{} to {}.{}.".format(*OLDEST, *NEWEST)
     if release < OLDEST:
-        raise RuntimeError(f"torch_device: PyTorch {torch.__version__} is too old. {tried}")
+        raise RuntimeError(f"torch_device: PyTorch {torch.__version__} is too old. {_TRIED}")
     for name in _INTERNALS:
         try:
             attrgetter(name)(torch)
         except AttributeError:
-            raise RuntimeError(f"torch_device: PyTorch {torch.__version__} has no torch.{name}. {tried}") from None
+            raise RuntimeError(f"torch_device: PyTorch {torch.__version__} has no torch.{name}. {_TRIED}") from None
+
+
+def check_interception(is_intercepted: bool, what: str) -> None:
+    """A release could keep an internal and stop calling it, and gradients would be lost in silence."""
+    if not is_intercepted:
+        raise RuntimeError(f"torch_device: PyTorch {torch.__version__} does not show us {what}. {_TRIED}")
 
 
 def around(owner: Any, name: str, everywhere: bool = False) -> Callable[[Callable[..., Any]], None]:
@@ -97,6 +103,6 @@ def stand_in(kind: Any, make: Callable[..., Any]) -> Any:
             return getattr(kind, name)
 
     passing = Passing(kind.__name__, (), {"__module__": "torch", "__doc__": kind.__doc__})
-    if operator := _builtins._find_builtin(kind):
-        _builtins._register_builtin(passing, operator)  # type: ignore[no-untyped-call]
+    if operator := _builtins._find_builtin(kind):  # type: ignore[no-untyped-call]
+        _builtins._register_builtin(passing, operator)
     return passing

@@ -28,6 +28,14 @@ def test_a_hook_gets_the_whole_gradient_once(on):
 
 
 @on_both
+def test_so_does_one_on_the_cpu(on):
+    x = torch.ones(2, requires_grad=True)
+    x.register_hook(lambda gradient: gradient.clamp(max=1))
+    (x.to(on) + x.to(on)).sum().backward()
+    return x.grad.tolist()
+
+
+@on_both
 def test_chosen_inputs_get_what_passes_through_the_cpu(on):
     x, scale = tensor(2, on=on, grad=True), torch.tensor(2.0, requires_grad=True)
     loss = (x.cpu() * scale).to(on).sum() + x.sum()

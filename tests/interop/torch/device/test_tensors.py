@@ -68,6 +68,17 @@ def test_other_tensors_on_the_cpu_are_refused_as_under_cuda(mixed):
         mixed(torch.zeros(2, device=device), torch.zeros(2))
 
 
+@on_both
+def test_a_function_mode_sees_functions_and_methods(on):
+    class Doubling(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args, kwargs=None):
+            return function(*args, **kwargs or {}) * 2
+
+    x = tensor(2, on=on)
+    with Doubling():
+        return x.add(1), torch.sin(x)
+
+
 def test_an_operator_that_lazy_lacks_is_named():
     x = torch.ones(2, 2, device=device)
     with pytest.raises(NotImplementedError, match="_to_sparse"):
