@@ -41,7 +41,7 @@ class _Adoption:
         with torch._C.DisableTorchFunction():
             requires_grad, step = core.requires_grad.__get__(outer), core.grad_fn.__get__(outer)
         if step is not None:
-            edge = torch.autograd.graph.GradientEdge(*step.next_functions[0], ownership_token=step)
+            edge = torch.autograd.graph.GradientEdge(step.next_functions[0][0], step.next_functions[0][1], step)
             inner = crossings.arrived(inner, edge, vars(outer).get("_origin", torch.device("cpu")))
         outer._lazy = inner.requires_grad_() if requires_grad else inner
         if requires_grad:
