@@ -19,8 +19,8 @@ from benchmarks.tiers import on_tier
 STEPS, NEW_TOKENS = 3, 6
 #: A value may be off by this share of the largest of its kind,
 TOLERANCE = 1e-3
-#: or by so many times what float32 costs eager PyTorch, up to this share.
-ROUNDINGS, MOST_ROUNDING = 10, 0.05
+#: or by so many times as much as eager PyTorch in one of so many runs with disturbed weights, up to this share.
+ROUNDINGS, DISTURBED_RUNS, MOST_ROUNDING = 3, 12, 0.05
 
 
 class Outcome(NamedTuple):
@@ -32,21 +32,26 @@ class Outcome(NamedTuple):
     seconds: float = 0.0
 
 
-def _moved(batch: dict[str, Any], device: Any, dtype: torch.dtype) -> dict[str, Any]:
-    return {
-        name: x.to(device, dtype if x.is_floating_point() else x.dtype) if torch.is_tensor(x) else x
-        for name, x in batch.items()
-    }
+def _moved(batch: dict[str, Any], device: Any) -> dict[str, Any]:
+    return {name: x.to(device) if torch.is_tensor(x) else x for name, x in batch.items()}
+
+
+def _disturbed(model: Any) -> Any:
+    """A copy whose weights differ in their last few bits."""
+    twin = copy.deepcopy(model)
+    for weight in twin.parameters():
+        weight.data *= 1 + 2**-21 * torch.randn_like(weight)
+    return twin
 
 
 def _flat(tensors: Any) -> torch.Tensor:
     return torch.cat([x.detach().cpu().double().flatten() for x in tensors])
 
 
-def results(architecture: Architecture, model: Any, batches: list[Any], device: Any, dtype: Any) -> dict[str, Any]:
+def results(architecture: Architecture, model: Any, batches: list[Any], device: Any) -> dict[str, Any]:
     """Everything that is compared, on the CPU."""
     start = _flat(model.parameters())
-    model, batches = copy.deepcopy(model).to(device, dtype).train(), [_moved(x, device, dtype) for x in batches]
+    model, batches = copy.deepcopy(model).to(device).train(), [_moved(x, device) for x in batches]
     optimizer, losses = torch.optim.SGD(model.parameters(), lr=architecture.learning_rate, momentum=0.9), []
     for batch in batches:
         optimizer.zero_grad()
@@ -85,23 +90,24 @@ def survey(name: str, device: str = "cpu", is_verbose: bool = False) -> Outcome:
     torch.backends.cudnn.allow_tf32 = False
     try:
         model, batches = architecture.build(), [architecture.batch() for _ in range(STEPS)]
-        expected = results(architecture, model, batches, "cpu", torch.float32)
+        expected = results(architecture, model, batches, "cpu")
     except Exception as error:
         return Outcome(name, "no reference", _problem(error, is_verbose))
     before, start = lazy.metrics(), time.perf_counter()
     try:
-        actual = results(architecture, model, batches, lazy.torch_device(device), torch.float32)
+        actual = results(architecture, model, batches, lazy.torch_device(device))
     except Exception as error:
         return Outcome(name, "raises", _problem(error, is_verbose))
     cost = (lazy.metrics() - before).compilations, time.perf_counter() - start
     errors = {key: error for key in expected if (error := _error(actual[key], expected[key])) > TOLERANCE}
     if errors and "tokens" not in errors and max(errors.values()) <= MOST_ROUNDING:
-        # A deep network with batch norm magnifies rounding, which shows in how far PyTorch is from itself in float64.
-        exact = results(architecture, model, batches, "cpu", torch.float64)
-        roundings = {key: _error(expected[key], exact[key]) for key in errors}
-        if all(_error(actual[key], exact[key]) <= ROUNDINGS * rounding for key, rounding in roundings.items()):
-            detail = ", ".join(f"{key} {errors[key]:.1e} (PyTorch's own {roundings[key]:.1e})" for key in errors)
-            return Outcome(name, "matches", f"within rounding: {detail}", *cost)
+        # Rounding decides on which side of a ReLU's kink a value falls, and PyTorch's own gradient jumps with that.
+        for _ in range(DISTURBED_RUNS):
+            disturbed = results(architecture, _disturbed(model), batches, "cpu")
+            jumps = {key: _error(disturbed[key], expected[key]) for key in errors}
+            if all(errors[key] <= ROUNDINGS * jump for key, jump in jumps.items()):
+                detail = ", ".join(f"{key} {errors[key]:.1e} (PyTorch's own {jumps[key]:.1e})" for key in errors)
+                return Outcome(name, "matches", f"within rounding: {detail}", *cost)
     detail = ", ".join(f"{key} off by {error:.1e}" for key, error in errors.items())
     return Outcome(name, "wrong" if errors else "matches", detail, *cost)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -80,7 +81,10 @@ class _Node(NamedTuple):
 
 
 def _enforced(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    result = function(*args, **kwargs)
+    """The table's entries make their tensors on the default device."""
+    operands = [x for value in args for x in (value if type(value) in (list, tuple) else [value]) if lazy.is_tensor(x)]
+    with max(operands, key=lambda x: not x.is_cpu).device if operands else nullcontext():
+        result = function(*args, **kwargs)
     return result.enforce() if type(result) is Check else result
 
 

@@ -11,14 +11,14 @@ import torch
 
 from lazy._core.modes import modes
 from lazy._core.step import local
-from lazy._interop.torch.device import settings
+from lazy._interop.torch.device import switches
 from lazy._interop.torch.device.tensor import DeviceTensor, holds_ours
 
 _seen: WeakSet[torch.nn.Module] = WeakSet()
 
 
 def _outermost_call(module: Any, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    settings.follow()
+    switches.follow()
     if module not in _seen:
         _seen.add(module)
         for buffer in module.buffers():

@@ -1,4 +1,4 @@
-"""Autocast, seeds, generators and precision, of which PyTorch keeps none for this type of device."""
+"""Autocast, seeds and generators, of which PyTorch keeps none for this type of device."""
 
 from __future__ import annotations
 
@@ -16,9 +16,6 @@ from lazy._interop.torch.device import names
 from lazy._interop.torch.device.patches import around
 from lazy._interop.torch.device.tensor import host_copy, wrap
 from lowering.runtime import devices
-
-#: PyTorch's settings, as they were last passed on to ours.
-_followed: list[Any] = []
 
 
 def _is_ours(device_type: Any) -> bool:
@@ -61,18 +58,6 @@ def _exit_autocast(original: Any, self: Any, *exception: Any) -> Any:
 def _is_autocast_enabled(original: Any, *args: Any, **kwargs: Any) -> Any:
     device_type = (*args, *kwargs.values(), "cuda")[0]
     return lazy.is_autocast_enabled(_platforms()[0]) if _is_ours(device_type) else original(*args, **kwargs)
-
-
-def follow() -> None:
-    """Passes on the settings that have changed. Those of CUDA stand for the device."""
-    backends = torch.backends
-    now = [backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision, backends.cudnn.deterministic]  # type: ignore[attr-defined]
-    now.append(torch.are_deterministic_algorithms_enabled())
-    if now != _followed:
-        _followed[:] = now
-        lazy.backends.cuda.matmul.allow_tf32, lazy.backends.cudnn.allow_tf32 = now[0] == "tf32", now[1] != "ieee"
-        lazy.backends.cudnn.deterministic = now[2]
-        lazy.use_deterministic_algorithms(now[3])
 
 
 class _DeviceGenerator(torch._C.Generator):

@@ -16,7 +16,8 @@ from lazy._core.meta import Memo, Meta, Size, meta_like, meta_of
 from lazy._core.modes import modes
 from lazy._core.promotion import get_default_dtype, set_default_dtype
 from lazy._core.record import from_host
-from lazy._interop.torch.device import names
+from lazy._core.step import local
+from lazy._interop.torch.device import names, switches
 from lazy._interop.torch.device.names import THEIR_CONSTANT
 from lazy._tensor import Tensor
 
@@ -211,6 +212,8 @@ def forward(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Calls one of our functions with PyTorch's arguments, in PyTorch's modes."""
     if packers or _is_tracing() or _count_modes():
         _refuse_observers()
+    if not local.step.is_in_module:
+        switches.follow()
     grad, modes.grad = modes.grad, _is_grad_enabled()
     dtype = get_default_dtype()
     try:

@@ -22,6 +22,7 @@ def test_the_archive_gives_the_logits_of_the_model_with_its_adapter(tmp_path, ca
 
     tokens = torch.tensor([[2, 1, 3]])
     before, expected = base(tokens).logits, lora.peft.PeftModel.from_pretrained(base, tmp_path / "out/adapter")(tokens)
-    actual = torch.tensor(lazy.export.load(tmp_path / "out/model.lazy").module()(lazy.tensor(tokens.numpy())).tolist())
+    program = lazy.export.load(tmp_path / "out/model.lazy")
+    actual = torch.tensor(program.module()(lazy.tensor(tokens.numpy(), device=program.platforms[0])).tolist())
     torch.testing.assert_close(actual, expected.logits.detach())
     assert not actual.allclose(before, atol=1e-3) and "?x?x4xf32" in (tmp_path / "out/model.mlir").read_text()
