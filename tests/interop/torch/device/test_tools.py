@@ -46,9 +46,8 @@ def test_a_profile_names_the_modules(tmp_path):
     assert b"Sequential/1/tanh" in gzip.decompress(profile.trace.read_bytes())
 
 
-@pytest.mark.parametrize("is_allowed", [False, True])
-def test_the_switches_for_tf32_are_followed(monkeypatch, is_allowed):
-    for theirs in (torch.backends.cudnn, torch.backends.cuda.matmul):
-        monkeypatch.setattr(theirs, "allow_tf32", is_allowed)
-    torch.ones(2, 2, device=device) @ torch.ones(2, device=device)
-    assert lazy.backends.cudnn.allow_tf32 is lazy.backends.cuda.matmul.allow_tf32 is is_allowed
+def test_the_switches_for_tf32_are_followed():
+    for choices in [(False, True), (True, False)]:
+        torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = choices
+        torch.ones(2, 2, device=device) @ torch.ones(2, device=device)
+        assert (lazy.backends.cudnn.allow_tf32, lazy.backends.cuda.matmul.allow_tf32) == choices
