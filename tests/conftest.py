@@ -4,6 +4,7 @@ Tests' tensors are so small that the planner would never compile. So XLA gets al
 """
 
 import contextlib
+import gc
 import os
 
 import jax
@@ -21,11 +22,19 @@ if torch:
 # Tests count compilations, here and in the processes that they start.
 lazy.set_cache_dir(None)
 os.environ["LAZY_CACHE_DIR"] = ""
+# Each of the many processes that tests start would compile all of the source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 collect_ignore = ["interop/torch/device", "interop/torch/as_cuda"]
 if "LAZY_TEST_CPU_DEVICES" in os.environ:
     lazy.spmd.set_cpu_device_count(int(os.environ["LAZY_TEST_CPU_DEVICES"]))
 else:
     collect_ignore.append("spmd/virtual")
+
+
+def pytest_collection_finish():
+    """Otherwise each full collection walks all that PyTorch, JAX and the tests have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):

@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,17 @@ from lowering import runtime
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ["ir", "primitives", "passes", "device", "backend", "planner", "runtime", "interop"]
+
+
+@cache
+def parsed(path):
+    return ast.parse(path.read_bytes())
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _forget_the_trees():
+    yield
+    parsed.cache_clear()
 
 
 def imported(node, in_functions):
@@ -32,7 +44,7 @@ def imported(node, in_functions):
 @pytest.mark.parametrize(("package", "never"), [("lazy", {"jax", "jaxlib"}), ("lowering", {"lazy", "torch", "onnx"})])
 def test_a_layer_imports_only_what_it_may(package, never):
     for path in (ROOT / package).rglob("*.py"):
-        tree = ast.parse(path.read_bytes())
+        tree = parsed(path)
         assert not imported(tree, in_functions=True) & never, path
         # An importer's private modules are loaded only when it is called, which the next test checks.
         folders = path.relative_to(ROOT).parts[: -2 if path.name == "__init__.py" else -1]
@@ -45,7 +57,7 @@ def names_imported(folder):
     paths = sorted((ROOT / folder).rglob("*.py"))
     assert paths
     for path in paths:
-        for node in ast.walk(ast.parse(path.read_bytes())):
+        for node in ast.walk(parsed(path)):
             if isinstance(node, ast.Import):
                 yield from ((path, alias.name.split(".")) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
@@ -66,7 +78,7 @@ def test_lazy_uses_only_the_face_of_lowering_and_its_ir_and_primitives():
         if name[0] == "lowering":
             assert tuple(name[1:]) in face or name[1] in ("ir", "primitives", "interop"), (path, name)
     for path in (ROOT / "lazy").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
+        for node in ast.walk(parsed(path)):
             if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "runtime":
                 assert node.attr in runtime.__all__, (path, node.attr)
 
