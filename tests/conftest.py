@@ -4,7 +4,6 @@ Tests' tensors are so small that the planner would never compile. So XLA gets al
 """
 
 import contextlib
-import gc
 import os
 
 import jax
@@ -29,12 +28,6 @@ if "LAZY_TEST_CPU_DEVICES" in os.environ:
     lazy.spmd.set_cpu_device_count(int(os.environ["LAZY_TEST_CPU_DEVICES"]))
 else:
     collect_ignore.append("spmd/virtual")
-
-
-def pytest_collection_finish():
-    """Otherwise each full collection walks all that PyTorch, JAX and the tests have imported."""
-    gc.collect()
-    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from heapq import heappop, heappush
-from itertools import starmap
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import lazy
 from lazy._core import collector, shared
@@ -26,6 +24,9 @@ from lowering.primitives import arithmetic, structure
 
 if TYPE_CHECKING:
     from lazy._tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def _listed(tensors: Tensor | Sequence[Tensor | None] | None) -> list[Any]:
@@ -186,8 +187,9 @@ def propagate_to_horizon(
     roots: Sequence[tuple[Edge, Tensor]], horizon: float, create_graph: bool = False
 ) -> list[tuple[Edge, Tensor]]:
     """The gradients that leave the part of the tape that is newer than `horizon`. No hook beyond it is called."""
-    with _backward_modes(create_graph):
-        return _propagate(roots, None, retain_graph=True, accumulate=False, horizon=horizon)
+    return _in_backward_modes(
+        create_graph, _propagate, roots, None, retain_graph=True, accumulate=False, horizon=horizon
+    )
 
 
 def note_gradient(tensor: Any, is_read: bool) -> None:
@@ -215,14 +217,16 @@ def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
     tensor._grad._storage.gradient = True
 
 
-@contextmanager
-def _backward_modes(create_graph: bool) -> Iterator[None]:
-    """A backward pass is taped only with `create_graph`, and autocast has done its part in the forward one."""
+def _in_backward_modes(create_graph: bool, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    """A backward pass is taped only with `create_graph`, and autocast has done its part in the forward one.
+
+    It is no context manager, since Ctrl-C could land in the entry or the exit of one and leave the modes set.
+    """
     outer = modes.grad, modes.autocast
-    modes.grad, modes.autocast = create_graph, {}
     collector.hold_off()
     try:
-        yield
+        modes.grad, modes.autocast = create_graph, {}
+        return function(*args, **kwargs)
     finally:
         modes.grad, modes.autocast = outer
 
@@ -258,11 +262,13 @@ def backward(
             for hook in list(tensor._accumulation_hooks.values()) if tensor._accumulation_hooks else ():
                 hook(tensor)
 
-    with _backward_modes(create_graph):
+    def run(roots: Sequence[tuple[Edge, Tensor]]) -> None:
         # A module's hook may read the gradients of its weights. Otherwise no one can tell when they are added.
-        arrived = _propagate(roots, chosen or None, keeps, True, deliver=deliver if module_hooks else None)
-        list(starmap(deliver, arrived))
-    del roots, arrived
+        for arrival in _propagate(roots, chosen or None, keeps, True, deliver=deliver if module_hooks else None):
+            deliver(*arrival)
+
+    _in_backward_modes(create_graph, run, roots)
+    del roots
     local.step.backward_ended(leaves, keeps, is_repeat)
 
 
@@ -290,8 +296,7 @@ def grad(
     edges = [_edge("grad", "inputs", index, x) for index, x in enumerate(tensors)]
     if not edges:
         raise RuntimeError("grad: inputs cannot be empty")
-    with _backward_modes(create_graph):
-        found = dict(_propagate(roots, set(edges), keeps, False))
+    found = dict(_in_backward_modes(create_graph, _propagate, roots, set(edges), keeps, False))
     for edge, tensor in zip(edges, tensors):
         if edge not in found and materialize_grads:
             found[edge] = tensor.new_zeros(tensor.shape, requires_grad=create_graph)
