@@ -94,6 +94,11 @@ def write(target: File, entries: Mapping[str, Entry], document: dict[str, Any]) 
         "lazy.document": text,
         "lazy.crc32": _checksum((entries[name].fetch() for name in sorted(entries)), text),
     }
+    write_arrays(target, entries, metadata)
+
+
+def write_arrays(target: File, entries: Mapping[str, Entry], metadata: Mapping[str, str] | None) -> None:
+    """Writes a plain safetensors file."""
     _, parts = encoded(entries, metadata)
     with stream_into(target) as stream:
         for part in parts:

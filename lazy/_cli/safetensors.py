@@ -14,7 +14,7 @@ from lazy._checkpoint import container
 from lazy._checkpoint.reading import Unreadable, Window
 from lazy._checkpoint.storages import Placer, whole
 from lazy._checkpoint.tensors import entry_of
-from lazy._checkpoint.writing import File, stream_into
+from lazy._checkpoint.writing import File
 from lazy._core.device import DeviceLike
 from lazy._core.step import local
 from lazy._core.tensor import is_tensor
@@ -39,10 +39,7 @@ def _write(tensors: Mapping[str, Tensor], file: File, metadata: dict[str, str] |
     if not all(isinstance(text, str) for pair in (metadata or {}).items() for text in pair):
         raise TypeError("safetensors: the keys and the values of metadata have to be strings")
     local.step.flush_as_initializers()
-    _, parts = container.encoded({name: entry_of(tensor) for name, tensor in tensors.items()}, metadata)
-    with stream_into(file) as stream:
-        for part in parts:
-            stream.write(part)
+    container.write_arrays(file, {name: entry_of(tensor) for name, tensor in tensors.items()}, metadata)
 
 
 def save_file(tensors: Mapping[str, Tensor], filename: Path, metadata: dict[str, str] | None = None) -> None:

@@ -44,7 +44,7 @@ class Condition(NamedTuple):
 
 
 @lru_cache(1024)
-def _parsed(text: str) -> ast.expr:
+def parsed(text: str) -> ast.expr:
     return ast.parse(text, mode="eval").body
 
 
@@ -72,7 +72,7 @@ def computed(text: str, sizes: Mapping[str, Any], functions: Mapping[str, Callab
                 return functions[name](value(left), value(right))
         raise ValueError(f"{text!r} is not a size")
 
-    return value(_parsed(text))
+    return value(parsed(text))
 
 
 def names_in(text: str) -> list[str]:

@@ -25,6 +25,13 @@ _LACKED = {
     "_rebuild_meta_tensor_no_storage": "a tensor on the meta device",
     "_rebuild_tensor_v3": "a tensor of a dtype such as float8 or uint16",
 }
+_KNOWN: dict[names.Global, Any] = {
+    **rebuilding.REBUILDERS,
+    **rebuilding.STORAGE_TYPES,
+    **rebuilding.STAND_INS,
+    ("torch.torch_version", "TorchVersion"): str,
+    ("torch", "_C"): lazy,
+}
 _MAPPINGS = dict, OrderedDict, Counter, defaultdict
 _Handler = Callable[[Any], None]
 # The unpickler in C has no hooks for single instructions, and allocates whatever a length or a memo's index says.
@@ -116,9 +123,7 @@ class Unpickler(_Reader):
                     f"its {module}.{name} is a module of the real PyTorch. Load it with that, and use lazy.from_torch."
                 )
             return found
-        known = rebuilding.REBUILDERS | rebuilding.STORAGE_TYPES | rebuilding.STAND_INS
-        known |= {("torch.torch_version", "TorchVersion"): str, ("torch", "_C"): lazy}
-        found = self._tensor_maker(module, name) or known.get((module, name)) or names.counterpart(module, name)
+        found = self._tensor_maker(module, name) or _KNOWN.get((module, name)) or names.counterpart(module, name)
         if found is None and f"{module}.{name}".startswith(("torch._dynamo.", "torch._TorchCompile")):
             # The settings of PyTorch's compiler.
             return _Inert

@@ -1,4 +1,4 @@
-"""Lets us intercept each call of an `autograd.Function`, by giving `_SingleLevelFunction` an `apply`.
+"""Lets us take the calls of an `autograd.Function`, by giving `_SingleLevelFunction` an `apply`, and run them.
 
 Until PyTorch 2.14, `Function.apply` is in Python and ends in a call of that one. From then on it is in C.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 import inspect
 import threading
+from collections.abc import Sequence
 from functools import cache, wraps
 from types import BuiltinFunctionType, CellType
 from typing import Any
@@ -74,3 +75,17 @@ def make_interceptable() -> None:
         _rebind(_aliases())
         for kind in {alias.__self__ for alias in _aliases()}:
             _guard(kind)
+
+
+def call_forward(kind: Any, context: Any, args: Sequence[Any]) -> Any:
+    """`forward` takes the context itself, or else `setup_context` gets it afterwards."""
+    if kind.setup_context is _SingleLevelFunction.setup_context:
+        return kind.forward(context, *args)
+    result = kind.forward(*args)
+    kind.setup_context(context, tuple(args), result)
+    return result
+
+
+def backward_of(kind: Any) -> Any:
+    """A function may define it under either of two names."""
+    return kind.backward if kind.vjp is _SingleLevelFunction.vjp else kind.vjp

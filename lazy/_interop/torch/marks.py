@@ -17,7 +17,7 @@ from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
-from lazy._interop.torch.functions import make_interceptable
+from lazy._interop.torch.functions import backward_of, call_forward, make_interceptable
 from lazy._interop.torch.python_state import Snapshot
 
 _library: Any = torch.library.Library("lazy", "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -134,18 +134,14 @@ class Marker(TorchFunctionMode):
 
     def _apply(self, kind: Any, args: Sequence[Any]) -> Any:
         context, plain = _Context(args), [x.detach() if torch.is_tensor(x) else x for x in args]
-        if kind.setup_context is _SingleLevelFunction.setup_context:
-            result = kind.forward(context, *plain)
-        else:
-            result = kind.forward(*plain)
-            kind.setup_context(context, tuple(plain), result)
+        result = call_forward(kind, context, plain)
         results = list(result) if isinstance(result, tuple) else [result]
         places = [i for i, x in enumerate(results) if _is_inexact(x) and all(x is not y for y in context._constant)]
         outputs, inputs = [results[place].detach() for place in places], [x for x in args if _is_inexact(x)]
         if not outputs or not inputs:
             return result
         # The wrapper of `once_differentiable` would switch the grad mode, and so split the graph.
-        backward = kind.backward if kind.vjp is _SingleLevelFunction.vjp else kind.vjp
+        backward = backward_of(kind)
         is_wrapped = getattr(backward, "__code__", None) and "once_differentiable" in backward.__code__.co_qualname
         with self._as_backward(f"the backward of {kind.__name__}", backward):
             if not context._materializes and len(outputs) > 1:

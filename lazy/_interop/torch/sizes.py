@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.utils._sympy.printers import PythonPrinter
 
-from lowering.ir import dims
+from lowering.ir import dims, formulas
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv,
@@ -43,13 +43,8 @@ def text_of(size: Any) -> int | str:
 
 
 @lru_cache(1024)
-def _parsed(text: str) -> ast.expr:
-    return ast.parse(text, mode="eval").body
-
-
-@lru_cache(1024)
 def names_in(text: str) -> frozenset[str]:
-    names = {node.id for node in ast.walk(_parsed(text)) if isinstance(node, ast.Name)}
+    names = {node.id for node in ast.walk(formulas.parsed(text)) if isinstance(node, ast.Name)}
     return frozenset(names - {*_FUNCTIONS, "math", "torch"})
 
 
@@ -80,7 +75,7 @@ def evaluate(text: str, names: Mapping[str, Any]) -> Any:
                 return value(if_true if value(test) else if_false)
         raise NotImplementedError(f"from_torch: cannot check the condition {text}")
 
-    return value(_parsed(text))
+    return value(formulas.parsed(text))
 
 
 def solved(pairs: list[tuple[Any, int | str]]) -> dict[str, Any]:

@@ -24,17 +24,20 @@ def constant(value: Any) -> Any:
     return getattr(lazy, name)
 
 
+def array_of(tensor: torch.Tensor) -> Any:
+    """A contiguous copy of a dense tensor's values."""
+    dtype, host = constant(tensor.dtype), tensor.detach().cpu().resolve_conj().resolve_neg()
+    # NumPy and PyTorch do not share a bfloat16.
+    return np.array((host.view(torch.int16) if dtype is lazy.bfloat16 else host).numpy(), order="C").view(dtype.numpy)
+
+
 # `torch.compile` hands us a graph's constants while it takes all tensors to be fake.
 @unset_fake_temporarily()
 def tensor_of(tensor: torch.Tensor) -> Tensor:
     """A contiguous copy on the default device."""
     if tensor.layout is not torch.strided or tensor.is_meta:
         raise NotImplementedError(f"from_torch: expected a dense tensor, got a {tensor.layout} one on {tensor.device}")
-    dtype = constant(tensor.dtype)
-    # As bytes, since NumPy and PyTorch do not share a bfloat16.
-    flat = tensor.detach().cpu().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format).view(-1)
-    data = flat.view(torch.uint8).numpy() if flat.numel() else np.empty(0, np.uint8)
-    return lazy.tensor(data.view(dtype.numpy).reshape(tensor.shape))
+    return lazy.tensor(array_of(tensor))
 
 
 def argument(value: Any) -> Any:

@@ -52,10 +52,11 @@ def _to(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _type(original: Any, tensor: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
-    name = dtype if isinstance(dtype, str) else f"{getattr(dtype, '__module__', '')}.{getattr(dtype, '__name__', '')}"
-    if not name.startswith("torch.cuda."):
-        return original(tensor, dtype, *args, **kwargs)
-    return tensor.to("cuda", getattr(torch, name.rpartition(".")[2]).dtype)
+    if isinstance(dtype, str | type):
+        device_type, name = names.tensor_type_parts(dtype)
+        if device_type == "cuda":
+            return tensor.to("cuda", getattr(torch, name).dtype)
+    return original(tensor, dtype, *args, **kwargs)
 
 
 class _TensorType(type):
@@ -157,9 +158,9 @@ def _profile_the_host(original: Any, profile: Any, *args: Any, **kwargs: Any) ->
 
 
 def _set_default_type(original: Any, kind: Any) -> None:
-    *path, name = (kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}").split(".")
+    device_type, name = names.tensor_type_parts(kind)
     original(f"torch.{name}")
-    torch.set_default_device("cuda" if "cuda" in path else None)
+    torch.set_default_device("cuda" if device_type == "cuda" else None)
 
 
 def _replace_factories() -> None:

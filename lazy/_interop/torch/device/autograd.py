@@ -17,10 +17,10 @@ from lazy._core.modes import modes
 from lazy._core.wrappers import unwrapped
 from lazy._interop.torch.device import crossings
 from lazy._interop.torch.device.calls import SPECIAL, method
-from lazy._interop.torch.device.moves import user_attributes
+from lazy._interop.torch.device.moves import user_attributes, with_attributes
 from lazy._interop.torch.device.patches import around, check_interception
 from lazy._interop.torch.device.tensor import DeviceTensor, forward, holds_ours, outward, packers, wrap
-from lazy._interop.torch.functions import make_interceptable
+from lazy._interop.torch.functions import backward_of, call_forward, make_interceptable
 from lazy._interop.torch.marks import by_position
 from lazy._tensor import Tensor
 from lazy.autograd.anomaly_mode import set_anomaly_enabled
@@ -43,12 +43,6 @@ def _set_gradient(tensor: Any, value: Any = None) -> None:
         raise RuntimeError(f"attempting to assign a gradient on {value.device} to a tensor on {tensor.device}")
     tensor._lazy.grad = None if value is None else value._lazy
     tensor._gradient = None if value is None else ref(value)
-
-
-def _with(attributes: dict[str, Any], inner: Tensor) -> Any:
-    outer = wrap(inner)
-    vars(outer).update(attributes)
-    return outer
 
 
 class _Context:
@@ -74,7 +68,7 @@ class _Context:
         reference, attributes = self._outer[place]
         outer: Any = reference()
         is_same = isinstance(outer, DeviceTensor) and outer._lazy._edge == inner._edge
-        return outer if is_same and outer._lazy._storage is inner._storage else _with(attributes, inner)
+        return outer if is_same and outer._lazy._storage is inner._storage else with_attributes(inner, attributes)
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
@@ -104,19 +98,13 @@ def _twin(kind: Any) -> Any:
         ctx.outer = _Context(ctx)
         ctx.outer.needs_input_grad = ctx.needs_input_grad[1:]
         with torch.no_grad():
-            if kind.setup_context is _SingleLevelFunction.setup_context:
-                result = kind.forward(ctx.outer, *call)
-            else:
-                result = kind.forward(*call)
-                kind.setup_context(ctx.outer, tuple(call), result)
+            result = call_forward(kind, ctx.outer, call)
         call.append(result)
         return tuple(map(unwrapped, result)) if isinstance(result, tuple) else unwrapped(result)
 
     def run_backward(ctx: Any, *cotangents: Any) -> Any:
         with torch.set_grad_enabled(modes.grad):
-            found = (kind.backward if kind.vjp is _SingleLevelFunction.vjp else kind.vjp)(
-                ctx.outer, *outward(cotangents)
-            )
+            found = backward_of(kind)(ctx.outer, *outward(cotangents))
         return None, *map(unwrapped, found if isinstance(found, tuple) else (found,))
 
     members = {"forward": staticmethod(run_forward), "backward": staticmethod(run_backward)}
@@ -127,12 +115,15 @@ def _is_inexact_elsewhere(value: Any) -> bool:
     return torch.is_tensor(value) and not isinstance(value, DeviceTensor) and value.is_floating_point()
 
 
+def _is_taped(args: Any) -> bool:
+    return torch.is_grad_enabled() and any(torch.is_tensor(x) and x.requires_grad for x in args)
+
+
 def _apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
     refusal = f"{kind.__name__}: its tensors that require grad have to be on one kind of device"
     if not any(isinstance(x, DeviceTensor) for x in (*args, *kwargs.values())):
         result = super(_SingleLevelFunction, kind).apply(*args, **kwargs)
-        is_taped = torch.is_grad_enabled() and any(torch.is_tensor(x) and x.requires_grad for x in args)
-        if is_taped and holds_ours([result]):
+        if _is_taped(args) and holds_ours([result]):
             raise NotImplementedError(refusal)
         return result
     args = by_position(kind, args, kwargs)
@@ -143,13 +134,15 @@ def _apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
         result = _twin(kind).apply(call, *inputs)
     is_tuple, given = isinstance(result, tuple), {id(inner): outer for inner, outer in zip(inputs, args)}
     returned, results = call[-1] if is_tuple else [call[-1]], []
-    is_taped = torch.is_grad_enabled() and any(torch.is_tensor(x) and x.requires_grad for x in args)
+    is_taped = _is_taped(args)
     for inner, outer in zip(result if is_tuple else [result], returned):
         if is_taped and _is_inexact_elsewhere(outer):
             raise NotImplementedError(refusal)
         is_new = isinstance(inner, Tensor) and id(inner) not in given
         results.append(
-            _with(user_attributes(outer) | {"_is_param": False}, inner) if is_new else given.get(id(inner), inner)
+            with_attributes(inner, user_attributes(outer) | {"_is_param": False})
+            if is_new
+            else given.get(id(inner), inner)
         )
     return getattr(returned, "_make", tuple)(results) if is_tuple else results[0]
 

@@ -27,7 +27,7 @@ _SPECIAL_METHODS = [
     "len", "contains", "reversed", "rdiv", "dlpack", "dlpack_device",
 ]  # fmt: skip
 #: Their arguments after the first may be on the CPU, as under CUDA.
-_TAKE_HOST_ARGUMENTS = {"__getitem__", "index_put", "index_put_", "tensor_split", "copy_", "ctc_loss"}
+_TAKE_HOST_ARGUMENTS = {"index_put", "index_put_", "tensor_split", "copy_", "ctc_loss"}
 #: These look only at the shape or the dtype of the others.
 _TAKE_HOST_ARGUMENTS |= {"view_as", "expand_as", "reshape_as", "resize_as_"}
 #: What needs more than its arguments converted, by PyTorch's function.
@@ -178,7 +178,7 @@ def _size(self: Any, dim: int | None = None) -> Any:
 
 def _text(self: Any, *, tensor_contents: Any = None) -> str:
     text = repr(self.detach().cpu())
-    dtype = "".join(text[text.rindex(", dtype=") : -1] for _ in range(", dtype=" in text))
+    dtype = text[text.rindex(", dtype=") : -1] if ", dtype=" in text else ""
     history = f", grad_fn=<{self.grad_fn.name()}>" if self.grad_fn else ", requires_grad=True" * self.requires_grad
     text = f"{text[: len(text) - 1 - len(dtype)]}, device='{self.device}'{dtype}{history})"
     return f"Parameter containing:\n{text}" if self._is_param else text

@@ -10,9 +10,9 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import lazy
 from lazy._core.modes import modes
-from lazy._interop.torch.device.moves import user_attributes
+from lazy._interop.torch.device.moves import user_attributes, with_attributes
 from lazy._interop.torch.device.patches import around
-from lazy._interop.torch.device.tensor import DeviceTensor, holds_ours, wrap
+from lazy._interop.torch.device.tensor import DeviceTensor, holds_ours
 from lazy._tensor import Tensor
 
 _OPTIONS = "use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop"
@@ -34,9 +34,7 @@ def _checkpoint(original: Any, function: Callable[..., Any], *args: Any, **kwarg
             if is_first:
                 is_first = False
                 return function(*args, **kwargs)
-            twins = {id(outer): wrap(inner) for outer, inner in zip(tensors, inners)}
-            for outer in tensors:
-                vars(twins[id(outer)]).update(user_attributes(outer))
+            twins = {id(x): with_attributes(inner, user_attributes(x)) for x, inner in zip(tensors, inners)}
             again = tree_unflatten([twins.get(id(x), x) for x in leaves], spec)
             later = torch.get_rng_state()
             keeps_draws = options.get("preserve_rng_state", True)

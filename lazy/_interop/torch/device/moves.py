@@ -1,4 +1,4 @@
-"""Tensors on their way to and from the device: copies, their gradients, and parameters that stay themselves."""
+"""Tensors on their way to and from the device: copies, subclasses, and parameters that stay themselves."""
 
 from __future__ import annotations
 
@@ -89,12 +89,18 @@ def _type(args: Any, kwargs: Any) -> Any:
         return name.replace("torch.", f"torch.{tensor.device.type}.")
     if isinstance(kind, torch.dtype):
         return tensor.to(kind)
-    *path, name = (kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}").split(".")
-    return tensor.to(path[1] if path[1:] else "cpu", getattr(torch, name).dtype)
+    device_type, name = names.tensor_type_parts(kind)
+    return tensor.to(device_type, getattr(torch, name).dtype)
 
 
 def user_attributes(tensor: Any) -> dict[str, Any]:
     return {name: value for name, value in vars(tensor).items() if name not in _OWN_ATTRIBUTES}
+
+
+def with_attributes(inner: Tensor, attributes: dict[str, Any]) -> Any:
+    outer = wrap(inner)
+    vars(outer).update(attributes)
+    return outer
 
 
 @cache

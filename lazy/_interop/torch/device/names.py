@@ -61,3 +61,9 @@ def our_constant(value: Any) -> Any:
     if value not in OUR_CONSTANT:
         raise NotImplementedError(f"lazy does not have {value}")
     return OUR_CONSTANT[value]
+
+
+def tensor_type_parts(kind: Any) -> tuple[str, str]:
+    """The type of device and the last name of a class such as `torch.cuda.FloatTensor`, or of its dotted name."""
+    *path, name = (kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}").split(".")
+    return path[1] if path[1:] else "cpu", name

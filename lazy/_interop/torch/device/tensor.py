@@ -8,7 +8,6 @@ from functools import cache, wraps
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-import numpy as np
 import torch
 
 import lazy
@@ -19,6 +18,7 @@ from lazy._core.record import from_host
 from lazy._core.step import local
 from lazy._interop.torch.device import names, switches
 from lazy._interop.torch.device.names import THEIR_CONSTANT
+from lazy._interop.torch.values import array_of
 from lazy._tensor import Tensor
 
 #: Inside it, PyTorch's own code takes a `DeviceTensor` for a plain one, until it reaches an operator.
@@ -43,7 +43,7 @@ def described(meta: Meta) -> tuple[torch.Size, torch.dtype, torch.device, int]:
 class DeviceTensor(torch.Tensor):
     """`_lazy` holds its values and its history. PyTorch's core knows only its shape, dtype and device.
 
-    `calls`, `moves` and `autograd` give it its methods.
+    The other modules of this package give it its methods.
     """
 
     _lazy: Tensor
@@ -87,16 +87,8 @@ def refresh(outer: Any) -> None:
     outer._shown = meta
 
 
-def array_of(tensor: torch.Tensor) -> Any:
-    """A copy of the values of one of PyTorch's own tensors."""
-    if tensor.layout is not torch.strided or tensor.is_meta:
-        raise NotImplementedError(f"lazy cannot take a {tensor.layout} tensor on {tensor.device}")
-    dtype, host = names.our_constant(tensor.dtype), tensor.detach().cpu().resolve_conj().resolve_neg()
-    return np.array((host.view(torch.int16) if dtype is lazy.bfloat16 else host).numpy(), order="C").view(dtype.numpy)
-
-
 class Crossing:
-    """How one of PyTorch's own tensors becomes ours with its gradient. `moves` knows, and is built on this module."""
+    """How one of PyTorch's own tensors becomes ours with its gradient. `crossings` sets it, being built on this."""
 
     inward: Callable[[torch.Tensor, str], Tensor]
 
@@ -253,14 +245,13 @@ def _with_keywords(function: Callable[..., Any], args: Any, ours: list[Any], kwa
     if _PLAIN.issuperset(map(type, kwargs.values())) and "device" not in kwargs and ours:
         result = function(*ours, **kwargs)
         return _same(args[0], result) if result is ours[0] else outward(result)
-    keywords, elsewhere = dict(zip(kwargs, _each(kwargs.values()))), None
+    keywords = dict(zip(kwargs, _each(kwargs.values())))
     if (device := kwargs.get("device")) is not None:
         keywords["device"] = names.our_name(device)
-        elsewhere = device if keywords["device"] is None else None
-    if elsewhere is not None:
-        requires_grad = keywords.pop("requires_grad", False)
-        moved = wrap(function(*ours, **keywords)).to(elsewhere)
-        return moved.requires_grad_() if requires_grad else moved
+        if keywords["device"] is None:
+            requires_grad = keywords.pop("requires_grad", False)
+            moved = wrap(function(*ours, **keywords)).to(device)
+            return moved.requires_grad_() if requires_grad else moved
     out = kwargs.get("out")
     for target in out if isinstance(out, tuple | list) else [out]:
         if torch.is_tensor(target) and not isinstance(target, DeviceTensor):
@@ -288,6 +279,8 @@ def holds_ours(values: Any) -> bool:
 
 def host_copy(tensor: torch.Tensor, device: str) -> Tensor:
     """One of PyTorch's own tensors as ours, with no history. Its axes keep their order in memory."""
+    if tensor.layout is not torch.strided or tensor.is_meta:
+        raise NotImplementedError(f"lazy cannot take a {tensor.layout} tensor on {tensor.device}")
     inner = from_host(array_of(tensor), device)
     if not tensor.is_contiguous():
         inner._meta = meta_like(meta_of(inner._meta.type, tensor.stride()))
