@@ -139,6 +139,8 @@ def _summed_outer(x: Array, y: Array, ends: Array, precision: str) -> Array:
         return jnp.asarray(
             lax.ragged_dot_general(_within(ends, x), _within(ends, y), groups.sizes, dimensions, precision)
         )
+    if kernel := kernel_for("grouped_product", x, out):
+        return jnp.asarray(kernel.outer(x, y, groups.starts, groups.ends))
     if groups.batched:
         out = _product("gmk,gmn->gkn", groups.first_rows(x), groups.first_rows(y), precision)
     x, y = groups.padded(x), groups.padded(y)

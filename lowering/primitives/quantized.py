@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from lowering.ir import dtypes, target
@@ -48,20 +50,47 @@ def _matrix(codes: Array, steps: Array | None, columns: int) -> Array:
     return jnp.stack(parts, -1).reshape(len(codes), codes.shape[1] * len(parts))[:, :columns]
 
 
+def _nibbles(codes: Array) -> list[Array]:
+    """Of each 32 bits, the eight codes less 8, as float32.
+
+    With 4 bits a GPU runs out of instructions before it runs out of bandwidth. So a code is not shifted and converted:
+    it stays where it is, in the mantissa of a power of two that is then subtracted.
+    """
+    words = lax.bitcast_convert_type(codes.reshape(len(codes), codes.shape[1] // 4, 4), jnp.uint32)
+    powers = {at: np.float32(2 ** (23 - at)) for at in (0, 4, 8, 12)}
+    # With two constants, masking and setting the exponent would be two instructions.
+    exponents = lax.optimization_barrier(np.array([*powers.values()]).view(np.uint32))
+    return [
+        lax.bitcast_convert_type(half & (15 << at) | exponent, jnp.float32) - (power + 8)
+        for half in (words, words >> 16)
+        for (at, power), exponent in zip(powers.items(), exponents)
+    ]
+
+
 @jax.custom_jvp
-def _summed(rows: Array, codes: Array, steps: Array | None) -> Array:
+def _summed(rows: Array, unit: Array, codes: Array, steps: Array | None) -> Array:
     """One reduction with a result for each row, so that the codes are read once."""
-    parts = _levels(codes, steps)
-    terms = [sum(part * row[..., at] for at, part in enumerate(parts)) for row in _columns(rows, parts)]
-    zeros, axes = [jnp.zeros((), rows.dtype)] * len(rows), range(1, parts[0].ndim)
-    return jnp.stack(lax.reduce(terms, zeros, lambda a, b: list(map(jnp.add, a, b)), tuple(axes)))
+    # Applied afterwards, the unit would have the next kernel, a small one, wait for the memory.
+    parts, factor = _levels(codes, None), unit[:, None]
+    columns = _columns(rows, parts).mT
+    if steps is not None:
+        parts, factor = _nibbles(codes), jnp.repeat(steps * factor, GROUP // 8, 1)
+        columns = _columns(rows, parts).mT
+        # Laid out once, so that neighbouring threads read neighbouring numbers.
+        columns = lax.optimization_barrier(columns.ravel()).reshape(columns.shape)
+    terms = [reduce(jnp.add, map(jnp.multiply, parts, row)) * factor for row in columns]
+    zeros = [jnp.zeros((), terms[0].dtype)] * len(rows)
+    return jnp.stack(lax.reduce(terms, zeros, lambda a, b: list(map(jnp.add, a, b)), (1,)))
 
 
 @_summed.defjvp
 def _summed_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """JAX would differentiate the reduction as a tree of slices, which takes XLA minutes to compile for a GPU."""
-    rows, codes, steps = primals
-    return _summed(*primals), jnp.matmul(tangents[0], _matrix(codes, steps, rows.shape[1]).T, precision="highest")
+
+    def product(rows: Array, unit: Array) -> Array:
+        return jnp.matmul(rows, _matrix(primals[2], primals[3], rows.shape[1]).T, precision="highest") * unit
+
+    return _summed(*primals), jax.jvp(product, primals[:2], tangents[:2])[1]
 
 
 def _from_float8_bits(bits: Array) -> Array:
@@ -70,7 +99,7 @@ def _from_float8_bits(bits: Array) -> Array:
     return lax.bitcast_convert_type((wide & 127) << 7 | (wide & 128) << 8, jnp.float16).astype(jnp.float32) * 256
 
 
-def _in_blocks(rows: Array, codes: Array, steps: Array | None) -> Array:
+def _in_blocks(rows: Array, unit: Array, codes: Array, steps: Array | None) -> Array:
     """The last block is moved back to fit."""
     outputs, is_float8 = len(codes), codes.dtype == jnp.float8_e4m3fn
     length = min(max(_BLOCK // rows.shape[1], 1), outputs)
@@ -84,7 +113,7 @@ def _in_blocks(rows: Array, codes: Array, steps: Array | None) -> Array:
         return sum((a @ b[0])[:, None] if len(b) == 1 else a @ b.T for a, b in sides)
 
     made = lax.map(jax.checkpoint(block), jnp.arange(0, outputs, length, jnp.int32))
-    return jnp.concatenate([lax.collapse(made[:-1], 0, 2), made[-1, -outputs % length :]]).T
+    return jnp.concatenate([lax.collapse(made[:-1], 0, 2), made[-1, -outputs % length :]]).T * unit
 
 
 def _for_few_rows(count: Any) -> Callable[..., Array] | None:
@@ -109,7 +138,7 @@ def quantized_linear(x: Array, codes: Array, scale: Array, *rest: Array, dtype: 
     def product(x: Array, codes: Array, unit: Array, *bias: Array) -> Array:
         count = math.prod(x.shape[:-1])
         if multiply := _for_few_rows(count):
-            y = multiply(widen(cast(x, dtype)).reshape(count, x.shape[-1]), codes, steps) * unit
+            y = multiply(widen(cast(x, dtype)).reshape(count, x.shape[-1]), unit, codes, steps)
             return cast(sum((widen(cast(term, dtype)) for term in bias), y), dtype).reshape(*x.shape[:-1], len(codes))
         # Tied to the input, so that no compiler widens it once and for all: as a constant, or before a loop.
         x, codes = lax.optimization_barrier((x, codes))

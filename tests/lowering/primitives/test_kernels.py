@@ -77,7 +77,7 @@ def lowered_for(platform, case):
 
 @pytest.mark.skipif(not table.has_mosaic(), reason="this JAX is too old for the kernels")
 @pytest.mark.parametrize(
-    ("case", "least"), [(attention, 2), (cross_entropy, 2), (block, 4), (many_rows, 2), (experts, 2)]
+    ("case", "least"), [(attention, 2), (cross_entropy, 2), (block, 4), (many_rows, 2), (experts, 3)]
 )
 def test_the_kernels_lower_for_hopper(case, least):
     assert len(re.findall(r"custom_call @mosaic_gpu", lowered_for("cuda", case))) >= least
@@ -95,6 +95,16 @@ def test_the_grouped_kernel_gives_each_group_its_product_when_it_is_interpreted(
     with mosaic.api().force_gpu_interpret_mode():
         y = ragged.multiply(*(jax.numpy.asarray(z, "bfloat16") for z in (x, weight)), sizes, True)
     np.testing.assert_array_equal(y.astype(int), np.einsum("mk,mnk->mn", x, weight.repeat(sizes, 0)))
+
+
+@pytest.mark.skipif(not table.has_mosaic(), reason="this JAX is too old for the kernels")
+def test_the_kernel_of_the_experts_gradient_keeps_a_nan_in_its_group_when_it_is_interpreted():
+    x, y = np.random.default_rng(0).integers(-1, 2, (2, 170, 64)).astype(np.float32)
+    starts, ends = np.int32([0, 0, 7, 140]), np.int32([0, 7, 140, 160])
+    x[6, 0] = y[160:] = np.nan
+    with mosaic.api().force_gpu_interpret_mode():
+        made = ragged.outer(*(jax.numpy.asarray(z, "bfloat16") for z in (x, y)), starts, ends)
+    np.testing.assert_array_equal(made.astype("float32"), [x[a:b].T @ y[a:b] for a, b in zip(starts, ends)])
 
 
 def test_a_tpu_gets_its_own_grouped_product():
