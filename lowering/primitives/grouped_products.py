@@ -89,7 +89,7 @@ class _Groups:
 
 
 def _within(ends: Array, out: Array) -> Array:
-    """Kernels leave the rows after the last group unwritten."""
+    """With zeros in the rows after the last group, which a TPU leaves unwritten."""
     return jnp.where(lax.iota(jnp.int32, out.shape[0])[:, None] < ends[-1], out, 0)
 
 
@@ -102,7 +102,7 @@ def _times_matrices(x: Array, matrices: Array, ends: Array, transposed: bool, pr
     if target.platform() == "tpu":
         return _within(ends, lax.ragged_dot(x, matrices.mT if transposed else matrices, groups.sizes, precision))
     if kernel := kernel_for("grouped_product", x, matrices):
-        return _within(ends, kernel.multiply(x, matrices, groups.sizes, transposed))
+        return jnp.asarray(kernel.multiply(x, matrices, groups.ends, transposed))
     if target.platform() == "cuda" and not target.is_partitioned() and count <= len(ends):
         # As in decoding. XLA fuses this, and reads only the matrices that are used.
         own = widen(jnp.take(matrices, groups.of_rows(), 0, mode="clip"))

@@ -89,12 +89,17 @@ def test_the_kernels_lower_for_a_tpu(case, least):
 
 
 @pytest.mark.skipif(not table.has_mosaic(), reason="this JAX is too old for the kernels")
-def test_the_grouped_kernel_gives_each_group_its_product_when_it_is_interpreted():
+@pytest.mark.parametrize(
+    ("count", "sizes", "transposed"), [(150, [0, 7, 100, 43], True), (300, [128, 131], False), (20, [3, 0, 9], True)]
+)
+def test_the_grouped_kernel_gives_each_group_its_product_when_it_is_interpreted(count, sizes, transposed):
     draw = np.random.default_rng(0).integers
-    x, weight, sizes = draw(-2, 3, (150, 64)), draw(-2, 3, (4, 64, 64)), np.int32([0, 7, 100, 43])
+    x, weight, ends = draw(-2, 3, (count, 128)), draw(-2, 3, (len(sizes), 128, 64)), np.cumsum(sizes, dtype=np.int32)
+    operands = (jax.numpy.asarray(z, "bfloat16") for z in (x, weight.mT if transposed else weight))
     with mosaic.api().force_gpu_interpret_mode():
-        y = ragged.multiply(*(jax.numpy.asarray(z, "bfloat16") for z in (x, weight)), sizes, True)
-    np.testing.assert_array_equal(y.astype(int), np.einsum("mk,mnk->mn", x, weight.repeat(sizes, 0)))
+        y = np.array(ragged.multiply(*operands, ends, transposed), np.float32)
+    np.testing.assert_array_equal(y[: ends[-1]], np.einsum("mk,mkn->mn", x[: ends[-1]], weight.repeat(sizes, 0)))
+    np.testing.assert_array_equal(y[ends[-1] :], 0)
 
 
 @pytest.mark.skipif(not table.has_mosaic(), reason="this JAX is too old for the kernels")
