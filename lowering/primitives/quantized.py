@@ -26,7 +26,7 @@ GROUP = 16
 TOP_LEVELS = {dtypes.int8: 127, dtypes.float8_e4m3fn: 448, dtypes.uint8: 8 * 127}
 #: Up to so many rows, as in decoding, a GPU sums the terms as it reads the codes. For more it widens them for cuBLAS.
 _MOST_SUMMED = 8
-#: Fewer sums do not fill a GPU, and XLA then writes their terms to memory first. So each is split.
+#: Fewer sums do not fill a GPU, and XLA then writes int4's terms to memory first. So each is split.
 _LEAST_SUMS, _MOST_SPLITS = 8192, 8
 #: Up to so many rows, the CPU widens so many codes at a time, which stay in its cache.
 _MOST_IN_BLOCKS, _BLOCK = 64, 2**17
@@ -69,22 +69,25 @@ def _nibbles(codes: Array) -> list[Array]:
     ]
 
 
+def _sums(terms: list[Array]) -> Array:
+    """Along the last axis. It is one reduction with a result for each row, so that the codes are read once."""
+    zeros = [jnp.zeros((), terms[0].dtype)] * len(terms)
+    return jnp.stack(lax.reduce(terms, zeros, lambda a, b: list(map(jnp.add, a, b)), (terms[0].ndim - 1,)))
+
+
 @jax.custom_jvp
 def _summed(rows: Array, unit: Array, codes: Array, steps: Array | None) -> Array:
-    """One reduction with a result for each row, so that the codes are read once."""
+    if steps is None:
+        return _sums([codes.astype(jnp.float32) * row for row in rows]) * unit
     # Applied afterwards, the unit would have the next kernel, a small one, wait for the memory.
-    parts, factor = _levels(codes, None) if steps is None else _nibbles(codes), unit[:, None]
+    parts, factor = _nibbles(codes), jnp.repeat(steps * unit[:, None], GROUP // 8, 1)
     columns = _columns(rows, parts).mT
-    if steps is not None:
-        factor = jnp.repeat(steps * factor, GROUP // 8, 1)
-        # Laid out once, so that neighbouring threads read neighbouring numbers.
-        columns = lax.optimization_barrier(columns.ravel()).reshape(columns.shape)
-    outputs, width = parts[0].shape
+    # Laid out once, so that neighbouring threads read neighbouring numbers.
+    columns = lax.optimization_barrier(columns.ravel()).reshape(columns.shape)
+    outputs, width = factor.shape
     splits = math.gcd(width, _MOST_SPLITS, 1 << (_LEAST_SUMS // (outputs + 1)).bit_length())
-    shape = outputs, splits, width // splits
-    terms = [(reduce(jnp.add, map(jnp.multiply, parts, row)) * factor).reshape(shape) for row in columns]
-    zeros = [jnp.zeros((), terms[0].dtype)] * len(rows)
-    sums = jnp.stack(lax.reduce(terms, zeros, lambda a, b: list(map(jnp.add, a, b)), (2,)))
+    terms = (reduce(jnp.add, map(jnp.multiply, parts, row)) * factor for row in columns)
+    sums = _sums([x.reshape(outputs, splits, width // splits) for x in terms])
     # As a reduction, this would be merged with the other.
     return reduce(jnp.add, jnp.unstack(sums, axis=2))
 
