@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from lowering.backend import check_log, compiler, errors, heap, profiling, progress
+from lowering.backend import check_log, compiler, errors, heap, profiling, progress, traces
 from lowering.backend.channels_last import with_channels_last
 from lowering.backend.emit import emit
 from lowering.backend.offloading import Offloading
@@ -163,7 +163,9 @@ class Executable(Runnable):
         platform = devices.platform_of(self.device)
         batch = self._batch()
         with target.tracing(platform, batch is not None, (), devices.compute_capability(platform), batch):
-            return jitted.lower(*(specs((type,), sharding)[0] for type, sharding in zip(self._arguments, inputs)))
+            lowered = jitted.lower(*(specs((type,), sharding)[0] for type, sharding in zip(self._arguments, inputs)))
+        traces.release_lowered()
+        return lowered
 
     def compile(self) -> None:
         if not self.is_compiled:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gc
 import itertools
+import sys
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -12,6 +14,12 @@ from lowering.device import startup
 
 USES_OF_A_SWEEP = 1024
 _uses = itertools.count(1)
+
+
+def release_lowered() -> None:
+    """Since JAX 0.11 this weak cache holds its own keys under `keep_unused`, and with them 2,048 executables."""
+    with suppress(KeyError, AttributeError):
+        sys.modules["jax._src.interpreters.pxla"]._dce_jaxpr.cache_clear()
 
 
 def note_garbage() -> None:
