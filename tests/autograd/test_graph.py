@@ -7,7 +7,7 @@ import torch
 import torch.utils.checkpoint
 
 import lazy
-from tests.compare import assert_same, compare_errors
+from tests.compare import assert_same, compare_errors, since_2_13
 
 pytestmark = pytest.mark.tiers("interpreter")
 
@@ -72,7 +72,7 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", [pytest.param(x, marks=since_2_13 if "checkpoint" in x else ()) for x in FUNCTIONS])
 def test_the_backward_pass_uses_what_the_hooks_give(name):
     def run(T):
         x, calls = leaf(T), []

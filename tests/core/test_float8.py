@@ -11,7 +11,7 @@ import torch
 
 import lazy
 from lowering.ir import dtypes
-from tests.compare import compare, compare_errors, normal, promoted
+from tests.compare import compare, compare_errors, normal, promoted, since_2_13
 
 NAMES = [dtype.name for dtype in dtypes.FLOAT8S]
 each_dtype = pytest.mark.parametrize("name", NAMES)
@@ -22,6 +22,7 @@ def narrow(T, name="float8_e4m3fn"):
     return T.tensor([[0.3, -1.7, 1], [200, 1e-2, 5]], dtype=getattr(T, name))
 
 
+@since_2_13
 def test_casts_give_pytorchs_bits():
     """Every tie and its two neighbours, with subnormals, overflow, infinities and NaN."""
     ties = np.arange(2**13, dtype=np.uint32) << 19
@@ -45,6 +46,7 @@ def test_every_value_converts_as_in_pytorch():
     compare(program, tolerance=0)
 
 
+@since_2_13
 def test_what_pytorch_computes():
     def program(T, name):
         x, i = narrow(T, name), T.tensor([1, 0, 1])
@@ -80,6 +82,7 @@ def test_printing(name):
     lazy.testing.assert_close(narrow(lazy, name), narrow(lazy, name))
 
 
+@since_2_13
 def test_gradients_are_cast_back_and_saturate():
     def program(T, x):
         weight = x.detach().to(T.float8_e4m3fn).requires_grad_()

@@ -4,7 +4,7 @@ import pickle
 import pytest
 
 import lazy
-from tests.compare import as_in_pytorch, assert_same, compare_errors, normal, torch
+from tests.compare import as_in_pytorch, assert_same, compare_errors, normal, since_2_13, torch
 from tests.nn.layer_pairs import with_known_weights
 
 pytestmark = pytest.mark.tiers("interpreter")
@@ -16,8 +16,8 @@ pytestmark = pytest.mark.tiers("interpreter")
         (lambda nn: nn.LazyLinear(2), (2, 3)),
         (lambda nn: nn.LazyConv1d(4, 2, groups=2, bias=False), (2, 3)),
         (lambda nn: nn.LazyConvTranspose1d(3, 2, 2), (1, 2, 3)),
-        (lambda nn: nn.LazyBatchNorm1d(), (2, 3)),
-        (lambda nn: nn.LazyInstanceNorm1d(affine=False), (1, 2, 3)),
+        pytest.param(lambda nn: nn.LazyBatchNorm1d(), (2, 3), marks=since_2_13),
+        pytest.param(lambda nn: nn.LazyInstanceNorm1d(affine=False), (1, 2, 3), marks=since_2_13),
     ],
 )
 def test_the_first_call_makes_an_ordinary_layer(build, shape):

@@ -8,7 +8,7 @@ import torch
 import lazy
 from lowering.ir import dtypes, target
 from lowering.primitives.scaled_product import bfloat16_factors, scaled_product
-from tests.compare import assert_same, compare, compare_errors, normal
+from tests.compare import assert_same, compare, compare_errors, normal, since_2_13
 
 F, Scaling = lazy.nn.functional, lazy.nn.functional.ScalingType
 
@@ -33,6 +33,7 @@ def products(T, a, b, scale, rows, columns):
     )
 
 
+@since_2_13
 def test_products_are_pytorchs():
     compare(lambda T: products(T, *operands(T)))
 
@@ -48,6 +49,7 @@ class Narrow(lazy.nn.Module):
         return T._scaled_mm(x.to(T.float8_e4m3fn), self.weight, self.scale, self.scale, out_dtype=T.float32)
 
 
+@since_2_13
 def test_an_export_keeps_the_product_narrow(tmp_path):
     batch = {"x": {0: lazy.export.Dim("batch")}}
     lazy.export.save(lazy.export.export(Narrow(lazy), (lazy.ones(3, 32),), dynamic_shapes=batch), tmp_path / "a")
@@ -72,6 +74,7 @@ def test_an_export_keeps_the_product_narrow(tmp_path):
         ),
     ],
 )
+@since_2_13
 def test_what_pytorch_refuses(program):
     compare_errors(lambda T: program(T, *operands(T)))
 
@@ -88,7 +91,7 @@ def test_recipes_that_we_lack_are_named():
 
 def test_two_bfloat16_factors_hold_a_scale():
     scales = np.concatenate([np.linspace(1, 2, 2**14), 10.0 ** np.arange(-30, 30), [0, -3, np.inf, np.nan]])
-    first, second = jax.jit(jax.vmap(bfloat16_factors))(scales.astype(np.float32))
+    first, second = jax.vmap(bfloat16_factors)(scales.astype(np.float32))
     np.testing.assert_allclose(np.float64(first) * np.float64(second), scales, 2**-11)
 
 

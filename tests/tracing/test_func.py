@@ -8,7 +8,7 @@ import pytest
 
 import lazy
 from lazy._core import tape
-from tests.compare import compare, compare_errors, counting, linear, normal
+from tests.compare import compare, compare_errors, counting, linear, normal, since_2_13
 
 
 def curve(x, w):
@@ -177,6 +177,7 @@ def test_a_tangent_is_not_spoiled_by_a_later_write():
 
 
 @pytest.mark.tiers("interpreter")
+@since_2_13
 def test_gradients_are_taken_under_inference_mode():
     compare(lambda T, x: T.inference_mode()(T.func.jacrev(T.sin))(x), normal(2))
 

@@ -12,7 +12,7 @@ import torch
 import torch.utils.checkpoint
 
 import lazy
-from tests.compare import assert_same, normal, planned
+from tests.compare import assert_same, normal, planned, since_2_13
 from tests.tracing.compile.parts import classifier, compiled
 
 pytestmark = planned
@@ -306,7 +306,7 @@ def a_large_array_and_a_long_list(T, x):
         an_optimizer_of_the_users,
         backward_into_an_argument,
         an_unused_output_gives_no_gradient,
-        an_unused_output_with_an_infinite_derivative,
+        pytest.param(an_unused_output_with_an_infinite_derivative, marks=since_2_13),
         a_copy_of_a_compiled_module,
     ],
 )

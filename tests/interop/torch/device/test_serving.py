@@ -3,11 +3,13 @@
 import torch
 
 import lazy
+from tests.compare import since_2_13
 from tests.interop.torch.device.both import on_both
 from tests.nn.test_paged_attention import case, defined
 from tests.nn.test_scaled_mm import operands, products
 
 
+@since_2_13
 @on_both
 def test_float8_crosses_and_multiplies(on):
     given = [x.to(on) for x in operands(torch)]
