@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import sys
+import time
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -90,6 +91,16 @@ def _bandwidth(device):
     return x.nbytes / medians([lambda: (x.sum(),)])[0]
 
 
+def _on_the_host(step, count=50):
+    """The seconds that the calling thread works to start a step. No device makes a step shorter than that."""
+    start = time.thread_time()
+    for _ in range(count):
+        step()
+    seconds = time.thread_time() - start
+    lazy.sync(wait=True)
+    return seconds / count
+
+
 def decoding(arguments):
     """One row. The last column has the first logits' distance from those of the weights as they were."""
     device, steps, firsts, sizes = arguments.device, [], [], []
@@ -107,9 +118,9 @@ def decoding(arguments):
         sizes.append(sum(x.nbytes for key, x in model.state_dict().items() if ".weight" in key and "embed" not in key))
     times = medians(steps)
     print(f"The memory gives {bandwidth / 1e9:.0f} GB/s.")
-    print("| weights | GB | ms a token | of the bandwidth | times as fast | error |\n" + "| --- " * 6 + "|")
-    for kind, size, seconds, first in zip(KINDS, sizes, times, firsts):
-        speed = f"{seconds * 1e3:.2f} | {size / seconds / bandwidth:.0%} | {times[0] / seconds:.2f}"
+    print("| weights | GB | ms a token | host, ms | of the bandwidth | times as fast | error |\n" + "| --- " * 7 + "|")
+    for kind, size, seconds, host, first in zip(KINDS, sizes, times, map(_on_the_host, steps), firsts):
+        speed = f"{seconds * 1e3:.2f} | {host * 1e3:.2f} | {size / seconds / bandwidth:.0%} | {times[0] / seconds:.2f}"
         error = ((first - firsts[0]).norm() / firsts[0].norm()).item()
         print(f"| {kind or lazy.get_default_dtype()} | {size / 1e9:.2f} | {speed} | {error:.3f} |")
     return 0

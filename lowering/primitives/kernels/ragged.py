@@ -114,13 +114,13 @@ def _outer(block: list[Array], operands: Any, results: Sequence[Any]) -> None:
     def absorb(total: Any, index: Sequence[Array], a: Any, b: Any) -> None:
         top = (first + index[0]) * _DEPTH
 
-        @when((top < start) | (top + _DEPTH > end))
         def clear_rows_of_other_groups() -> None:
             for ref in (a, b):
                 rows = top + gpu.layout_cast(lax.broadcasted_iota(jnp.int32, ref.shape, 0), gpu.Layout.WGMMA)
                 ref[...] = jnp.where((rows >= start) & (rows < end), ref[...], 0)
             gpu.commit_smem()
 
+        when((top < start) | (top + _DEPTH > end))(clear_rows_of_other_groups)
         gpu.wgmma(total, a.transpose((1, 0)), b)
 
     def add(total: Any) -> None:
