@@ -205,7 +205,7 @@ def test_a_whole_model_runs_and_trains_on_the_other_side(writer, reader, name):
     for T, each in (writer, source), (reader, model):
         output = each(T.tensor(normal(2, 4, 4)))
         output = output[0] if isinstance(output, tuple) else output
-        (output * T.tensor(normal(*output.shape))).sum().backward()
+        (output * output.new_tensor(normal(*output.shape))).sum().backward()
         results.append([output.tolist(), *(x.grad.tolist() for x in each.parameters())])
     for mine, theirs in zip(*results, strict=True):
         torch.testing.assert_close(torch.tensor(mine), torch.tensor(theirs), rtol=1e-3, atol=1e-4)

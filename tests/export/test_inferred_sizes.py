@@ -68,7 +68,7 @@ def test_the_weights_fix_some_sizes_and_windows_bound_others():
         return T.nn.Sequential(*layers)
 
     ours, theirs = pair(make)
-    program, x = inferred(ours, [(3, 3, 16, 16)]), normal(1, 3, 5, 9)
+    program, x = inferred(ours.cpu(), [(3, 3, 16, 16)]), normal(1, 3, 5, 9)
     assert "float32[input_0, 3, input_2, input_3]" in str(program) and "input_2 at least 5" in str(program)
     assert_same(program.module()(lazy.tensor(x)), theirs(torch.tensor(x)).detach())
     with pytest.raises(RuntimeError, match=r"input_1 is Dim\.DYNAMIC.* only where it is 3"):
