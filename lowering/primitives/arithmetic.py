@@ -18,6 +18,7 @@ from lowering.primitives.elementwise import (
     predicate,
     with_derivatives,
 )
+from lowering.primitives.negation import difference, negative
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -36,9 +37,9 @@ class _Subtraction(Elementwise):
 
 
 add = Elementwise("add", jnp.add, saves=Saves.NOTHING)
-sub = _Subtraction("sub", jnp.subtract, kinds=NUMBERS, saves=Saves.NOTHING)
+sub = _Subtraction("sub", difference, kinds=NUMBERS, saves=Saves.NOTHING)
 add_scaled = Elementwise("add_scaled", lambda a, b, alpha: a + _product(b, alpha))
-neg = Elementwise("neg", jnp.negative, kinds=NUMBERS, saves=Saves.NOTHING)
+neg = Elementwise("neg", negative, kinds=NUMBERS, saves=Saves.NOTHING)
 mul = Elementwise("mul", _product, saves=Saves.OTHERS)
 addcmul = Elementwise("addcmul", lambda x, a, b, value: x + value * a * b, kinds=NUMBERS)
 addcdiv = Elementwise("addcdiv", lambda x, a, b, value: x + quotient(value * a, b), kinds=INEXACT)

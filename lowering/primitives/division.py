@@ -18,6 +18,7 @@ from lowering.primitives.elementwise import (
     with_derivatives,
     with_tangents,
 )
+from lowering.primitives.negation import absolute
 
 quotient = with_tangents(divide, lambda tangent, y, a, b: tangent / b, lambda tangent, y, a, b: tangent * -divide(y, b))
 
@@ -65,7 +66,7 @@ def _least_common_multiple(a: Array, b: Array) -> Array:
     divisor = _greatest_common_divisor(a, b)
     # PyTorch wraps a narrow type around only after it has dropped the sign.
     a, b, divisor = (x.astype(jnp.int32) if x.dtype.itemsize < 4 else x for x in (a, b, divisor))
-    return jnp.abs(lax.div(a, jnp.where(divisor == 0, 1, divisor)) * b)
+    return absolute(lax.div(a, jnp.where(divisor == 0, 1, divisor)) * b)
 
 
 div = analytic("div", quotient, saves=Saves.DIVISOR)

@@ -27,6 +27,7 @@ from lowering.primitives.elementwise import (
     with_derivatives,
     with_tangents,
 )
+from lowering.primitives.negation import absolute
 from lowering.primitives.powers import power_of_two
 
 
@@ -56,7 +57,7 @@ def _direction(x: Array) -> Array:
     return jnp.where(x == 0, 0, nonzero / jnp.abs(nonzero))
 
 
-_magnitude = with_tangents(jnp.abs, lambda tangent, y, x: (tangent * _direction(x).conj()).real)
+_magnitude = with_tangents(absolute, lambda tangent, y, x: (tangent * _direction(x).conj()).real)
 
 
 def _sign_change(y: Array, x: Array, other: Array) -> Array:
