@@ -25,7 +25,7 @@ def _serve(perform: Callable[..., Outcome], connection: Connection, parents: Con
     try:
         while True:
             connection.send(perform(*connection.recv()))
-    except (EOFError, BrokenPipeError):
+    except (EOFError, ConnectionError):
         return
 
 
