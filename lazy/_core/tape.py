@@ -85,6 +85,10 @@ class GradFn:
         """The edge at which the whole gradient of a result arrives."""
         return self, index
 
+    def is_observed_at(self, index: int, edge: Edge | None) -> bool:
+        """Whether `to_observe` may have given `edge`, which is then no new history."""
+        return edge == (self, index)
+
     def is_observed(self) -> bool:
         """Whether the user sees the gradients that pass through."""
         return bool(self.hooks or self.retained)
@@ -259,6 +263,8 @@ def edge_of(tensor: TensorState) -> Edge | None:
         base = tensor._base = base._base
     if base is not None and base._edge is not tensor._base_edge and shares_history(tensor, base):
         if base._edge is None and base._detached_at == base._storage.version:
+            return tensor._edge
+        if (old := tensor._base_edge) and old[0].is_observed_at(old[1], base._edge):
             return tensor._edge
         if tensor._write_refusal is CUSTOM_VIEW:
             raise RuntimeError(f"the base of {CUSTOM_VIEW} has been modified inplace. Clone the Function's result.")

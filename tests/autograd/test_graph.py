@@ -182,3 +182,31 @@ def test_a_slip_raises_as_in_pytorch(slip):
 def test_a_loop_whose_saved_values_the_hooks_cannot_take_raises():
     with distorting(lazy), pytest.raises(NotImplementedError, match="checkpoint"):
         lazy.scan(lambda carry, x: (carry * x, carry), leaf(lazy), lazy.ones(3, 2))
+
+
+OBSERVATIONS = {
+    "grad": lambda T, y, base: T.autograd.grad(y, base, retain_graph=True),
+    "hook": lambda T, y, base: base.register_hook(lambda gradient: None),
+    "retain_grad": lambda T, y, base: base.retain_grad(),
+    "edge": lambda T, y, base: T.autograd.graph.get_gradient_edge(base),
+}
+
+
+@pytest.mark.parametrize("name", OBSERVATIONS)
+def test_a_view_keeps_its_history_when_the_gradient_of_its_base_is_asked_for(name):
+    def inner_and_outer(x):
+        return (inner := x.exp()), inner.sin()
+
+    def run(T):
+        function = lazy.compile(inner_and_outer) if T is lazy else inner_and_outer
+        found = []
+        for base in leaf(T), leaf(T) * 2, *(function(leaf(T))[0] for _ in range(4)):
+            view = base[1:]
+            y = view.square().sum()
+            OBSERVATIONS[name](T, y, base)
+            view.retain_grad()
+            (y + view.sum()).backward()
+            found.append(view.grad)
+        return found
+
+    assert_same(run(lazy), run(torch))

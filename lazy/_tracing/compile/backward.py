@@ -65,6 +65,9 @@ class CompiledBackward(GradFn):
             self.saved, self._arguments = (), []
         return (self._is_taped and self.edges[index]) or (self, index)
 
+    def is_observed_at(self, index: int, edge: Edge | None) -> bool:
+        return edge == (self, index) or (self._is_taped and edge is not None and edge == self.edges[index])
+
     def backward(self, cotangents: Gradients) -> Gradients:
         if self._is_taped:
             return cotangents
