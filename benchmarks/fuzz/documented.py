@@ -13,11 +13,11 @@ _ALLOWED_HERE = re.compile(
     "not implemented for|Unsupported input type|does not support (complex|automatic differentiation for outputs)"
     "|ZeroDivisionError|index out of range in self|function that returns multiple views"
     "|modified by an inplace operation|backward through the graph a second time|ZeroTensors are immutable"
-    "|Scatter[A-Za-z]*Backward0 returned an invalid gradient"
+    "|(Scatter[A-Za-z]*Backward0|CopySlices) returned an invalid gradient"
 )
 _REFUSED_HERE = re.compile(
     f"{re.escape(TRIVIAL)}|only the batch may be empty|rms_norm: expected a floating-point tensor, got torch.complex"
-    "|(Matmul|Linear|Einsum|Attention|GroupNorm|AddScaled|Lerp|Remainder|Fmod)Backward0"
+    "|(Matmul|Linear|Einsum|Attention|GroupNorm|AddScaled|Addcmul|Lerp|Remainder|Fmod)Backward0"
     "|CompiledBackward freed|out has shape"
 )
 #: An input that lacks a dimension, or has no element, trips over one of these besides the check that is meant for it.

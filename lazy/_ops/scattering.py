@@ -163,7 +163,11 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -
         raise IndexError(f"index_fill: expected an index of torch.int64, got {index.dtype}")
     if index.ndim > 1:
         raise RuntimeError(f"index_fill: expected an index of 1 dimension, got shape {tuple(index.shape)}")
-    size = with_a_dimension(input)._meta.shape[axis]
+    shape = with_a_dimension(input)._meta.shape
+    size = shape[axis]
+    if 0 in shape[:axis] + shape[axis + 1 :]:
+        # PyTorch checks a position only as it writes there.
+        index = index.new_zeros(0)
     # A mask, so that a position that is listed twice counts once in the gradient of `value`.
     blank = input.new_zeros(size, dtype=dtypes.bool_)
     mask = scattered(blank, (True,), [checked(index, size, axis)], blank.new_ones(()), accumulate=False)

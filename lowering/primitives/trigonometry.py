@@ -18,8 +18,9 @@ def direction(y: Array, x: Array) -> Array:
 
 
 def _over_squared_radius(x: Array, a: Array, b: Array) -> Array:
+    """At the origin it is 0, and its own gradient is NaN, as in PyTorch."""
     squared = a * a + b * b
-    return x * jnp.where(squared == 0, 0, 1 / jnp.where(squared == 0, 1, squared))
+    return x * jnp.where(squared == 0, 0, 1 / squared)
 
 
 def _sinc(x: Array) -> Array:

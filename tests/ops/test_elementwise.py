@@ -281,3 +281,10 @@ def test_the_origin_has_an_angle_where_the_compiler_can_see_it():
         return T.atan2(zero, zero), T.atan2(-zero, -zero), origin.angle(), origin.log().imag, origin.log2().imag
 
     compare(angles, np.ones(2, np.float32))
+
+
+def test_atan2_has_pytorchs_first_and_second_gradients_at_the_origin():
+    def slopes(T, a, b):
+        return T.autograd.grad(T.atan2(a, b).sum(), (a, b), create_graph=True)
+
+    compare(slopes, np.float32([0, 1]), np.float32([0, 2]), grad=True)

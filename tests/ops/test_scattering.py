@@ -106,6 +106,11 @@ def test_a_computed_index_out_of_range_raises_at_the_read(name):
         result.tolist()
 
 
+def test_index_fill_takes_any_position_where_there_is_nothing_to_write():
+    compare(lambda T: [T.zeros(shape).index_fill(0, T.tensor([4]), 1.0) for shape in ((0, 0), (2, 0), (0, 3, 0))])
+    compare_errors(lambda T: T.zeros(2, 0).index_fill(0, T.tensor([4.0]), 1.0))
+
+
 def test_masked_scatter_refuses_a_source_that_is_too_short():
     with pytest.raises(RuntimeError, match="fewer elements"):
         lazy.zeros(3).masked_scatter(lazy.ones(3).bool(), lazy.ones(2)).tolist()
