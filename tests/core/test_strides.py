@@ -17,6 +17,8 @@ PERMUTED = "a0 = data([2, 3, 4, 5], T.float32, 1).permute(0, 3, 1, 2); a1 = plac
         "T.cat([a0, a0.mT.contiguous().mT])", "F.interpolate(a0[..., 1:], scale_factor=2)",
         "a0[0, 0, :, :1, None].expand(3, 2, 1)[..., ::2].clone()", "F.conv2d(a0[0][None], T.ones(2, 5, 2, 2))",
         "F.conv2d(a0[:1], T.ones(2, 5, 2, 2))", "T.ones(7, 1, 3).movedim(0, 2)[:, places((7, 3), 3, 1)]",
+        "T.cat([T.ones(2, 3, 4, 1).movedim(-1, 1)] * 2, 1)", "T.cat([T.ones(2, 1, 1, 1)] * 2, 1)",
+        "F.conv2d(T.ones(2, 3, 4, 1).movedim(-1, 1), T.ones(2, 1, 2, 2))",
     ],
 )  # fmt: skip
 def test_a_result_lies_in_memory_as_in_pytorch(result):

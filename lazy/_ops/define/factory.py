@@ -79,13 +79,13 @@ def like(make: Callable[..., Tensor], input: Tensor, options: LikeOptions) -> Te
 def laid_out_like(result: Tensor, *sources: Tensor) -> Tensor:
     """Gives a new tensor its channels last if a source has them so, which decides what `view` allows."""
     for source in sources:
-        if not source._meta.contiguous and (format := _channels_last_of(source._meta)):
+        if format := _channels_last_of(source._meta):
             result._meta = formatted(result._meta, format)
     return result
 
 
 def have_channels_last(tensors: Iterable[Tensor]) -> bool:
-    return all(not tensor._meta.contiguous and _channels_last_of(tensor._meta) for tensor in tensors)
+    return all(_channels_last_of(tensor._meta) for tensor in tensors)
 
 
 def in_plain_order(result: Tensor) -> Tensor:
@@ -103,7 +103,8 @@ def _channels_last_of(meta: Meta) -> memory_format | None:
     # Gaps are allowed, as a slice leaves them. An axis of size 1 counts too: `image.permute(2, 0, 1)[None]` is out.
     reach = 0
     for axis in reversed(format._order_for(len(meta.shape))):
-        if typical(meta.strides[axis]) < reach:
+        # With one element for each sample, either format would fit.
+        if typical(meta.strides[axis]) < reach or (axis == 0 and reach == typical(meta.strides[1])):
             return None
         reach = typical(meta.strides[axis] * meta.shape[axis])
     return format
