@@ -52,6 +52,9 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     shaped = [part for part in parts if part._meta.shape != (0,)]
     if not shaped:
         return apply(primitives.cat, *parts, axis=0)
+    if shaped[0].ndim == 1 and any(part.requires_grad for part in parts):
+        # An empty one may be all that needs a gradient.
+        shaped = list(parts)
     first = shaped[0]._meta.shape
     axis = axis_of("cat", dim, len(first))
     for part in shaped:

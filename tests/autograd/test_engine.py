@@ -124,3 +124,10 @@ def test_a_hook_on_a_view_lapses_when_its_base_is_written(T):
     a.mul_(2)
     (a + b).sum().backward()
     return leaf.grad
+
+
+@as_in_pytorch
+def test_an_empty_vector_gets_its_gradient_through_cat(T):
+    x = T.ones(2, requires_grad=True)
+    T.cat([T.ones(3), x[2:]]).sum().backward()
+    return x.grad
