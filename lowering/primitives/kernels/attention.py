@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import jax
@@ -65,7 +64,7 @@ def fits(query: Array, key: Array, value: Array, mask: Array | None, has_dropout
 
 def _product(a: Any, b: Any, plus: Array | None = None) -> Array:
     """`a @ b + plus`, or `a @ b.T` with nothing to add. `b` is in shared memory."""
-    gpu, pallas = mosaic.api(), import_module("jax.experimental.pallas")
+    gpu, pallas = mosaic.api(), mosaic.pallas()
     if plus is not None:
         return jnp.asarray(pallas.run_state(lambda total: gpu.wgmma(total, a.astype(b.dtype), b))(gpu.ACC.init(plus)))
 

@@ -22,6 +22,10 @@ def api() -> Any:
     return import_module("jax.experimental.pallas.mosaic_gpu")
 
 
+def pallas() -> Any:
+    return import_module("jax.experimental.pallas")
+
+
 def launch(body: Callable[..., None], grid: Sequence[int], results: Any, operands: Any) -> Any:
     """Runs `body(block, operands, results)` for each index in `grid`, with references to the arrays of both trees."""
     if max(grid[:-1], default=0) > LONGEST_SIDE:
@@ -43,7 +47,7 @@ def launch(body: Callable[..., None], grid: Sequence[int], results: Any, operand
 
 
 def span(start: Any, length: int) -> Any:
-    return import_module("jax.experimental.pallas").ds(start, length)
+    return pallas().ds(start, length)
 
 
 def spread(vector: Array) -> Array:

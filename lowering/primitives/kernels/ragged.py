@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import jax
@@ -38,10 +37,6 @@ def _padded(x: Array, rows: int) -> Array:
     return fitted(x, (-(-len(x) // rows) * rows, x.shape[1]))
 
 
-def _pallas() -> Any:
-    return import_module("jax.experimental.pallas")
-
-
 def _sweep(absorb: Callable[..., None], turns: Any, tiles: Sequence[tuple[Any, Any]]) -> Any:
     """Calls `absorb` on tiles of two arrays as they arrive. Each is given by its shape, and its index in a turn."""
     gpu = mosaic.api()
@@ -57,7 +52,7 @@ def _make_tile(shape: Sequence[int], dtype: Any, add: Callable[[Any], None], sen
         add(total)
         return total[...]
 
-    made = _pallas().run_scoped(summed, gpu.ACC(shape, jnp.float32))
+    made = mosaic.pallas().run_scoped(summed, gpu.ACC(shape, jnp.float32))
 
     def write(tile: Any) -> None:
         tile[...] = made.astype(dtype)
@@ -65,12 +60,12 @@ def _make_tile(shape: Sequence[int], dtype: Any, add: Callable[[Any], None], sen
         send(tile)
         gpu.wait_smem_to_gmem(0, wait_read_only=True)
 
-    _pallas().run_scoped(write, gpu.SMEM(shape, dtype))
+    mosaic.pallas().run_scoped(write, gpu.SMEM(shape, dtype))
 
 
 def _rows(down: int, transposed: bool, block: list[Array], operands: Any, results: Sequence[Any]) -> None:
     """The rows between two cuts, which are in one tile and in one group."""
-    gpu, when = mosaic.api(), _pallas().when
+    gpu, when = mosaic.api(), mosaic.pallas().when
     (cut, column), (x, matrices, cuts, groups), (out,) = block, operands, results
     start, group, across = cuts[cut], groups[cut], _side(out.shape[1])
     count, row, order = cuts[cut + 1] - start, lax.div(start, down), slice(None, None, -1 if transposed else 1)
@@ -106,7 +101,7 @@ def multiply(x: Array, matrices: Array, ends: Array, transposed: bool) -> Array:
 
 def _outer(block: list[Array], operands: Any, results: Sequence[Any]) -> None:
     """One tile of one group's matrix."""
-    gpu, when = mosaic.api(), _pallas().when
+    gpu, when = mosaic.api(), mosaic.pallas().when
     (group, *tile), (sides, starts, ends), (out,) = block, operands, results
     start, end, shape = starts[group], ends[group], tuple(map(_side, out.shape[1:]))
     first = lax.div(start, _DEPTH)
